@@ -1,0 +1,36 @@
+"""Concept bottleneck models that you can read, perturb and correct."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from fvlc_core.errors import FvlcError
+
+if TYPE_CHECKING:
+    from fvlc_core.data.images import read_image
+    from fvlc_core.models.model import load
+    from fvlc_core.models.registry import list_models
+    from fvlc_core.stability.comparison import compare
+    from fvlc_core.stability.perturbations import Perturbation
+    from fvlc_core.training.train import train
+
+__all__ = ["FvlcError", "Perturbation", "compare", "list_models", "load", "read_image", "train"]
+
+# Imported on first use, so that listing models or asking for help does not wait for torch.
+_MODULES = {
+    "Perturbation": "stability.perturbations",
+    "compare": "stability.comparison",
+    "list_models": "models.registry",
+    "load": "models.model",
+    "read_image": "data.images",
+    "train": "training.train",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,19 @@
+"""Names for the array types, and the array operations that several layers need."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.floating]
+Indices: TypeAlias = NDArray[np.integer]
+Mask: TypeAlias = NDArray[np.bool_]
+
+
+def top_indices(values: Floats, k: int) -> Indices:
+    """Where the `k` largest values of each row are, largest first. Ties keep their order."""
+    return np.argsort(-values, axis=-1, kind="stable")[..., :k]
+
+
+def unit_rows(vectors: Floats) -> Floats:
+    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-12)

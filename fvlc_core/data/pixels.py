@@ -1,0 +1,74 @@
+"""What an encoder sees of a photo: a square of floats from 0 to 1, rows x columns x RGB."""
+
+import os
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+from PIL import Image
+
+from fvlc_core.arrays import Floats
+from fvlc_core.data.images import read_image
+from fvlc_core.errors import ImageError
+
+DECODING_THREADS = min(os.cpu_count() or 1, 8)
+
+# Part of every cache key. Raise it when a file starts to give other pixels than it did.
+PIXELS_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """CLIP's bicubic resize and centre crop, apart from its normalisation by `mean` and `std`."""
+
+    size: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @property
+    def description(self) -> dict[str, object]:
+        return {"resize": "bicubic, shorter side", "crop": "centre", **asdict(self)}
+
+    def crop_box(self, width: int, height: int) -> tuple[float, float, float, float]:
+        """The part of a photo that is kept, rounded as the stock transform rounds it."""
+
+        def span(length: int) -> tuple[float, float]:
+            resized = self.size * length // min(width, height)
+            start = round((resized - self.size) / 2)
+            return start * length / resized, (start + self.size) * length / resized
+
+        (left, right), (top, bottom) = span(width), span(height)
+        return left, top, right, bottom
+
+    def pixels(self, image: Image.Image) -> Floats:
+        box = self.crop_box(*image.size)
+        return to_pixels(image.resize((self.size, self.size), Image.Resampling.BICUBIC, box))
+
+    def read_each(self, paths: Sequence[Path]) -> list[Floats | ImageError]:
+        """Each file's pixels, or why it cannot be read, decoded in parallel."""
+
+        def read(path: Path) -> Floats | ImageError:
+            try:
+                return self.pixels(read_image(path))
+            except ImageError as error:
+                return type(error)(str(error))  # Its traceback would keep the file in memory.
+
+        with ThreadPoolExecutor(DECODING_THREADS) as pool:
+            return list(pool.map(read, paths))
+
+
+class Edit(Protocol):
+    """A change to a photo's pixels. Its repr goes into cache keys, so it must identify the change."""
+
+    def apply(self, pixels: Floats, preprocessing: Preprocessing) -> Floats: ...
+
+
+def to_pixels(image: Image.Image) -> Floats:
+    return np.asarray(image, np.float32) / 255
+
+
+def to_image(pixels: Floats) -> Image.Image:
+    return Image.fromarray((pixels.clip(0, 1) * 255).round().astype(np.uint8))

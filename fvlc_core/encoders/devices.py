@@ -1,0 +1,42 @@
+"""Choosing a device, and getting the most out of a CPU."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+from torch.nn.functional import linear
+from torch.overrides import TorchFunctionMode
+
+from fvlc_core.errors import FvlcError
+
+
+def choose_device(name: str = "auto") -> torch.device:
+    """The named device; for "auto", CUDA, then MPS, then the CPU."""
+    gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present = ["cuda", *gpus] if gpus and torch.cuda.is_available() else []
+    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+    if name != "auto" and name not in present:
+        raise FvlcError(f"This machine has no device {name!r}. It has: {', '.join(present)}.")
+    return torch.device(present[0] if name == "auto" else name)
+
+
+def fast_kernels(device: torch.device) -> AbstractContextManager[object]:
+    """A context for float32 inference on `device`."""
+    usable = device.type == "cpu" and torch.backends.mkldnn.is_available()
+    return _OneDnnLinear() if usable else nullcontext()
+
+
+class _OneDnnLinear(TorchFunctionMode):
+    """Sends linear layers to oneDNN: torch's default, MKL, leaves AVX-512 idle on AMD processors."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        if func is linear:
+            return linear(args[0].to_mkldnn(), *args[1:], **(kwargs or {})).to_dense()
+        return func(*args, **(kwargs or {}))

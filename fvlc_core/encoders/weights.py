@@ -1,0 +1,76 @@
+"""Finding an encoder's pretrained weights, with no request once they are cached."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import open_clip
+from huggingface_hub import try_to_load_from_cache
+
+from fvlc_core.errors import FvlcError, unknown
+
+WEIGHT_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    architecture: str
+    tag: str
+
+    @classmethod
+    def named(cls, name: str) -> "Pretrained":
+        """Parse "architecture:tag", as open_clip names them. The tag defaults to "openai"."""
+        architecture, _, tag = name.partition(":")
+        # The weights say which activation they need, so the suffix would only split the cache.
+        found = cls(architecture.removesuffix("-quickgelu"), tag or "openai")
+        if found.name not in (names := encoder_names()):
+            raise unknown("encoder", name, names)
+        return found
+
+    @property
+    def name(self) -> str:
+        return f"{self.architecture}:{self.tag}"
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return dict(open_clip.get_pretrained_cfg(self.architecture, self.tag))
+
+    def cached_weights(self) -> str | None:
+        repository, _, file = self.config["hf_hub"].rpartition("/")
+        paths = (try_to_load_from_cache(repository, name) for name in (file, *WEIGHT_FILES) if name)
+        return next((path for path in paths if isinstance(path, str)), None)
+
+    def weights(self) -> str:
+        """The file of weights, downloaded if this is their first use."""
+        try:
+            return self.cached_weights() or str(
+                open_clip.pretrained.download_pretrained(self.config)
+            )
+        except OSError as error:
+            raise FvlcError(
+                f"The weights of {self.name} are not on this machine and could not be downloaded. "
+                "Connect to the internet and run `fvlc download` once; after that no network is needed."
+            ) from error
+
+
+def encoder_names() -> list[str]:
+    """The open_clip models that share CLIP's tokenizer, causal text tower and centre crop."""
+
+    def is_plain_clip(model: Pretrained) -> bool:
+        network = open_clip.get_model_config(model.architecture) or {}
+        text = network.get("text_cfg")
+        plain_text = text and text.keys() <= {
+            "context_length",
+            "vocab_size",
+            "width",
+            "heads",
+            "layers",
+        }
+        plain_image = "vision_cfg" in network and model.config.get("resize_mode") == "shortest"
+        return bool(
+            plain_text and plain_image and not network.get("custom_text") and model.config["hf_hub"]
+        )
+
+    models = (
+        Pretrained(*pair) for pair in open_clip.list_pretrained() if "quickgelu" not in pair[0]
+    )
+    return [model.name for model in models if is_plain_clip(model)]

@@ -1,0 +1,1 @@
+"""Bottlenecks, their explanations and their checkpoints."""

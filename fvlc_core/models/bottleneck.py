@@ -1,0 +1,98 @@
+"""The two steps after the encoder: features -> concepts -> class."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import softmax
+
+from fvlc_core.arrays import Floats, Mask
+
+# Keeps a concept that never varied in training from dividing by zero.
+SMALLEST_VARIANCE = 1e-8
+
+
+@dataclass(frozen=True, eq=False)
+class FeatureStatistics:
+    """Enough about the training photos to standardise any linear function of their features."""
+
+    mean: Floats
+    covariance: Floats
+
+    @classmethod
+    def of(cls, features: Floats) -> "FeatureStatistics":
+        covariance = np.cov(features, rowvar=False, bias=True)
+        return cls(features.mean(axis=0, dtype=float), covariance.astype(np.float32))
+
+
+@dataclass(frozen=True, eq=False)
+class ConceptMap:
+    """Gives each concept's activation, in standard deviations from its training mean."""
+
+    weights: Floats  # Concepts x features.
+    mean: Floats
+
+    @classmethod
+    def along(cls, directions: Floats, statistics: FeatureStatistics) -> "ConceptMap":
+        directions = directions.astype(float)
+        variance = (directions @ statistics.covariance * directions).sum(axis=1, keepdims=True)
+        return cls(directions / np.sqrt(variance.clip(min=SMALLEST_VARIANCE)), statistics.mean)
+
+    def __call__(self, features: Floats) -> Floats:
+        return (features - self.mean) @ self.weights.T
+
+
+@dataclass(frozen=True, eq=False)
+class Head:
+    weights: Floats  # Classes x concepts.
+    bias: Floats
+
+    @property
+    def concepts_per_class(self) -> float:
+        return float(np.count_nonzero(self.weights) / len(self.weights))
+
+    def __call__(self, activations: Floats) -> Floats:
+        return activations @ self.weights.T + self.bias
+
+    def at_temperature(self, temperature: float) -> "Head":
+        return Head(self.weights / temperature, self.bias / temperature)
+
+    def support(self, activations: Floats) -> Floats:
+        """How well the best class fits: low for a photo of none of the classes.
+
+        Probability alone only ranks the classes, so it is joined by how far the best class's own
+        concepts stand out: their weighted mean activation over the root mean square of all.
+        """
+        logits = self(activations)
+        weights = self.weights[logits.argmax(axis=-1)]
+        scale = np.abs(weights).sum(axis=-1) * np.sqrt(np.square(activations).mean(axis=-1))
+        standing = (weights * activations).sum(axis=-1) / scale.clip(min=1e-12)
+        return np.asarray(standing * np.sqrt(softmax(logits, axis=-1).max(axis=-1)))
+
+
+@dataclass(frozen=True, eq=False)
+class Marks:
+    """Where each concept's activation lay over the training photos."""
+
+    lowest: Floats
+    absent: Floats
+    present: Floats
+    highest: Floats
+
+    @staticmethod
+    def percentiles(activations: Floats) -> Floats:
+        return np.percentile(activations, [0, 5, 95, 100], axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Bottleneck:
+    """One variant of a model, without its encoder."""
+
+    classes: tuple[str, ...]
+    concepts: tuple[str, ...]
+    concept_map: ConceptMap
+    head: Head
+    marks: Marks
+    least_support: float
+
+    def fits(self, activations: Floats) -> Mask:
+        return np.asarray(self.head.support(activations) >= self.least_support)

@@ -1,0 +1,59 @@
+"""A checkpoint's JSON file: everything about a model but its weights. Quick to import."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from fvlc_core.errors import CheckpointError
+
+FORMAT_VERSION = 1
+CARD_FILE = "model.json"
+WEIGHTS_FILE = "weights.safetensors"
+
+
+class Measurement(msgspec.Struct, frozen=True):
+    """Figures by variant and name, with the photos and the protocol that gave them."""
+
+    photos: str
+    count: int
+    protocol: str
+    figures: dict[str, dict[str, float]]
+
+
+class Card(msgspec.Struct, frozen=True, kw_only=True):
+    format_version: int = FORMAT_VERSION
+    description: str
+    method: str
+    encoder: str
+    preprocessing: dict[str, Any]
+    variants: tuple[str, ...]  # From the least stable to the most.
+    seed: int
+    settings: dict[str, Any]
+    credit: tuple[str, ...] = ()
+    terms: str = ""
+    results: tuple[Measurement, ...] = ()
+    weights_sha256: str = ""
+    classes: tuple[str, ...]
+    concepts: tuple[str, ...]
+
+
+class _Versioned(msgspec.Struct):
+    format_version: int
+
+
+def read_card(folder: Path) -> Card:
+    try:
+        text = (folder / CARD_FILE).read_bytes()
+        version = msgspec.json.decode(text, type=_Versioned).format_version
+        if version > FORMAT_VERSION:
+            raise CheckpointError(
+                f"The model in {folder} has the newer format {version}: upgrade FVLC Studio to open it."
+            )
+        return msgspec.json.decode(text, type=Card)
+    except (OSError, ValueError, msgspec.DecodeError) as error:
+        raise damaged(folder, CARD_FILE) from error
+
+
+def damaged(folder: Path, file: str) -> CheckpointError:
+    return CheckpointError(f"The model in {folder} cannot be opened: {file} is missing or damaged.")

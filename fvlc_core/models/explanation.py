@@ -1,0 +1,131 @@
+"""One photo's answer and the concepts behind it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Real
+from typing import Literal
+
+import numpy as np
+from scipy.special import softmax
+
+from fvlc_core.arrays import Floats, Indices, top_indices
+from fvlc_core.errors import FvlcError, unknown
+from fvlc_core.models.bottleneck import Bottleneck
+from fvlc_core.models.counterfactual import smallest_move
+
+Ranking = Literal["contribution", "activation"]
+
+# How far a slider goes past the values seen in training, in standard deviations.
+HEADROOM = 2.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """For each class, its logit is exactly its bias plus its contributions."""
+
+    bottleneck: Bottleneck
+    activations: Floats
+
+    def __repr__(self) -> str:
+        return f"Explanation({self.label!r}, probability={self.probabilities.max():.2f})"
+
+    @cached_property
+    def logits(self) -> Floats:
+        # Summed as a caller sums contributions, since a matrix product would round differently.
+        head = self.bottleneck.head
+        return np.asarray((head.weights * self.activations).sum(axis=1) + head.bias)
+
+    @cached_property
+    def probabilities(self) -> Floats:
+        return np.asarray(softmax(self.logits))
+
+    @property
+    def class_index(self) -> int:
+        return int(self.logits.argmax())
+
+    @property
+    def label(self) -> str:
+        return self.bottleneck.classes[self.class_index]
+
+    @property
+    def contributions(self) -> Floats:
+        """Each concept's weight times its activation, toward `label`."""
+        return np.asarray(self.bottleneck.head.weights[self.class_index] * self.activations)
+
+    @property
+    def bias(self) -> float:
+        return float(self.bottleneck.head.bias[self.class_index])
+
+    @property
+    def fits(self) -> bool:
+        """False when the photo seems to show none of the classes."""
+        return bool(self.bottleneck.fits(self.activations))
+
+    @property
+    def limits(self) -> tuple[Floats, Floats]:
+        """The lowest and highest value that makes sense for each concept."""
+        marks = self.bottleneck.marks
+        return (
+            np.floor(np.minimum(marks.lowest, self.activations)),
+            np.ceil(np.maximum(marks.highest + HEADROOM, self.activations)),
+        )
+
+    def top_classes(self, k: int = 5) -> dict[str, float]:
+        best = top_indices(self.probabilities, k)
+        return {self.bottleneck.classes[i]: float(self.probabilities[i]) for i in best}
+
+    def ranked(self, k: int, by: Ranking = "contribution") -> Indices:
+        """The top concepts' indices. A concept with no weight for `label` is never a reason."""
+        if by == "activation":
+            return top_indices(self.activations, k)
+        if by != "contribution":
+            raise unknown("ranking", by, ["contribution", "activation"])
+        used = np.flatnonzero(self.bottleneck.head.weights[self.class_index])
+        return used[top_indices(self.contributions[used], k)]
+
+    def top_concepts(self, k: int = 5, by: Ranking = "contribution") -> dict[str, float]:
+        values = self.activations if by == "activation" else self.contributions
+        return {self.bottleneck.concepts[i]: float(values[i]) for i in self.ranked(k, by)}
+
+    def activations_of(self, concepts: Iterable[str]) -> list[float]:
+        return [
+            float(self.activations[_find("concept", name, self.bottleneck.concepts)])
+            for name in concepts
+        ]
+
+    def levers(self, k: int = 8) -> list[str]:
+        """The concepts that matter most: the top reasons, then the runner-up's strongest."""
+        weights, runner_up = self.bottleneck.head.weights, top_indices(self.logits, 2)[-1]
+        rival = top_indices(weights[runner_up] - weights[self.class_index], k // 4)
+        chosen = dict.fromkeys([*self.ranked(k - k // 4), *rival])
+        return [self.bottleneck.concepts[i] for i in chosen]
+
+    def intervene(self, values: Mapping[str, float]) -> "Explanation":
+        """A new result with the named concepts set to these activations."""
+        activations = self.activations.copy()
+        for concept, value in values.items():
+            if not isinstance(value, Real) or not abs(value) < 1e6:
+                raise FvlcError(
+                    f"The value for {concept!r} must be a number below a million, not {value!r}."
+                )
+            activations[_find("concept", concept, self.bottleneck.concepts)] = value
+        return replace(self, activations=activations)
+
+    def smallest_change(self, label: str) -> dict[str, float]:
+        """The intervention that makes `label` the answer with the least movement in all."""
+        target = _find("class", label, self.bottleneck.classes)
+        if target == self.class_index:
+            return {}
+        low, high = (limit - self.activations for limit in self.limits)
+        move = smallest_move(self.bottleneck.head.weights, self.logits, target, low, high)
+        if move is None:
+            raise FvlcError(f"No setting of the concepts within their range gives {label!r}.")
+        moved = top_indices(np.abs(move), int(np.count_nonzero(move)))
+        return {self.bottleneck.concepts[i]: float(self.activations[i] + move[i]) for i in moved}
+
+
+def _find(what: str, name: str, names: tuple[str, ...]) -> int:
+    if name not in names:
+        raise unknown(what, name, names)
+    return names.index(name)

@@ -1,0 +1,84 @@
+"""A model ready to explain photos: an encoder and one variant's bottleneck."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
+
+from PIL import Image
+
+from fvlc_core.arrays import Floats
+from fvlc_core.data.images import Source, normalise, read_image
+from fvlc_core.encoders.clip import Encoder, load_encoder
+from fvlc_core.encoders.devices import choose_device
+from fvlc_core.errors import FvlcError
+from fvlc_core.models.bottleneck import Bottleneck
+from fvlc_core.models.card import Card
+from fvlc_core.models.checkpoint import read_checkpoint
+from fvlc_core.models.explanation import Explanation
+from fvlc_core.models.registry import find_model
+from fvlc_core.settings import DEFAULT_MODEL
+
+# Photos whose pixels are held at once.
+BATCH = 64
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Model:
+    card: Card
+    variant: str
+    bottleneck: Bottleneck
+    device: str = "auto"
+
+    def __repr__(self) -> str:
+        return f"Model({self.variant}, {len(self.classes)} classes, {len(self.concepts)} concepts)"
+
+    @property
+    def classes(self) -> Sequence[str]:
+        return self.card.classes
+
+    @property
+    def concepts(self) -> Sequence[str]:
+        return self.card.concepts
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return load_encoder(self.card.encoder, self.device)
+
+    def pixels(self, image: Image.Image | Source) -> Floats:
+        """What the encoder sees of a photo."""
+        photo = normalise(image) if isinstance(image, Image.Image) else read_image(image)
+        return self.encoder.preprocessing.pixels(photo)
+
+    def explain(self, images: Iterable[Image.Image | Source]) -> list[Explanation]:
+        """One result for each PIL image, path or file's bytes."""
+        if isinstance(images, Image.Image | str | bytes | os.PathLike):
+            raise FvlcError("explain takes a list of photos: write model.explain([photo]).")
+        waiting, results = map(self.pixels, images), []
+        while batch := list(islice(waiting, BATCH)):
+            results += self.explain_pixels(batch)
+        return results
+
+    def explain_pixels(self, images: Sequence[Floats]) -> list[Explanation]:
+        activations = self.bottleneck.concept_map(self.encoder.encode(images))
+        return [Explanation(self.bottleneck, row) for row in activations]
+
+
+def load(
+    model: str | os.PathLike[str] = DEFAULT_MODEL, variant: str | None = None, device: str = "auto"
+) -> Model:
+    """Open a model by name or folder, by default in the most stable variant that it has."""
+    choose_device(device)
+    checkpoint = read_checkpoint(find_model(model))
+    variant = variant or checkpoint.card.variants[-1]
+    return Model(checkpoint.card, variant, checkpoint.bottleneck(variant), device)
+
+
+def load_variants(model: str | os.PathLike[str]) -> dict[str, Model]:
+    """Every variant of a model, from the least stable to the most."""
+    checkpoint = read_checkpoint(find_model(model))
+    return {
+        name: Model(checkpoint.card, name, checkpoint.bottleneck(name))
+        for name in checkpoint.variants
+    }

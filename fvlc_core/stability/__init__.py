@@ -1,0 +1,1 @@
+"""Perturbations, and what they do to an explanation."""

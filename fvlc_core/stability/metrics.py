@@ -1,0 +1,46 @@
+"""How far two explanations differ. Rows are images, and each function gives one value a row."""
+
+import numpy as np
+
+from fvlc_core.arrays import Floats, Indices, top_indices
+
+TOP_K = 10
+
+
+def relative_change(before: Floats, after: Floats) -> Floats:
+    """|before - after| / |before|: TCPC on activations and TOPC on probabilities (Lai et al. 2024)."""
+    length = np.linalg.norm(before, axis=-1).clip(min=1e-12)
+    return np.asarray(np.linalg.norm(before - after, axis=-1) / length)
+
+
+def top_k_overlap(first: Floats, second: Floats, k: int = TOP_K) -> Floats:
+    """V_k: the share of indices that the top k of both have in common."""
+    same = top_indices(first, k)[..., :, None] == top_indices(second, k)[..., None, :]
+    return np.asarray(same.any(axis=-1).mean(axis=-1))
+
+
+def detail(base: Floats, other: Floats, labels: Indices) -> float:
+    """The mean per-concept correlation, once each class's mean is removed.
+
+    It exposes a map that is stable only because it gives every photo its class's concepts.
+    """
+    first, second = base.copy(), other.copy()
+    for label in np.unique(labels):
+        for values in (first, second):
+            values[labels == label] -= values[labels == label].mean(axis=0)
+    lengths = np.linalg.norm(first, axis=0) * np.linalg.norm(second, axis=0)
+    return float(np.mean((first * second).sum(axis=0) / lengths.clip(min=1e-12)))
+
+
+def balanced_accuracy(predicted: Indices, labels: Indices) -> float:
+    return float(
+        np.mean([np.mean(predicted[labels == label] == label) for label in np.unique(labels)])
+    )
+
+
+def calibration_error(probabilities: Floats, labels: Indices, bins: int = 15) -> float:
+    """Expected calibration error of the top class, over bins of equal width (Guo et al. 2017)."""
+    confidence = probabilities.max(axis=1)
+    gaps = confidence - (probabilities.argmax(axis=1) == labels)
+    which = np.minimum((confidence * bins).astype(int), bins - 1)
+    return float(np.abs(np.bincount(which, gaps)).sum() / len(labels))

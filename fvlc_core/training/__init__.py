@@ -1,0 +1,1 @@
+"""One module a method, and the solver that they share."""

@@ -1,0 +1,88 @@
+"""A model from class names and a vocabulary, with unlabelled photos in place of labels.
+
+Zero-shot CLIP is the teacher, and the sparse head learns to give its answers from each class's
+own concepts. Most classes have no photo, so they are taught on imagined features.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import softmax
+
+from fvlc_core.arrays import Floats, Mask
+from fvlc_core.concepts.embedding import embed_classes, embed_concepts
+from fvlc_core.concepts.lists import Vocabulary, concepts_of, own_concepts
+from fvlc_core.data.datasets import VALIDATION_SHARE
+from fvlc_core.data.photos import Photo
+from fvlc_core.encoders.cache import encode_all
+from fvlc_core.encoders.clip import Encoder
+from fvlc_core.models.bottleneck import ConceptMap, FeatureStatistics
+from fvlc_core.models.checkpoint import Checkpoint
+from fvlc_core.stability.samples import Samples
+from fvlc_core.training.sparse import fit_head
+from fvlc_core.training.variants import BaseModel, TrainingSettings, fit_variants
+
+# At its own scale of 100, zero-shot CLIP is right more often than it says.
+LOGIT_SCALE = 130
+IMAGINED_PER_CLASS = 40
+# Caps the pull of whatever the unlabelled photos happen to show most.
+MOST_REAL_PER_CLASS = 40
+# How far an imagined photo lies toward its class's name and toward some of its concepts, in
+# units of how far a real photo lies toward its best class.
+NAME_PULL, CONCEPT_PULL = 0.6, 0.7
+
+
+def train_from_names(
+    vocabulary: Vocabulary, photos: Sequence[Photo], encoder: Encoder, settings: TrainingSettings
+) -> Checkpoint:
+    classes, concepts = list(vocabulary), concepts_of(vocabulary)
+    teacher, directions = embed_classes(encoder, classes), embed_concepts(encoder, concepts)
+    features = encode_all(encoder, photos)
+    samples = Samples(photos, features, (features @ teacher.T).argmax(axis=1))
+    # A seed of its own, or this draw would follow any earlier one that chose the photos.
+    held_out = samples.drawn(round(VALIDATION_SHARE * len(samples)), f"held out {settings.seed}")
+    train, validation = samples.where(~held_out), samples.where(held_out)
+
+    rng = np.random.default_rng(settings.seed)
+    statistics, own = FeatureStatistics.of(train.features), own_concepts(vocabulary, classes)
+    real = [
+        rng.permutation(train.features[train.labels == label])[:MOST_REAL_PER_CLASS]
+        for label in range(len(classes))
+    ]
+    lessons = np.concatenate([*real, imagine(train, statistics, teacher, directions, own, rng)])
+    targets, validation_targets = (
+        softmax(LOGIT_SCALE * taught @ teacher.T, axis=1)
+        for taught in (lessons, validation.features)
+    )
+    concept_map = ConceptMap.along(directions, statistics)
+    head = fit_head(lessons, concept_map, targets, own, settings.head, encoder.device)
+    base = BaseModel(
+        "label-free", classes, concepts, directions, statistics, head, validation_targets
+    )
+    return fit_variants(base, train, validation, encoder, settings)
+
+
+def imagine(
+    real: Samples,
+    statistics: FeatureStatistics,
+    teacher: Floats,
+    directions: Floats,
+    own: Mask,
+    rng: np.random.Generator,
+) -> Floats:
+    """Features for every class: a real photo, with its own class taken out and another put in."""
+    # Photos move along the covariance; the identity's half reaches what these photos never showed.
+    size = len(statistics.mean)
+    spread = statistics.covariance + np.trace(statistics.covariance) / size * np.eye(size)
+    names = teacher - teacher.mean(axis=0)
+    gain = (names @ spread * names).sum(axis=1, keepdims=True)
+    toward_name, toward_concept = names @ spread / gain, directions @ spread / gain.mean()
+
+    lift = ((real.features - statistics.mean) * names[real.labels]).sum(axis=1, keepdims=True)
+    backgrounds = real.features - lift * toward_name[real.labels]
+    imagined = []
+    for name, listed in zip(toward_name, own, strict=True):
+        shown = rng.dirichlet(np.full(listed.sum(), 0.25), IMAGINED_PER_CLASS)
+        pull = NAME_PULL * name + CONCEPT_PULL * shown @ toward_concept[listed]
+        imagined.append(rng.choice(backgrounds, IMAGINED_PER_CLASS) + np.median(lift) * pull)
+    return np.concatenate(imagined)
