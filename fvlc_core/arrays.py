@@ -16,4 +16,4 @@ def top_indices(values: Floats, k: int) -> Indices:
 
 
 def unit_rows(vectors: Floats) -> Floats:
-    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-12)
+    return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-12))

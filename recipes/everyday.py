@@ -30,9 +30,9 @@ from recipes.sources import ROOT
 
 SETTINGS = TrainingSettings(
     # The vocabulary already keeps the head sparse; a ridge spreads the weight over plain concepts.
-    head=ElasticNet(strength=2e-4, alpha=0.2, most_steps=600),
+    head=ElasticNet(strength=1.5e-4, alpha=0.2, most_steps=600),
     # Many calibration photos show none of the classes.
-    doubted_share=0.25,
+    doubted_share=0.2,
 )
 
 
@@ -42,7 +42,8 @@ def main() -> None:
     encoder = load_encoder(DEFAULT_ENCODER)
     checkpoint = train_from_names(vocabulary, calibration_photos(), encoder, SETTINGS)
     checkpoint = checkpoint.with_card(
-        description=f"{len(vocabulary)} everyday things: animals, food, plants, vehicles, objects and places.",
+        description=f"{len(vocabulary)} everyday things: animals, food, plants, vehicles, "
+        "objects and places.",
         credit=(*(source.credit for source in CALIBRATION_SOURCES), "Model-written concepts"),
         terms="MIT. Keep the credit for the calibration photos.",
         results=tuple(measure_on_test_photos(checkpoint, encoder)),

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from fvlc_core.data.datasets import Example, Split
 from fvlc_core.data.photos import Photo
-from recipes.sources import CALTECH, CIFAR100, GROCERY, IMAGENET, INTEL, SCENES, evenly
+from recipes.sources import CALTECH, CIFAR10, CIFAR100, GROCERY, IMAGENET, INTEL, SCENES, evenly
 
-CALIBRATION_SOURCES = (CALTECH, GROCERY, SCENES, CIFAR100)
+CALIBRATION_SOURCES = (CALTECH, GROCERY, SCENES, CIFAR10, CIFAR100)
 
 # The label of a photo that shows none of the model's classes.
 NO_CLASS = "(none)"
@@ -18,6 +18,7 @@ def calibration_photos() -> list[Photo]:
         *evenly(_caltech(range(31, 1000)), 40),
         *evenly(GROCERY.files("dataset/train"), 8),
         *evenly(SCENES.files("data/train"), 40),
+        *evenly(CIFAR10.files("train"), 30),
         *evenly(CIFAR100.files("train"), 20),
     ]
 

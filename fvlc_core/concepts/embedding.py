@@ -27,7 +27,7 @@ def embed_classes(encoder: Encoder, classes: Sequence[str]) -> Floats:
 
 
 def embed_concepts(encoder: Encoder, concepts: Sequence[str]) -> Floats:
-    """Text embeddings less that of a typical concept, in the half precision that they are stored in.
+    """Text embeddings less that of a typical concept, in the precision that they are stored in.
 
     All of CLIP's texts share one large direction, which would make every concept rise and fall
     together. It is taken from a fixed list, so a concept means the same beside any others.

@@ -1,6 +1,7 @@
 """Concept lists as people save them, and vocabularies that give each class its own."""
 
 import os
+import re
 import tomllib
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,6 +17,8 @@ from fvlc_core.errors import FvlcError
 
 MOST_CONCEPTS = 20_000
 MOST_MEGABYTES = 5
+# White space, and the invisible characters that exports and pasting leave.
+BLANKS = re.compile(r"[\s\x00-\x1f\u200b\ufeff]+")
 
 Vocabulary: TypeAlias = Mapping[str, Sequence[str]]
 
@@ -25,11 +28,11 @@ def read_concepts(source: str | os.PathLike[str] | Iterable[str]) -> list[str]:
     lines = _read_lines(Path(source)) if isinstance(source, str | os.PathLike) else source
     concepts: dict[str, str] = {}
     for line in lines:
-        if concept := " ".join(unicodedata.normalize("NFC", line).split()):
+        if concept := BLANKS.sub(" ", unicodedata.normalize("NFC", line)).strip():
             concepts.setdefault(concept.casefold(), concept)
-    if not 0 < len(concepts) <= MOST_CONCEPTS:
+    if not 2 <= len(concepts) <= MOST_CONCEPTS:
         raise FvlcError(
-            f"A model takes 1 to {MOST_CONCEPTS:,} concepts, and this list has {len(concepts):,}."
+            f"A model takes 2 to {MOST_CONCEPTS:,} concepts, one a line. This list has {len(concepts):,}."
         )
     return list(concepts.values())
 
@@ -43,7 +46,7 @@ def concepts_of(vocabulary: Vocabulary) -> list[str]:
 
 
 def own_concepts(vocabulary: Vocabulary, classes: Sequence[str]) -> Mask:
-    """Classes x `concepts_of(vocabulary)`: whether the vocabulary lists the concept for the class."""
+    """Classes x `concepts_of(vocabulary)`: whether the concept is listed for the class."""
     concepts = concepts_of(vocabulary)
     return np.array([np.isin(concepts, vocabulary[name]) for name in classes])
 

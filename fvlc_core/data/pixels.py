@@ -16,7 +16,7 @@ from fvlc_core.errors import ImageError
 
 DECODING_THREADS = min(os.cpu_count() or 1, 8)
 
-# Part of every cache key. Raise it when a file starts to give other pixels than it did.
+# Part of every cache key. Raise it when a file or an edit starts to give other pixels.
 PIXELS_VERSION = 1
 
 
@@ -61,7 +61,7 @@ class Preprocessing:
 
 
 class Edit(Protocol):
-    """A change to a photo's pixels. Its repr goes into cache keys, so it must identify the change."""
+    """A change to a photo's pixels. Its repr must identify it, for it goes into cache keys."""
 
     def apply(self, pixels: Floats, preprocessing: Preprocessing) -> Floats: ...
 

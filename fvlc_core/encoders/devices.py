@@ -28,7 +28,7 @@ def fast_kernels(device: torch.device) -> AbstractContextManager[object]:
 
 
 class _OneDnnLinear(TorchFunctionMode):
-    """Sends linear layers to oneDNN: torch's default, MKL, leaves AVX-512 idle on AMD processors."""
+    """Sends linear layers to oneDNN: torch's default, MKL, is half as fast on AMD processors."""
 
     def __torch_function__(
         self,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import open_clip
-from huggingface_hub import try_to_load_from_cache
+from huggingface_hub import file_exists, hf_hub_download, try_to_load_from_cache
 
 from fvlc_core.errors import FvlcError, unknown
 
@@ -34,21 +34,21 @@ class Pretrained:
     def config(self) -> dict[str, Any]:
         return dict(open_clip.get_pretrained_cfg(self.architecture, self.tag))
 
-    def cached_weights(self) -> str | None:
-        repository, _, file = self.config["hf_hub"].rpartition("/")
-        paths = (try_to_load_from_cache(repository, name) for name in (file, *WEIGHT_FILES) if name)
-        return next((path for path in paths if isinstance(path, str)), None)
-
     def weights(self) -> str:
         """The file of weights, downloaded if this is their first use."""
+        repository, _, named = self.config["hf_hub"].rpartition("/")
+        files = [named] if named else WEIGHT_FILES
+        for file in files:
+            if isinstance(path := try_to_load_from_cache(repository, file), str):
+                return path
         try:
-            return self.cached_weights() or str(
-                open_clip.pretrained.download_pretrained(self.config)
-            )
-        except OSError as error:
+            # Asking first fails at once without a network, where a download retries for a minute.
+            file = next(file for file in files if file_exists(repository, file))
+            return hf_hub_download(repository, file)
+        except Exception as error:  # The hub's errors and its HTTP client's share no base.
             raise FvlcError(
-                f"The weights of {self.name} are not on this machine and could not be downloaded. "
-                "Connect to the internet and run `fvlc download` once; after that no network is needed."
+                f"The weights of {self.name} could not be downloaded ({type(error).__name__}). "
+                "Connect to the internet and run `fvlc download` once; then no network is needed."
             ) from error
 
 

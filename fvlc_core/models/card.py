@@ -48,7 +48,7 @@ def read_card(folder: Path) -> Card:
         version = msgspec.json.decode(text, type=_Versioned).format_version
         if version > FORMAT_VERSION:
             raise CheckpointError(
-                f"The model in {folder} has the newer format {version}: upgrade FVLC Studio to open it."
+                f"The model in {folder} has the newer format {version}: upgrade FVLC Studio."
             )
         return msgspec.json.decode(text, type=Card)
     except (OSError, ValueError, msgspec.DecodeError) as error:

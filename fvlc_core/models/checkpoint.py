@@ -1,4 +1,4 @@
-"""A trained model as it is stored: a card and safetensors weights, in a folder that appears whole."""
+"""A stored model: a card and safetensors weights, in a folder that appears whole."""
 
 import os
 from dataclasses import dataclass, fields, replace

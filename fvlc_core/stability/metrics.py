@@ -8,7 +8,7 @@ TOP_K = 10
 
 
 def relative_change(before: Floats, after: Floats) -> Floats:
-    """|before - after| / |before|: TCPC on activations and TOPC on probabilities (Lai et al. 2024)."""
+    """|before - after| / |before|: TCPC on activations, TOPC on probabilities (Lai et al.)."""
     length = np.linalg.norm(before, axis=-1).clip(min=1e-12)
     return np.asarray(np.linalg.norm(before - after, axis=-1) / length)
 

@@ -33,7 +33,7 @@ def change_brightness(pixels: Floats, factor: float, rng: Generator) -> Floats:
 
 
 def lower_contrast(pixels: Floats, loss: float, rng: Generator) -> Floats:
-    return pixels + loss * (pixels.mean() - pixels)
+    return np.asarray(pixels + loss * (pixels.mean() - pixels))
 
 
 def shift(pixels: Floats, share: float, rng: Generator) -> Floats:

@@ -35,7 +35,7 @@ def train(
 ) -> Model:
     """Train on a folder that has a subfolder for each class, save the model in `out`, and list it.
 
-    `concepts` is a list, or a text file with one a line; without it, the everyday vocabulary serves.
+    `concepts` is a list, or a text file with one a line. The default is the everyday vocabulary.
     """
     if method not in METHODS:
         raise unknown("method", method, METHODS)
