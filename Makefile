@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test benchmark everyday cifar10
+
+run: .venv/with-heic
+	$(BIN)/fvlc serve $(ARGS)
+
+test: .venv/with-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python -m tests.browser
+	$(BIN)/pytest $(ARGS)
+
+benchmark: .venv/with-test
+	$(BIN)/python -m tests.browser
+	$(BIN)/python -m benchmarks.speed
+
+everyday cifar10: .venv/with-recipes
+	$(BIN)/python -m recipes.$@
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("FVLC Studio needs Python 3.11 or newer: make PYTHON=python3.11")'
+	$(PYTHON) -m venv .venv
+
+.venv/with-%: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --editable '.[heic,$*]'
+	touch $@

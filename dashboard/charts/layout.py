@@ -1,0 +1,65 @@
+"""What every bar chart shares."""
+
+from collections.abc import Sequence
+from html import escape
+from textwrap import wrap
+
+import plotly.graph_objects as go
+
+ROW_HEIGHT = 32
+LABEL_WIDTH = 30
+# Charts are for reading: a touch on one should scroll the page.
+CONFIG = {"staticPlot": True}
+
+
+def tick(name: str) -> str:
+    """A user's words as a label of at most two lines. Plotly would read tags in them."""
+    lines = wrap(name, LABEL_WIDTH, max_lines=2, placeholder="…")
+    # Bare, a name such as "constructor" would be looked up as a JavaScript property.
+    return "<span>{}</span>".format("<br>".join(escape(line, quote=False) for line in lines))
+
+
+def bar_chart(
+    bars: Sequence[go.Bar],
+    ticks: Sequence[str],
+    axis: str,
+    span: tuple[float, float],
+    row_height: int = ROW_HEIGHT,
+) -> go.Figure:
+    """Horizontal bars, top row first. Rows are numbered, since equal labels would share a bar."""
+    rows = list(range(len(ticks)))
+    for bar in bars:
+        bar.update(
+            y=rows,
+            orientation="h",
+            textposition="outside",
+            cliponaxis=False,
+            constraintext="none",
+            textfont_size=13,
+        )
+    layout = {
+        "height": row_height * len(rows) + (55 if axis else 5),
+        "margin": {"l": 0, "r": 4, "t": 0, "b": 0},
+        "barcornerradius": 3,
+        "showlegend": False,
+        "xaxis": {
+            "title": {"text": axis, "font": {"size": 14}},
+            "range": span,
+            "visible": bool(axis),
+            "zeroline": True,
+        },
+        "yaxis": {
+            "tickvals": rows,
+            "ticktext": ticks,
+            "range": [len(rows) - 0.5, -0.5],
+            "tickfont": {"size": 14},
+        },
+    }
+    return go.Figure(bars, layout)
+
+
+def span_of(values: Sequence[float], room: float = 0.25) -> tuple[float, float]:
+    """An axis that holds zero and every value, with room for the text at the bars' ends."""
+    low, high = min([0.0, *values]), max([0.0, *values])
+    margin = room * (high - low or 1)
+    return (low - margin if low < 0 else 0, high + margin)

@@ -1,0 +1,64 @@
+"""Each variant's top concepts before and after a perturbation."""
+
+from collections.abc import Mapping, Sequence
+
+import plotly.graph_objects as go
+
+from fvlc_core.stability.comparison import Comparison
+
+from ..theme import NEUTRAL, VARIANTS
+from .explanation import AXES
+from .layout import bar_chart, span_of, tick
+
+# By whether a concept is in the top k before and after.
+MARKS = {(True, False): "<b>▼ out</b>", (False, True): "<b>▲ in</b>"}
+
+
+def before_and_after(comparisons: Mapping[str, Comparison], k: int) -> dict[str, go.Figure]:
+    """One chart a variant, all with the same rows and the same scale."""
+    tops = {variant: comparison.top_concepts(k) for variant, comparison in comparisons.items()}
+    names = list(
+        dict.fromkeys(name for side in (0, 1) for top in tops.values() for name in top[side])
+    )
+    values = {
+        variant: [side.activations_of(names) for side in (comparison.before, comparison.after)]
+        for variant, comparison in comparisons.items()
+    }
+    span = span_of(
+        [value for sides in values.values() for side in sides for value in side], room=0.35
+    )
+    return {
+        variant: _chart(variant, names, values[variant], tops[variant], span)
+        for variant in comparisons
+    }
+
+
+def _chart(
+    variant: str,
+    names: Sequence[str],
+    values: Sequence[Sequence[float]],
+    top: tuple[list[str], list[str]],
+    span: tuple[float, float],
+) -> go.Figure:
+    places = [(name in top[0], name in top[1]) for name in names]
+    opacity = [1 if any(place) else 0.2 for place in places]
+    bars = [
+        go.Bar(name=name, x=side, marker={"color": colour, "opacity": opacity})
+        for name, side, colour in zip(
+            ("Before", "After"), values, (NEUTRAL, VARIANTS[variant].colour), strict=True
+        )
+    ]
+    ticks = [
+        f"<b>{tick(name)}</b>" if place in MARKS else tick(name)
+        for name, place in zip(names, places, strict=True)
+    ]
+    marks = [
+        {"x": max(0, *ends), "y": row, "text": MARKS[place], "xanchor": "left", "showarrow": False}
+        for row, (place, *ends) in enumerate(zip(places, *values, strict=True))
+        if place in MARKS
+    ]
+    figure = bar_chart(bars, ticks, AXES["activation"], span, row_height=27)
+    legend = {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"}
+    return figure.update_layout(
+        annotations=marks, showlegend=True, legend=legend, yaxis_tickfont_size=13
+    )

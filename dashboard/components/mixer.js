@@ -1,0 +1,167 @@
+// Users' names only ever reach the page through textContent.
+
+const CLASSES_SHOWN = 5;
+const REASONS_SHOWN = 5;
+const MATCHES_SHOWN = 12;
+const UNDO_STEPS = 50;
+
+function evaluate(model, values) {
+  const activations = model.concepts.map((name, i) =>
+    Object.hasOwn(values, name) ? values[name] : model.activations[i]);
+  const logits = model.weights.map((row, label) =>
+    row.reduce((sum, [i, weight]) => sum + weight * activations[i], model.bias[label]));
+  const ranking = logits.map((_, label) => label).sort((a, b) => logits[b] - logits[a]);
+  const odds = logits.map(logit => Math.exp(logit - logits[ranking[0]]));
+  const total = odds.reduce((a, b) => a + b);
+  const contributions = new Map(model.weights[ranking[0]].map(([i, weight]) => [i, weight * activations[i]]));
+  return { activations, ranking, contributions, probabilities: odds.map(odd => odd / total) };
+}
+
+const percent = share => (share > 0.995 ? ">99%" : share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`);
+const signed = value => (value < 0 ? "−" : "+") + Math.abs(value).toFixed(2);
+
+function mount(root, model, report) {
+  const find = selector => root.querySelector(selector);
+  const before = evaluate(model, {});
+  const sliders = new Map();
+  let { rows, history } = model;
+  let values = history.at(-1);
+
+  function fromTemplate(id, name) {
+    const element = find(`#${id}`).content.firstElementChild.cloneNode(true);
+    element.querySelector(".name").textContent = name;
+    return element;
+  }
+
+  function classRow(label, after) {
+    const [was, now] = [before.probabilities[label], after.probabilities[label]];
+    const row = fromTemplate("class", model.classes[label]);
+    row.dataset.probability = now;
+    row.querySelector(".was").style.width = `${100 * was}%`;
+    row.querySelector(".now").style.width = `${100 * now}%`;
+    row.querySelector(".figure").textContent = was === now ? percent(now) : `${percent(was)} → ${percent(now)}`;
+    return row;
+  }
+
+  function reasonRow([i, contribution], largest) {
+    const row = fromTemplate("reason", model.concepts[i]);
+    row.querySelector(".now").style.width = `${contribution > 0 ? (100 * contribution) / largest : 0}%`;
+    row.querySelector(".figure").textContent = signed(contribution);
+    row.dataset.contribution = contribution;
+    row.onclick = () => reveal(model.concepts[i]);
+    return row;
+  }
+
+  function sliderRow(name) {
+    const i = model.concepts.indexOf(name);
+    const row = fromTemplate("slider", name);
+    const input = row.querySelector("input");
+    const [low, high] = [model.low[i], model.high[i]];
+    const place = (selector, value) => row.querySelector(selector).style.setProperty("--at", (value - low) / (high - low));
+    const set = value => {
+      values = { ...values, [name]: value };
+      draw();
+    };
+    Object.assign(input, { min: low, max: high, ariaLabel: name, onchange: commit });
+    input.oninput = () => set(input.valueAsNumber);
+    place(".original", model.activations[i]);
+    for (const mark of ["absent", "present"]) {
+      place(`.${mark}`, model[mark][i]);
+      const button = row.querySelector(`.${mark}`);
+      button.ariaLabel = `Set ${name} to ${mark}`;
+      button.onclick = () => {
+        set(model[mark][i]);
+        commit();
+      };
+    }
+    const weights = model.weights.map(used => used.find(([other]) => other === i)?.[1]);
+    sliders.set(name, { i, row, input, weights });
+    return row;
+  }
+
+  function draw() {
+    const after = evaluate(model, values);
+    const [best, first] = [after.ranking[0], before.ranking[0]];
+    const label = model.classes[best];
+    find(".verdict").textContent = best === first ? label : `${model.classes[first]} → ${label}`;
+    // The first answer stays second at worst, so that its fall can be watched.
+    const shown = [...new Set([best, first, ...after.ranking])].slice(0, CLASSES_SHOWN);
+    find(".classes").replaceChildren(...shown.map(other => classRow(other, after)));
+
+    const reasons = [...after.contributions].sort((a, b) => b[1] - a[1]).slice(0, REASONS_SHOWN);
+    const largest = Math.max(...before.contributions.values(), ...after.contributions.values());
+    find(".why h3").textContent = `Largest contributions to “${label}”`;
+    find(".reasons").replaceChildren(...reasons.map(reason => reasonRow(reason, largest)));
+
+    for (const [name, { i, row, input, weights }] of sliders) {
+      const changed = Object.hasOwn(values, name);
+      // Told for the likeliest class that uses this concept.
+      const user = after.ranking.find(other => weights[other]);
+      const contribution = (weights[user] ?? 0) * after.activations[i];
+      input.value = after.activations[i];
+      row.classList.toggle("changed", changed);
+      row.querySelector(".value").textContent =
+        (changed ? `${model.activations[i].toFixed(1)} → ` : "") + after.activations[i].toFixed(1);
+      row.querySelector(".effect").textContent =
+        user === undefined ? "no class uses it" : `${signed(contribution)} to ${model.classes[user]}`;
+    }
+    find(".undo").disabled = history.length < 2;
+    find(".reset").disabled = Object.keys(values).length === 0;
+  }
+
+  function save() {
+    draw();
+    report({ rows, history });
+  }
+
+  function commit() {
+    history = [...history.slice(-UNDO_STEPS), values];
+    save();
+  }
+
+  function reveal(name) {
+    if (!sliders.has(name)) {
+      rows = [name, ...rows];
+      find(".sliders").prepend(sliderRow(name));
+      save();
+    }
+    find("[type=search]").value = "";
+    find(".matches").replaceChildren();
+    sliders.get(name).input.focus();
+  }
+
+  function search(query) {
+    const wanted = query.trim().toLowerCase();
+    const matches = wanted ? model.concepts.filter(name => name.toLowerCase().includes(wanted)) : [];
+    const buttons = matches.sort((a, b) => a.length - b.length).slice(0, MATCHES_SHOWN).map(name =>
+      Object.assign(document.createElement("button"), { textContent: name, onclick: () => reveal(name) }));
+    find(".matches").replaceChildren(...(wanted && !buttons.length ? ["This model has no such concept."] : buttons));
+  }
+
+  find("[type=search]").oninput = event => search(event.target.value);
+  find("[type=search]").onkeydown = event => {
+    if (event.key === "Enter") find(".matches button")?.click();
+  };
+  find(".undo").onclick = () => {
+    history = history.slice(0, -1);
+    values = history.at(-1);
+    save();
+  };
+  find(".reset").onclick = () => {
+    values = {};
+    commit();
+  };
+  find("img").src = model.photo;
+  find(".mixer").style.setProperty("--variant", model.colour);
+  find(".sliders").replaceChildren(...rows.map(sliderRow));
+  draw();
+}
+
+// Streamlit calls this again on every rerun, which must not disturb a drag.
+export default function ({ parentElement, data, setStateValue }) {
+  const mixer = parentElement.querySelector(".mixer");
+  if (!mixer.dataset.mounted) {
+    mixer.dataset.mounted = true;
+    mount(parentElement, data, edits => setStateValue("edits", edits));
+  }
+}

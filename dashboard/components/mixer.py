@@ -1,0 +1,90 @@
+"""The concept mixer: sliders whose effect is computed in the browser, as they are dragged."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+import streamlit as st
+
+from fvlc_core.arrays import Floats
+from fvlc_core.data.pixels import to_image
+from fvlc_core.models.explanation import Explanation
+
+from ..charts.photo import data_url
+from ..theme import VARIANTS
+
+SOURCES = {
+    kind: Path(__file__).with_suffix(f".{kind}").read_text("utf-8")
+    for kind in ("html", "css", "js")
+}
+
+
+@dataclass
+class Edits:
+    """A visitor's sliders. The browser reports them whenever one is released."""
+
+    subject: str
+    rows: list[str]
+    history: list[dict[str, float]] = field(default_factory=lambda: [{}])
+    # A new id makes the browser start again from what is held here.
+    id: str = field(default_factory=lambda: uuid4().hex)
+
+    @property
+    def values(self) -> dict[str, float]:
+        return self.history[-1]
+
+    def apply(self, change: dict[str, float]) -> None:
+        self.rows = [name for name in change if name not in self.rows] + self.rows
+        self.history = [*self.history, self.values | change]
+        self.id = uuid4().hex
+
+
+def edits_for(subject: str, result: Explanation) -> Edits:
+    """The visitor's edits, which a new photo or model (the `subject`) clears."""
+    if "edits" not in st.session_state or st.session_state.edits.subject != subject:
+        st.session_state.edits = Edits(subject, result.levers())
+    edits: Edits = st.session_state.edits
+    return edits
+
+
+def mixer(result: Explanation, pixels: Floats, variant: str, edits: Edits) -> None:
+    key = f"mixer-{variant}-{edits.id}"
+    if key not in st.session_state:
+        # The same data on every rerun is sent only once, so later edits stay out of it.
+        st.session_state.mixer_data = {
+            **model_data(result),
+            "photo": data_url(to_image(pixels)),
+            "colour": VARIANTS[variant].colour,
+            "rows": edits.rows,
+            "history": edits.history,
+        }
+
+    def remember() -> None:
+        reported = st.session_state[key]["edits"]
+        edits.rows, edits.history = reported["rows"], reported["history"]
+
+    component = st.components.v2.component(
+        "concept_mixer", html=SOURCES["html"], css=SOURCES["css"], js=SOURCES["js"]
+    )
+    component(key=key, data=st.session_state.mixer_data, on_edits_change=remember)
+
+
+def model_data(result: Explanation) -> dict[str, Any]:
+    """All that the browser needs for logits = bias + weights @ activations."""
+    bottleneck, (low, high) = result.bottleneck, result.limits
+    return {
+        "classes": bottleneck.classes,
+        "concepts": bottleneck.concepts,
+        "bias": bottleneck.head.bias.tolist(),
+        "weights": [
+            [(int(i), float(row[i])) for i in np.flatnonzero(row)]
+            for row in bottleneck.head.weights
+        ],
+        "activations": result.activations.tolist(),
+        "low": low.tolist(),
+        "high": high.tolist(),
+        "absent": bottleneck.marks.absent.round(2).tolist(),
+        "present": bottleneck.marks.present.round(2).tolist(),
+    }

@@ -1,0 +1,29 @@
+"""Text that may hold a user's words. Streamlit's own elements would read them as Markdown."""
+
+from html import escape
+
+import streamlit as st
+
+
+def lead(headline: str, detail: str) -> None:
+    st.html(
+        f'<div class="lead" role="status"><h1>{escape(headline)}</h1><p>{escape(detail)}</p></div>'
+    )
+
+
+def heading(title: str, detail: str, colour: str | None = None) -> None:
+    dot = f'<span class="dot" style="background: {colour}"></span>' if colour else ""
+    st.html(f'<div class="heading"><h2>{dot}{escape(title)}</h2><p>{escape(detail)}</p></div>')
+
+
+def notice(message: str) -> None:
+    st.html(f'<p class="notice" role="alert">{escape(message)}</p>')
+
+
+def percent(share: float) -> str:
+    """Rounded, but never to a certainty that the model does not have."""
+    return ">99%" if share > 0.995 else "<1%" if share < 0.005 else f"{share:.0%}"
+
+
+def listed(items: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -1,0 +1,1 @@
+"""One file a page: widgets in, one core call, a chart out."""

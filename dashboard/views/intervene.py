@@ -1,0 +1,65 @@
+"""What happens when I correct a concept?"""
+
+import streamlit as st
+
+from fvlc_core.errors import FvlcError
+from fvlc_core.models.explanation import Explanation
+
+from .. import text, visitor
+from ..components.mixer import Edits, edits_for, mixer
+
+
+def show() -> None:
+    top = st.container()
+    choice = visitor.choose()
+    model = choice.model
+    pixels = model.pixels(choice.picture.image)
+    [before] = model.explain_pixels([pixels])
+    edits = edits_for(choice.picture.id + model.card.weights_sha256, before)
+    after = before.intervene(edits.values)
+    with top:
+        text.lead(*summary(before, after, len(edits.values)))
+
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        # The likeliest other class comes first, in an order that the sliders do not disturb.
+        others = list(before.top_classes(len(model.classes)))
+        target = st.selectbox(
+            "Smallest change that makes this a…", others[1:] + others[:1], width=255
+        )
+        st.button("Show me", type="primary", on_click=_reach, args=[target, before, edits])
+        visitor.choose_variant(choice)
+    if problem := st.session_state.pop("unreachable", None):
+        text.notice(problem)
+    mixer(before, pixels, model.variant, edits)
+    with st.expander("How the sliders work"):
+        st.write(
+            "A slider sets a concept's activation, in standard deviations from its mean over the "
+            "training photos. So 0 means average, not absent: **absent** and **present** mark the "
+            "5th and 95th percentiles. A class only listens to its own concepts, so moving any "
+            "other leaves its score alone. The smallest change is the one that moves the sliders "
+            "the least distance in all."
+        )
+
+
+def _reach(target: str, before: Explanation, edits: Edits) -> None:
+    try:
+        if change := before.intervene(edits.values).smallest_change(target):
+            edits.apply(change)
+        else:
+            st.session_state.unreachable = f"The answer is already “{target}”."
+    except FvlcError as error:
+        st.session_state.unreachable = str(error)
+
+
+def summary(before: Explanation, after: Explanation, changed: int) -> tuple[str, str]:
+    was, now = (
+        f"“{side.label}” ({text.percent(side.probabilities.max())})" for side in (before, after)
+    )
+    if not changed:
+        return (
+            f"The model says {was}.",
+            "Drag a slider to correct a concept, and watch the answer follow.",
+        )
+    changes = "With 1 concept changed" if changed == 1 else f"With {changed} concepts changed"
+    verb = "still" if after.label == before.label else "now"
+    return f"{changes}, the model {verb} says {now}.", f"Before, it said {was}."

@@ -1,0 +1,118 @@
+"""One visitor's photo and model, and the bar on every page that changes them."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import streamlit as st
+from PIL import ImageOps
+from streamlit.runtime.scriptrunner import get_script_run_ctx
+
+from fvlc_core.data.images import read_image
+from fvlc_core.errors import ImageError
+from fvlc_core.models.model import Model
+from fvlc_core.models.registry import list_models
+
+from . import library, text
+from .charts.photo import data_url
+from .library import Picture
+from .theme import VARIANTS
+
+state = st.session_state
+
+
+@dataclass(frozen=True)
+class Choice:
+    picture: Picture
+    variants: dict[str, Model]
+
+    @property
+    def model(self) -> Model:
+        """The variant that the visitor picked, or else the most stable."""
+        *_, most_stable = self.variants.values()
+        return self.variants.get(state.get("variant", ""), most_stable)
+
+
+def choose() -> Choice:
+    """Draw the bar, and return what is chosen in it."""
+    if "picture" not in state:
+        state.gallery, state.picture = next(iter(library.gallery().items()))
+        state.uploads = 0
+    with st.container(horizontal=True, vertical_alignment="center", key="source-bar"):
+        # Any file is let in, because its content decides whether it is a photo.
+        key = f"upload-{state.uploads}"
+        st.file_uploader(
+            "Upload a photo", key=key, on_change=_take, args=[key], label_visibility="collapsed"
+        )
+        if st.button("Camera", icon=":material/photo_camera:", key="open-camera"):
+            _camera()
+        st.pills(
+            "Gallery",
+            list(library.gallery()),
+            format_func=_thumbnail,
+            key="gallery",
+            on_change=_take_from_gallery,
+            label_visibility="collapsed",
+            persist_state="session",
+        )
+        name = st.selectbox(
+            "Model",
+            list_models(),
+            format_func="Model: {}".format,
+            key="model",
+            label_visibility="collapsed",
+            width=190,
+            persist_state="session",
+        )
+    if problem := state.pop("problem", None):
+        text.notice(problem)
+    return Choice(state.picture, library.variants_of(name))
+
+
+def choose_variant(choice: Choice) -> None:
+    state.variant = choice.model.variant
+    st.segmented_control(
+        "Variant",
+        list(choice.variants),
+        format_func=lambda name: VARIANTS[name].title,
+        required=True,
+        key="variant",
+        help="  \n".join(f"**{look.title}**: {look.about}" for look in VARIANTS.values()),
+        persist_state="session",
+    )
+
+
+@st.dialog("Take a photo")
+def _camera() -> None:
+    key = f"camera-{state.uploads}"
+    if st.camera_input("Camera", key=key, label_visibility="collapsed"):
+        _take(key)
+        st.rerun()
+    st.caption(
+        "Browsers allow the camera on localhost and over HTTPS. Elsewhere, take one through Upload."
+    )
+
+
+def _take(key: str) -> None:
+    if (file := state[key]) is None:
+        return
+    try:
+        state.picture = Picture(
+            read_image(file.getvalue(), file.name), "Your photo, held in memory only"
+        )
+        state.gallery = None
+    except ImageError as error:
+        state.problem = str(error)
+    # A new key empties the widget, but Streamlit would hold the file and its metadata regardless.
+    state.uploads += 1
+    if context := get_script_run_ctx():
+        context.uploaded_file_mgr.remove_session_files(context.session_id)
+
+
+def _take_from_gallery() -> None:
+    if state.gallery:
+        state.picture = library.gallery()[state.gallery]
+
+
+@cache
+def _thumbnail(name: str) -> str:
+    return f"![{name}]({data_url(ImageOps.fit(library.gallery()[name].image, (96, 96)))})"
