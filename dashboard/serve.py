@@ -23,7 +23,9 @@ EVERY_INTERFACE = ("0.0.0.0", "::")
 
 def run(host: str, port: int, no_browser: bool) -> None:
     _check_address(host, port)
-    print("Loading the model. The first start downloads its encoder (600 MB).", file=sys.stderr)
+    print(
+        "Loading the model. Only the first start downloads its encoder (600 MB).", file=sys.stderr
+    )
     # Imported here so that a busy port is reported before the wait for torch.
     from . import app
 

@@ -17,3 +17,9 @@ def top_indices(values: Floats, k: int) -> Indices:
 
 def unit_rows(vectors: Floats) -> Floats:
     return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-12))
+
+
+def project(values: Floats, weights: Floats) -> Floats:
+    """`values @ weights.T`, for one photo's values or for rows of them."""
+    # A matrix product wakes BLAS's threads, which then spin on the cores that the encoder needs.
+    return np.asarray(np.vecdot(values, weights) if values.ndim == 1 else values @ weights.T)

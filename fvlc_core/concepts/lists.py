@@ -32,7 +32,7 @@ def read_concepts(source: str | os.PathLike[str] | Iterable[str]) -> list[str]:
             concepts.setdefault(concept.casefold(), concept)
     if not 2 <= len(concepts) <= MOST_CONCEPTS:
         raise FvlcError(
-            f"A model takes 2 to {MOST_CONCEPTS:,} concepts, one a line. This list has {len(concepts):,}."
+            f"A model takes 2 to {MOST_CONCEPTS:,} concepts, one a line, not {len(concepts):,}."
         )
     return list(concepts.values())
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import softmax
 
-from fvlc_core.arrays import Floats, Mask
+from fvlc_core.arrays import Floats, Mask, project
 
 # Keeps a concept that never varied in training from dividing by zero.
 SMALLEST_VARIANCE = 1e-8
@@ -38,7 +38,7 @@ class ConceptMap:
         return cls(directions / np.sqrt(variance.clip(min=SMALLEST_VARIANCE)), statistics.mean)
 
     def __call__(self, features: Floats) -> Floats:
-        return (features - self.mean) @ self.weights.T
+        return project(features - self.mean, self.weights)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +51,7 @@ class Head:
         return float(np.count_nonzero(self.weights) / len(self.weights))
 
     def __call__(self, activations: Floats) -> Floats:
-        return activations @ self.weights.T + self.bias
+        return project(activations, self.weights) + self.bias
 
     def at_temperature(self, temperature: float) -> "Head":
         return Head(self.weights / temperature, self.bias / temperature)
@@ -92,7 +92,8 @@ class Bottleneck:
     concept_map: ConceptMap
     head: Head
     marks: Marks
-    least_support: float
+    least_support: Floats  # One a class.
 
     def fits(self, activations: Floats) -> Mask:
-        return np.asarray(self.head.support(activations) >= self.least_support)
+        bar = self.least_support[self.head(activations).argmax(axis=-1)]
+        return np.asarray(self.head.support(activations) >= bar)

@@ -39,7 +39,7 @@ class Variant:
     adjustment: Adjustment
     percentiles: Floats
     temperature: float
-    least_support: float
+    least_support: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -138,7 +138,7 @@ def _to_tensors(checkpoint: Checkpoint) -> dict[str, NDArray[Any]]:
     for name, variant in checkpoint.variants.items():
         tensors[f"{name}.percentiles"] = variant.percentiles
         tensors[f"{name}.temperature"] = np.array([variant.temperature])
-        tensors[f"{name}.least_support"] = np.array([variant.least_support])
+        tensors[f"{name}.least_support"] = variant.least_support
         for part, tensor in vars(variant.adjustment).items():
             if tensor is not None:
                 tensors[f"{name}.{part}"] = tensor
@@ -156,7 +156,7 @@ def _from_tensors(card: Card, tensors: dict[str, NDArray[Any]]) -> Checkpoint:
             Adjustment(*(tensors.get(f"{name}.{part.name}") for part in fields(Adjustment))),
             tensors[f"{name}.percentiles"],
             tensors[f"{name}.temperature"].item(),
-            tensors[f"{name}.least_support"].item(),
+            tensors[f"{name}.least_support"],
         )
         for name in card.variants
     }

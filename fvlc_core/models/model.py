@@ -61,8 +61,8 @@ class Model:
         return results
 
     def explain_pixels(self, images: Sequence[Floats]) -> list[Explanation]:
-        activations = self.bottleneck.concept_map(self.encoder.encode(images))
-        return [Explanation(self.bottleneck, row) for row in activations]
+        bottleneck, features = self.bottleneck, self.encoder.encode(images)
+        return [Explanation(bottleneck, bottleneck.concept_map(row)) for row in features]
 
 
 def load(

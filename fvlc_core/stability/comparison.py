@@ -44,6 +44,5 @@ def compare(model: Model, image: Image.Image | Source, perturbation: Perturbatio
     """Explain a photo as it is and perturbed. Variants of one model share the encoder's work."""
     clean = model.pixels(image)
     perturbed = perturbation.apply(clean, model.encoder.preprocessing)
-    # One at a time: rows of one matrix product can round differently, even when they are equal.
-    [before], [after] = model.explain_pixels([clean]), model.explain_pixels([perturbed])
+    before, after = model.explain_pixels([clean, perturbed])
     return Comparison(to_image(clean), to_image(perturbed), before, after)

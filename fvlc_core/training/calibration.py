@@ -1,10 +1,11 @@
-"""Making a variant's probabilities mean what they say."""
+"""Making a variant's probabilities and doubts mean what they say."""
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 
 from fvlc_core.arrays import Floats
+from fvlc_core.models.bottleneck import Head
 
 
 def fit_temperature(logits: Floats, targets: Floats) -> float:
@@ -21,3 +22,19 @@ def fit_temperature(logits: Floats, targets: Floats) -> float:
         return float(abs(confidence - accuracy))
 
     return float(np.exp(minimize_scalar(gap, bounds=np.log([0.25, 4])).x))
+
+
+def fit_least_support(head: Head, taught: Floats, held_out: Floats, doubted_share: float) -> Floats:
+    """For each class, the support below which it does not fit, from two sets of activations.
+
+    The bar doubts a set share of the held-out photos. It is lower for a class whose concepts
+    stand out little even in the photos that taught it, such as "person".
+    """
+    support, answers = head.support(taught), head(taught).argmax(axis=1)
+    typical = np.full(len(head.bias), np.median(support))
+    for answer in np.unique(answers):
+        typical[answer] = np.median(support[answers == answer])
+    typical = np.minimum(typical, np.median(typical)).clip(min=1e-3)
+    relative = head.support(held_out) / typical[head(held_out).argmax(axis=1)]
+    # Weibull's quantile is unbiased for a new photo, where NumPy's default would doubt more.
+    return np.asarray(typical * np.quantile(relative, doubted_share, method="weibull"))

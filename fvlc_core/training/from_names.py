@@ -57,7 +57,7 @@ def train_from_names(
     concept_map = ConceptMap.along(directions, statistics)
     head = fit_head(lessons, concept_map, targets, own, settings.head, encoder.device)
     base = BaseModel(
-        "label-free", classes, concepts, directions, statistics, head, validation_targets
+        "label-free", classes, concepts, directions, statistics, head, lessons, validation_targets
     )
     return fit_variants(base, train, validation, encoder, settings)
 

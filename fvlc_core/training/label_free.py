@@ -47,7 +47,14 @@ def train_label_free(
         allowed = plausible(embed_classes(encoder, classes), directions, concept_map(class_means))
     head = fit_head(train.features, concept_map, targets, allowed, settings.head, encoder.device)
     base = BaseModel(
-        "label-free", classes, names, directions, statistics, head, one_hot[validation.labels]
+        "label-free",
+        classes,
+        names,
+        directions,
+        statistics,
+        head,
+        train.features,
+        one_hot[validation.labels],
     )
     checkpoint = fit_variants(base, train, validation, encoder, settings)
 

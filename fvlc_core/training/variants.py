@@ -11,7 +11,7 @@ from fvlc_core.models.bottleneck import FeatureStatistics, Head, Marks
 from fvlc_core.models.card import Card
 from fvlc_core.models.checkpoint import Adjustment, Checkpoint, Variant
 from fvlc_core.stability.samples import Samples
-from fvlc_core.training.calibration import fit_temperature
+from fvlc_core.training.calibration import fit_least_support, fit_temperature
 from fvlc_core.training.fvlc import FvlcLosses, FvlcSettings, fit_change
 from fvlc_core.training.paired import PairedSettings, strongest_map
 from fvlc_core.training.sparse import ElasticNet
@@ -35,6 +35,7 @@ class BaseModel:
     directions: Floats
     statistics: FeatureStatistics
     head: Head
+    lessons: Floats  # The features that the head was fitted on.
     validation_targets: Floats  # Each validation photo's chance of being each class.
 
 
@@ -52,9 +53,12 @@ def fit_variants(
         concept_map = adjustment.concept_map(directions, statistics)
         held_out = concept_map(validation.features)
         temperature = fit_temperature(head(held_out), base.validation_targets)
-        support = head.at_temperature(temperature).support(held_out)
-        # Weibull's quantile is unbiased for a new photo, where NumPy's default would doubt more.
-        least_support = float(np.quantile(support, settings.doubted_share, method="weibull"))
+        least_support = fit_least_support(
+            head.at_temperature(temperature),
+            concept_map(base.lessons),
+            held_out,
+            settings.doubted_share,
+        )
         percentiles = Marks.percentiles(concept_map(train.features)).astype(np.float32)
         return Variant(adjustment, percentiles, temperature, least_support)
 
