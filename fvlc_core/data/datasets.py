@@ -49,7 +49,7 @@ def read_dataset(folder: Path) -> Dataset:
         )
     root = _unwrap(folder)
     listed = [
-        (path, unicodedata.normalize("NFC", class_folder.name), split)
+        (path, _class_name(class_folder), split)
         for split, parent in _split_folders(root)
         for class_folder in _subfolders(parent)
         for path in files_under(class_folder)
@@ -106,6 +106,14 @@ def sample(photos: Iterable[Photo], count: int, seed: int | str) -> list[Photo]:
     return sorted(photos, key=lambda photo: sha256(f"{seed}{photo.digest}".encode()).digest())[
         :count
     ]
+
+
+def _class_name(folder: Path) -> str:
+    try:
+        folder.name.encode()
+    except UnicodeEncodeError:
+        raise FvlcError(f"{str(folder)!a} is named in an unknown encoding. Rename it.") from None
+    return unicodedata.normalize("NFC", folder.name)
 
 
 def _subfolders(folder: Path) -> list[Path]:

@@ -86,6 +86,8 @@ def check_destination(folder: Path, overwrite: bool) -> None:
     existing = next(path for path in (folder.resolve(), *folder.resolve().parents) if path.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise CheckpointError(f"Cannot save to {folder}: {existing} is not a writable folder.")
+    if folder.resolve() == Path.cwd():
+        raise CheckpointError("A model replaces its folder whole, so it cannot be the current one.")
     held = {path.name for path in folder.iterdir()} if folder.exists() else set()
     if held - {CARD_FILE, WEIGHTS_FILE, ".DS_Store"}:
         raise CheckpointError(f"{folder} holds other files. Choose a new or empty folder.")
