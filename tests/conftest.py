@@ -1,0 +1,112 @@
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import settings as hypothesis_settings
+from PIL import Image
+
+import fvlc_core as fvlc
+from fvlc_core import settings
+from fvlc_core.models.bottleneck import Bottleneck, ConceptMap, Head, Marks
+from fvlc_core.models.explanation import Explanation
+from tests.browser import chromium
+
+GALLERY = settings.assets() / "gallery"
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+needs_samples = pytest.mark.skipif(not SHARED.is_dir(), reason="the sample files are not here")
+
+# Names that Markdown, HTML, Plotly or a spreadsheet would act on.
+AWKWARD = ["![x](http://127.0.0.1/x)", "<b>x</b>", "=1+1", "[bold]$x$ :smile:", "__proto__"]
+
+hypothesis_settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40)
+hypothesis_settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def home(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FVLC_HOME", str(tmp_path_factory.mktemp("home")))
+        yield settings.home()
+
+
+@pytest.fixture
+def fresh_home(tmp_path, monkeypatch):
+    monkeypatch.setenv("FVLC_HOME", str(tmp_path / "home"))
+    return settings.home()
+
+
+@pytest.fixture(scope="session")
+def everyday():
+    return fvlc.load("everyday")
+
+
+@pytest.fixture
+def encoded(everyday, monkeypatch):
+    """Every image that reaches the network, with the in-memory cache emptied first."""
+    encoder, seen = everyday.encoder, []
+    run = encoder._run_image_tower
+    encoder._recent.clear()
+    monkeypatch.setattr(encoder, "_run_image_tower", lambda batch: seen.extend(batch) or run(batch))
+    return seen
+
+
+@pytest.fixture(scope="session")
+def zoo(tmp_path_factory):
+    """Three classes of ten photos, each cut from one gallery photo."""
+    root, rng = tmp_path_factory.mktemp("zoo"), np.random.default_rng(0)
+    for label, source in {"cat": "cat", "<b>moose": "moose", "=rocket": "rocket"}.items():
+        (root / label).mkdir()
+        image = Image.open(GALLERY / f"{source}.jpg")
+        for number in range(10):
+            left, top, right, bottom = rng.uniform(0, 0.2, 4) * np.tile(image.size, 2)
+            box = (left, top, image.width - right, image.height - bottom)
+            image.crop(box).save(root / label / f"{number}.jpg")
+    return root
+
+
+@pytest.fixture(scope="session")
+def zoo_concepts():
+    return ["whiskers", "antlers", "a launch pad", "fur", "a blue sky", "grass", *AWKWARD]
+
+
+@pytest.fixture(scope="session")
+def zoo_model(zoo, zoo_concepts, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("runs") / "zoo"
+    fvlc.train(zoo, out=folder, concepts=zoo_concepts)
+    return folder
+
+
+def explanation(weights, bias, activations):
+    """A result of a tiny model, with classes A, B, ... and concepts a, b, ..."""
+    weights = np.array(weights, float)
+    classes, size = weights.shape
+    bottleneck = Bottleneck(
+        tuple("ABCDEFGH"[:classes]),
+        tuple("abcdefghijkl"[:size]),
+        ConceptMap(np.eye(size), np.zeros(size)),
+        Head(weights, np.array(bias, float)),
+        Marks(*np.outer([-3, -1.5, 1.5, 3], np.ones(size))),
+        least_support=np.full(classes, 0.5),
+    )
+    return Explanation(bottleneck, np.array(activations, float))
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def page(browser):
+    """A new visitor, who must meet no script error and ask nothing of any other host."""
+    problems = []
+    with browser.new_context(viewport={"width": 1280, "height": 1000}) as context:
+        page = context.new_page()
+        page.on("pageerror", lambda error: problems.append(error))
+        outside = re.compile(r"^https?://(?!127\.0\.0\.1:\d)")
+        page.route(outside, lambda route: problems.append(route.request.url) or route.abort())
+        yield page
+        assert page.get_by_test_id("stException").count() == 0
+    assert problems == []

@@ -1,0 +1,119 @@
+import csv
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from fvlc_core.cli.main import main
+from tests.browser import FVLC
+from tests.conftest import GALLERY
+
+CAT = str(GALLERY / "cat.jpg")
+
+
+@pytest.fixture
+def fvlc(capsys):
+    def run(*arguments, status=0):
+        assert main([str(argument) for argument in arguments]) == status
+        return capsys.readouterr()
+
+    return run
+
+
+def test_json_holds_pythons_numbers(fvlc, everyday):
+    [answer], [result] = json.loads(fvlc("explain", CAT, "--json").out), everyday.explain([CAT])
+    assert (answer["image"], answer["label"], answer["fits"]) == (CAT, "cat", True)
+    assert answer["classes"] == pytest.approx(result.top_classes())
+    assert {c["concept"]: c["contribution"] for c in answer["concepts"]} == pytest.approx(
+        result.top_concepts()
+    )
+
+
+def test_a_folder_gives_a_row_a_photo(fvlc, caplog):
+    rows = list(csv.DictReader(fvlc("explain", GALLERY, "--csv", "--top", 2).out.splitlines()))
+    assert [len(rows), rows[0]["label"], list(rows[0])[-1]] == [8, "cat", "contribution_2"]
+    assert "credits.toml" in caplog.text
+
+
+def test_one_bad_photo_costs_no_other(fvlc, tmp_path):
+    output = fvlc("explain", tmp_path / "gone.jpg", CAT, status=2)
+    assert re.search(r"cat.jpg +cat +\d+%", output.out)
+    assert output.err.splitlines()[-1].startswith(f"fvlc: {tmp_path / 'gone.jpg'} cannot be opened")
+
+
+def test_users_words_stay_text(fvlc, zoo_model, tmp_path):
+    photo = shutil.copy(GALLERY / "rocket.jpg", tmp_path / "[bold]\x1b[2J:smile:.jpg")
+    table = fvlc("explain", photo, "--model", zoo_model).out
+    [row] = csv.DictReader(fvlc("explain", photo, "--model", zoo_model, "--csv").out.splitlines())
+    assert r"[bold]\x1b[2J:smile:.jpg" in table
+    assert row["label"] == "'=rocket"
+
+
+def test_train_prints_its_figures(fvlc, zoo, tmp_path):
+    (tmp_path / "concepts.txt").write_text("whiskers\nantlers\na launch pad\n")
+    out = tmp_path / "small"
+    printed = fvlc(
+        "train",
+        zoo,
+        "--out",
+        out,
+        "--concepts",
+        tmp_path / "concepts.txt",
+        "--objective",
+        "projection-only",
+    ).out
+    assert "balanced accuracy" in printed
+    assert (
+        json.loads((out / "model.json").read_bytes())["settings"]["fvlc"]["objective"]
+        == "projection-only"
+    )
+    assert "small" in fvlc("models").out
+    shutil.rmtree(out)
+    assert "small" not in fvlc("models").out
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        [],
+        ["explode"],
+        ["explain", CAT, "--model", "x"],
+        ["explain", CAT, "--top", "0"],
+        ["train", "x"],
+        ["serve", "--port", "0"],
+    ],
+)
+def test_a_mistake_is_one_line(fvlc, arguments):
+    output = fvlc(*arguments, status=2)
+    assert (output.out, output.err.count("\n")) == ("", 1)
+
+
+def test_a_busy_port_is_named(fvlc):
+    with socket.create_server(("127.0.0.1", 0)) as busy:
+        assert "another --port" in fvlc("serve", "--port", busy.getsockname()[1], status=2).err
+
+
+def test_download_names_the_weights(fvlc, everyday):
+    assert "ViT-B-32:openai is ready" in fvlc("download").out
+
+
+def test_listing_models_imports_nothing_heavy():
+    code = "import sys, fvlc_core.cli.main as m; m.main(['models']); print('numpy' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("False\n")
+
+
+def test_a_first_start_without_a_network_says_what_to_do(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = str(probe.getsockname()[1])
+    nowhere = {"HF_HUB_CACHE": str(tmp_path), "HF_ENDPOINT": f"http://127.0.0.1:{port}"}
+    run = subprocess.run(
+        [FVLC, "serve", "--port", port], env=os.environ | nowhere, capture_output=True, text=True
+    )
+    assert run.returncode == 2
+    assert "run `fvlc download`" in run.stderr.splitlines()[-1]
+    assert "Traceback" not in run.stderr

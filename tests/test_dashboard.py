@@ -1,0 +1,251 @@
+"""The pages, in Chromium, with real CLIP."""
+
+import re
+import shutil
+import sys
+
+import pytest
+from PIL import Image, ImageOps
+from playwright.sync_api import expect
+
+import fvlc_core as fvlc
+from fvlc_core.models.registry import register
+from tests.browser import listens, phone_photo, serve, upload
+from tests.conftest import AWKWARD, GALLERY
+
+# Runs the command, and logs each file that it writes and each connection that it makes.
+WATCHED = """
+import os, sys
+from fvlc_core.cli.main import main
+log = open(sys.argv.pop(1), "w", buffering=1)
+def watch(event, details):
+    writes = event == "open" and details[2] & (os.O_WRONLY | os.O_RDWR)
+    if writes or event == "socket.connect":
+        print(event, details, file=log)
+sys.addaudithook(watch)
+main()
+"""
+
+
+@pytest.fixture(scope="module")
+def activity(tmp_path_factory):
+    return tmp_path_factory.mktemp("server") / "activity"
+
+
+@pytest.fixture(scope="module")
+def url(activity, zoo_model):
+    with serve([sys.executable, "-B", "-c", WATCHED, activity]) as address:
+        yield address
+
+
+@pytest.fixture(scope="module")
+def photo():
+    """Not a gallery file: its goldfish, mirrored and turned, as a phone would save it."""
+    return phone_photo(ImageOps.mirror(Image.open(GALLERY / "goldfish.jpg")).rotate(10))
+
+
+def headline(page):
+    return page.locator(".lead h1")
+
+
+def go_to(page, title):
+    page.get_by_test_id("stTopNavLink").filter(has_text=title).click()
+
+
+def pick(page, label, option):
+    page.get_by_role("combobox", name=re.compile(label)).click()
+    page.keyboard.type(option)
+    page.get_by_role("option", name=option).first.click()
+
+
+def slider_names(page):
+    return page.locator(".slider .name").all_inner_texts()
+
+
+def assert_browser_equals(page, result):
+    rows = page.locator(".class").evaluate_all(
+        "rows => rows.map(r => [r.firstElementChild.textContent, +r.dataset.probability])"
+    )
+    expected = result.top_classes(len(result.probabilities))
+    assert rows[0][0] == result.label
+    assert dict(rows) == pytest.approx({name: expected[name] for name, _ in rows}, abs=1e-5)
+
+
+def test_upload_perturb_and_intervene(page, url, photo, everyday, activity):
+    page.goto(url)
+    expect(headline(page)).to_contain_text("“cat”")
+    before = activity.read_text()
+    upload(page, photo)
+    [result] = everyday.explain([photo])
+    expect(headline(page)).to_contain_text(f"“goldfish” ({result.probabilities.max():.0%})")
+    expect(page.locator(".st-key-concepts .ytick")).to_have_text(list(result.top_concepts(10)))
+
+    go_to(page, "Stability")
+    expect(headline(page)).to_contain_text("Noise replaced")
+    pick(page, "Perturbation", "Blur")
+    expect(headline(page)).to_contain_text("Blur")
+    blur = fvlc.Perturbation("blur", int(page.get_by_role("slider").input_value()) / 100)
+    tcpcs = [
+        fvlc.compare(fvlc.load(variant=name), photo, blur).tcpc for name in everyday.card.variants
+    ]
+    shown = page.get_by_test_id("stMetric").filter(has_text="TCPC").get_by_test_id("stMetricValue")
+    expect(shown).to_have_text([f"{tcpc:.3f}" for tcpc in tcpcs])
+    expect(page.get_by_text("▼ out", exact=True).first).to_be_visible()
+    page.get_by_role("slider").press("Home")
+    expect(shown).to_have_text(["0.000"] * 3)
+
+    go_to(page, "Intervene")
+    expect(page.locator(".verdict")).to_have_text("goldfish")
+    assert_browser_equals(page, result)
+    names, slider = slider_names(page), page.locator(".slider input").first
+    box = slider.bounding_box()
+    page.mouse.move(box["x"] + 0.6 * box["width"], box["y"] + box["height"] / 2)
+    page.mouse.down()
+    page.mouse.move(box["x"] + 0.1 * box["width"], box["y"] + box["height"] / 2, steps=5)
+    # The button is still down, so the server has heard nothing.
+    value = float(slider.input_value())
+    dragged = result.intervene({names[0]: value})
+    assert dragged.probabilities[result.class_index] < result.probabilities.max() - 0.1
+    assert_browser_equals(page, dragged)
+    shown_contribution = float(page.locator(".reason").first.get_attribute("data-contribution"))
+    assert shown_contribution == pytest.approx(dragged.contributions.max(), abs=1e-4)
+    expect(headline(page)).to_contain_text("The model says")
+    page.mouse.up()
+    expect(headline(page)).to_contain_text(re.compile(f"1 concept changed.*“{dragged.label}”"))
+    assert slider_names(page) == names
+
+    assert activity.read_text() == before
+    assert "socket.connect" not in before
+
+
+def test_sliders_follow_the_visitor_until_a_new_photo(page, url, photo):
+    page.goto(f"{url}/intervene")
+    page.get_by_role("searchbox").fill("branching ANTLERS")
+    page.keyboard.press("Enter")
+    page.get_by_role("button", name="Set branching antlers to present").click()
+    page.get_by_role("button", name="Set tabby stripes to absent").click()
+    expect(headline(page)).to_contain_text("2 concepts changed")
+    names = slider_names(page)
+    go_to(page, "Explain")
+    expect(headline(page)).to_contain_text("This looks like")
+    go_to(page, "Intervene")
+    expect(page.locator(".slider.changed .name")).to_have_text(
+        ["branching antlers", "tabby stripes"]
+    )
+    assert slider_names(page) == names
+    page.get_by_role("button", name="Undo").click()
+    expect(headline(page)).to_contain_text("1 concept changed")
+    page.get_by_role("button", name="Reset").click()
+    expect(headline(page)).to_contain_text("The model says “cat”")
+    page.get_by_role("button", name="Undo").click()
+    expect(headline(page)).to_contain_text("1 concept changed")
+    upload(page, photo)
+    expect(headline(page)).to_contain_text("The model says “goldfish”")
+    expect(page.locator(".slider.changed")).to_have_count(0)
+
+
+def test_the_smallest_change_moves_the_sliders_and_can_be_undone(page, url, everyday):
+    page.goto(f"{url}/intervene")
+    pick(page, "mallest change", "pizza")
+    page.get_by_role("button", name="Show me").click()
+    expect(page.locator(".verdict")).to_have_text("cat → pizza")
+    [result] = everyday.explain([GALLERY / "cat.jpg"])
+    assert_browser_equals(page, result.intervene(result.smallest_change("pizza")))
+    page.get_by_role("button", name="Undo").click()
+    expect(page.locator(".verdict")).to_have_text("cat")
+
+
+def test_the_controls_on_explain_work_and_are_kept(page, url):
+    page.goto(url)
+    page.get_by_role("img", name="rocket").click()
+    expect(headline(page)).to_contain_text("“rocket”")
+    page.get_by_text("Activation", exact=True).click()
+    expect(page.locator(".st-key-concepts .xtitle")).to_contain_text("Activation")
+    page.get_by_role("slider").press("End")
+    expect(page.locator(".st-key-concepts .ytick")).to_have_count(30)
+    page.get_by_text("Base", exact=True).click()
+    page.get_by_role("img", name="espresso").click()
+    pick(page, "Model", "cifar10")
+    [result] = fvlc.load("cifar10", "base").explain([GALLERY / "espresso.jpg"])
+    answer = f"“{result.label}” ({result.probabilities.max():.0%})"
+    expect(headline(page)).to_have_text(f"No class fits well. The nearest is {answer}.")
+    go_to(page, "Intervene")
+    expect(headline(page)).to_contain_text(f"The model says {answer}")
+
+
+def test_the_camera_takes_a_photo(page, url):
+    page.goto(url)
+    page.get_by_role("button", name="Camera").click()
+    page.wait_for_function("document.querySelector('video')?.currentTime > 0.5")
+    page.get_by_role("button", name="Take Photo").click()
+    expect(page.get_by_text("Your photo")).to_be_visible()
+    expect(page.get_by_role("dialog")).to_have_count(0)
+
+
+def test_a_bad_upload_is_named_and_costs_nothing(page, url):
+    page.goto(url)
+    expect(headline(page)).to_contain_text("“cat”")
+    upload(page, b"<html></html>", "**<b>x.jpg")
+    expect(page.locator(".notice")).to_contain_text("**<b>x.jpg is a web page")
+    expect(headline(page)).to_contain_text("“cat”")
+
+
+def test_visitors_see_only_their_own_photo(page, browser, url, photo):
+    page.goto(url)
+    upload(page, photo)
+    expect(headline(page)).to_contain_text("“goldfish”")
+    with browser.new_context() as context:
+        other = context.new_page()
+        other.goto(url)
+        expect(headline(other)).to_contain_text("“cat”")
+
+
+def test_users_words_stay_text_on_every_page(page, url):
+    page.goto(url)
+    page.get_by_role("img", name="moose").click()
+    pick(page, "Model", "zoo")
+    expect(headline(page)).to_contain_text("“<b>moose”")
+    page.get_by_text("Activation", exact=True).click()
+    page.get_by_role("slider").press("End")
+    for name in AWKWARD:
+        expect(page.locator(".st-key-concepts").get_by_text(name, exact=True)).to_be_visible()
+    go_to(page, "Stability")
+    expect(page.locator(".heading h2").first).to_contain_text("<b>moose")
+    go_to(page, "Intervene")
+    expect(page.locator(".verdict")).to_have_text("<b>moose")
+    for count, name in enumerate(AWKWARD, 1):
+        page.get_by_role("searchbox").fill(name)
+        page.keyboard.press("Enter")
+        page.get_by_role("button", name=f"Set {name} to present").click()
+        expect(headline(page)).to_contain_text(f"With {count} concept")
+
+
+def test_a_damaged_model_is_a_sentence_and_the_others_still_work(page, url, zoo_model, tmp_path):
+    broken = shutil.copytree(zoo_model, tmp_path / "broken")
+    (broken / "weights.safetensors").write_bytes(b"")
+    register(broken)
+    page.goto(url)
+    pick(page, "Model", "broken")
+    expect(page.locator(".notice")).to_contain_text("weights.safetensors is missing or damaged")
+    shutil.rmtree(broken)
+    pick(page, "Model", "cifar10")
+    expect(headline(page)).to_contain_text("“cat”")
+
+
+@pytest.mark.parametrize(
+    ("path", "last"), [("", ".ytick"), ("stability", ".ytick"), ("intervene", ".slider")]
+)
+def test_a_phone_needs_no_sideways_scrolling(page, url, path, last):
+    page.set_viewport_size({"width": 390, "height": 844})
+    page.goto(f"{url}/{path}")
+    expect(page.locator(last).last).to_be_attached()
+    expect(page.get_by_test_id("stFileUploaderDropzone")).to_be_in_viewport()
+    expect(page.get_by_test_id("stMainMenu")).to_be_in_viewport()
+    assert page.get_by_test_id("stMain").evaluate("main => main.scrollWidth <= main.clientWidth")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux routes all of 127.0.0.0/8")
+def test_the_server_listens_on_one_loopback_address_only(url):
+    port = int(url.rpartition(":")[2])
+    assert listens(port)
+    assert not listens(port, "127.0.0.2")

@@ -1,0 +1,106 @@
+"""Real CLIP, held against stock open_clip."""
+
+import shutil
+
+import numpy as np
+import open_clip
+import pytest
+import torch
+from PIL import Image
+
+import fvlc_core as fvlc
+from fvlc_core.data.photos import Photo
+from fvlc_core.encoders import clip
+from fvlc_core.encoders.cache import encode_all
+from fvlc_core.encoders.devices import choose_device
+from fvlc_core.encoders.weights import Pretrained
+from fvlc_core.stability.perturbations import Perturbation
+from tests.conftest import GALLERY
+
+
+@pytest.fixture(scope="module")
+def stock():
+    weights = Pretrained.named("ViT-B-32").weights()
+    network, _, transform = open_clip.create_model_and_transforms("ViT-B-32-quickgelu", weights)
+    return network.eval().requires_grad_(False), transform
+
+
+def test_image_features_match(everyday, stock):
+    (network, transform), paths = stock, sorted(GALLERY.glob("*.jpg"))
+    expected = network.encode_image(torch.stack([transform(Image.open(p)) for p in paths]), True)
+    features = everyday.encoder.encode([everyday.pixels(path) for path in paths])
+    assert (features * expected.numpy()).sum(axis=1).min() > 0.999
+
+
+def test_shortened_text_batches_match(everyday, stock):
+    texts = ["a rather long description of a thing", "fur", "two ears"]
+    expected = stock[0].encode_text(open_clip.tokenize(texts), normalize=True).numpy()
+    assert everyday.encoder.encode_texts(texts) == pytest.approx(expected, abs=1e-5)
+
+
+def test_a_text_past_75_tokens_is_named(everyday):
+    assert everyday.encoder.encode_texts(["fur " * 75]).shape == (1, 512)
+    with pytest.raises(fvlc.FvlcError, match=r"'fur fur.*75 tokens"):
+        everyday.encoder.encode_texts(["paws", "fur " * 76])
+
+
+def test_a_photo_gives_the_same_alone_and_in_a_batch_of_64(everyday, encoded):
+    cat = fvlc.read_image(GALLERY / "cat.jpg")
+    [alone] = everyday.explain([cat])
+    everyday.encoder._recent.clear()
+    batch = everyday.explain([cat.rotate(degrees) for degrees in range(-31, 33)])
+    assert len(encoded) == 65
+    assert batch[31].activations == pytest.approx(alone.activations, abs=1e-3)
+
+
+def test_explaining_encodes_once_and_writes_nothing(everyday, encoded, fresh_home):
+    path = GALLERY / "moose.jpg"
+    results = everyday.explain([path, path.read_bytes(), Image.open(path)])
+    results[0].intervene({"whiskers": 0.0}).smallest_change("cat")
+    fvlc.load("everyday", "base").explain([path])
+    assert len(encoded) == 1
+    assert not fresh_home.exists()
+
+
+def test_the_memory_cache_is_bounded(everyday, monkeypatch):
+    encoder = everyday.encoder
+    monkeypatch.setattr(encoder, "_run_image_tower", lambda batch: np.zeros((len(batch), 2)))
+    encoder.encode(list(np.arange(clip.REMEMBERED_IMAGES + 9.0)))
+    assert len(encoder._recent) == clip.REMEMBERED_IMAGES
+    encoder._recent.clear()
+
+
+def test_the_disk_cache_knows_content_edit_and_encoder(
+    everyday, encoded, fresh_home, tmp_path, monkeypatch
+):
+    def newly_encoded(source, name, edit=None):
+        everyday.encoder._recent.clear()
+        encoded.clear()
+        shutil.copy(GALLERY / source, tmp_path / name)
+        encode_all(everyday.encoder, [Photo.at(tmp_path / name)], [edit] if edit else None)
+        return len(encoded)
+
+    assert newly_encoded("cat.jpg", "a.jpg") == 1
+    assert newly_encoded("cat.jpg", "renamed.jpg") == 0
+    assert newly_encoded("moose.jpg", "a.jpg") == 1
+    assert [newly_encoded("cat.jpg", "a.jpg", Perturbation("blur")) for _ in range(2)] == [1, 0]
+    monkeypatch.setattr(everyday.encoder, "name", "another")
+    assert newly_encoded("cat.jpg", "a.jpg") == 1
+
+
+@pytest.mark.parametrize(
+    ("gpus", "mps", "chosen"), [(1, True, "cuda"), (0, True, "mps"), (0, False, "cpu")]
+)
+def test_the_best_device_is_chosen(monkeypatch, gpus, mps, chosen):
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+    assert choose_device().type == chosen
+    with pytest.raises(fvlc.FvlcError, match="no device 'cuda:7'"):
+        choose_device("cuda:7")
+
+
+def test_an_encoder_has_one_name():
+    assert Pretrained.named("ViT-B-32-quickgelu").name == "ViT-B-32:openai"
+    with pytest.raises(fvlc.FvlcError, match="ViT-B-32:openai"):
+        Pretrained.named("ViT-B/32")

@@ -1,0 +1,217 @@
+import struct
+import zlib
+from io import BytesIO
+
+import numpy as np
+import pytest
+from PIL import Image, ImageCms
+
+import fvlc_core as fvlc
+from fvlc_core.data.images import KEPT_SIDE
+from fvlc_core.data.pixels import Preprocessing
+from tests.browser import phone_photo
+from tests.conftest import GALLERY, SHARED, needs_samples
+
+T = Image.Transpose
+# What a camera did to the upright picture, for each orientation that it then records.
+STORED = {
+    2: T.FLIP_LEFT_RIGHT,
+    3: T.ROTATE_180,
+    4: T.FLIP_TOP_BOTTOM,
+    5: T.TRANSPOSE,
+    6: T.ROTATE_90,
+    7: T.TRANSVERSE,
+    8: T.ROTATE_270,
+}
+read_image = fvlc.read_image
+
+
+def saved(image, format, **options):
+    file = BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+def colour(data):
+    return np.asarray(read_image(data), float).mean(axis=(0, 1))
+
+
+def corner_picture():
+    image = Image.new("RGB", (96, 64), "blue")
+    image.paste("red", (0, 0, 48, 32))
+    return image
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
+@pytest.mark.parametrize("orientation", STORED)
+def test_every_orientation_comes_upright(format, orientation):
+    exif, upright = Image.Exif(), corner_picture()
+    exif[0x0112] = orientation
+    image = read_image(saved(upright.transpose(STORED[orientation]), format, exif=exif.tobytes()))
+    assert image.size == upright.size
+    assert np.abs(np.asarray(image, float) - np.asarray(upright)).mean() < 8
+
+
+@pytest.mark.parametrize("format", ["MPO", "GIF", "TIFF", "PNG", "WEBP", "HEIF"])
+def test_the_first_frame_is_read(format):
+    first, second = (Image.new("RGB", (64, 64), name) for name in ("red", "blue"))
+    data = saved(first, format, save_all=True, append_images=[second])
+    assert colour(data) == pytest.approx([255, 0, 0], abs=4)
+
+
+@pytest.mark.parametrize("name", ["photo.jpg", "PHOTO.HEIC", "photo"])
+def test_content_decides_the_format(tmp_path, name):
+    (tmp_path / name).write_bytes(saved(corner_picture(), "HEIF"))
+    assert read_image(tmp_path / name).size == (96, 64)
+
+
+@pytest.mark.parametrize(
+    ("value", "format"),
+    [
+        (np.uint16(32896), "PNG"),
+        (np.uint16(32896), "TIFF"),
+        (np.uint16(32896), "PPM"),
+        (np.int32(32896), "TIFF"),
+        (np.float32(0.502), "TIFF"),
+        (np.float32(128), "TIFF"),
+    ],
+)
+def test_deep_grey_keeps_its_shade(value, format):
+    assert colour(saved(Image.fromarray(np.full((8, 8), value)), format)).tolist() == [128] * 3
+
+
+@pytest.mark.parametrize(("mode", "format"), [("CMYK", "JPEG"), ("CMYK", "TIFF"), ("P", "PNG")])
+def test_other_modes_keep_their_colour(mode, format):
+    image = Image.new("RGB", (16, 16), (204, 51, 0)).convert(mode)
+    assert colour(saved(image, format)) == pytest.approx([204, 51, 0], abs=3)
+
+
+def test_lab_keeps_its_colour():
+    image = Image.new("RGB", (16, 16), (204, 51, 40)).convert("LAB")
+    assert colour(saved(image, "TIFF")) == pytest.approx([204, 51, 40], abs=3)
+
+
+def display_p3_profile():
+    """LittleCMS's sRGB profile, with P3's primaries in place of its own."""
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    primaries = {
+        b"rXYZ": (0.5151, 0.2412, -0.0011),
+        b"gXYZ": (0.2920, 0.6922, 0.0419),
+        b"bXYZ": (0.1571, 0.0666, 0.7841),
+    }
+    for tag, values in primaries.items():
+        [offset] = struct.unpack_from(">I", profile, profile.index(tag) + 4)
+        struct.pack_into(">3i", profile, offset + 8, *(round(value * 65536) for value in values))
+    return bytes(profile)
+
+
+@pytest.mark.parametrize(
+    ("format", "options"),
+    [
+        ("PNG", {"icc_profile": display_p3_profile()}),
+        ("JPEG", {"icc_profile": display_p3_profile(), "quality": 100}),
+        ("HEIF", {"save_nclx_profile": True, "color_primaries": 12, "quality": -1}),
+    ],
+)
+def test_display_p3_becomes_srgb(format, options):
+    data = saved(Image.new("RGB", (64, 64), (200, 100, 80)), format, **options)
+    assert colour(data) == pytest.approx([215, 93, 73], abs=3)
+
+
+def test_a_damaged_profile_is_ignored():
+    data = saved(Image.new("RGB", (8, 8), (200, 100, 80)), "PNG", icc_profile=b"nonsense")
+    assert colour(data).tolist() == [200, 100, 80]
+
+
+@pytest.mark.parametrize(
+    ("image", "options"),
+    [
+        (Image.new("RGBA", (8, 8), (255, 0, 0, 0)), {}),
+        (Image.new("LA", (8, 8), (0, 0)), {}),
+        (Image.new("P", (8, 8), 0), {"transparency": 0}),
+        (Image.new("RGB", (8, 8), (1, 2, 3)), {"transparency": (1, 2, 3)}),
+        (Image.new("I;16", (8, 8), 500), {"transparency": 500}),
+    ],
+)
+def test_transparency_is_on_white(image, options):
+    assert colour(saved(image, "PNG", **options)).tolist() == [255] * 3
+
+
+def test_a_108_megapixel_photo_is_read_whole_but_smaller():
+    image = read_image(saved(Image.new("L", (12000, 9000), 90), "JPEG"))
+    assert KEPT_SIDE <= image.height < 2 * KEPT_SIDE
+    assert image.width / image.height == pytest.approx(4 / 3, abs=0.01)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("height", "cause"), [(10_001, "250 megapixels"), (10_000, "cut short")])
+def test_the_pixel_limit_is_checked_from_the_header(height, cause):
+    data = bytearray(saved(Image.new("1", (1, 1)), "PNG"))
+    struct.pack_into(">II", data, 16, 25_000, height)
+    struct.pack_into(">I", data, 29, zlib.crc32(data[12:29]))
+    with pytest.raises(fvlc.FvlcError, match=cause):
+        read_image(bytes(data))
+
+
+def test_a_file_past_the_limit_is_refused(tmp_path):
+    with (tmp_path / "huge.jpg").open("wb") as file:
+        file.truncate(100 * 2**20 + 1)
+    with pytest.raises(fvlc.FvlcError, match=r"huge\.jpg is over the limit of 100 MB"):
+        read_image(tmp_path / "huge.jpg")
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"", "is empty"),
+        ((GALLERY / "cat.jpg").read_bytes()[:9000], "cut short"),
+        ((GALLERY / "cat.jpg").read_bytes()[:30], "damaged"),
+        (b"<!DOCTYPE html><html></html>", "web page"),
+        (b"%!PS-Adobe-3.0 EPSF-3.0\n%%BoundingBox: 0 0 9 9\n", "not a photo"),
+        (None, "No such file"),
+    ],
+    ids=["empty", "half", "header", "html", "eps", "missing"],
+)
+def test_a_bad_file_is_named_with_its_cause(tmp_path, data, cause):
+    if data is not None:
+        (tmp_path / "bad.jpg").write_bytes(data)
+    with pytest.raises(fvlc.FvlcError, match=rf"^[^\n]*bad\.jpg [^\n]*{cause}[^\n]*\.$"):
+        read_image(tmp_path / "bad.jpg")
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF", "HEIF"])
+def test_random_damage_gives_a_photo_or_our_error(format):
+    rng, exif, refused = np.random.default_rng(0), Image.Exif(), 0
+    exif[0x0112] = 6
+    whole = saved(corner_picture(), format, exif=exif.tobytes())
+    for _ in range(150):
+        data = np.frombuffer(whole, np.uint8).copy()
+        data[rng.integers(min(len(data), 400), size=3)] = rng.integers(256, size=3)
+        try:
+            assert read_image(data.tobytes()).mode == "RGB"
+        except fvlc.FvlcError:
+            refused += 1
+    assert refused
+
+
+def test_no_metadata_survives():
+    image = read_image(phone_photo(corner_picture(), size=(96, 64)))
+    assert not image.info
+    assert not image.getexif()
+
+
+@pytest.mark.parametrize(
+    ("size", "box"), [((448, 224), (112, 0, 336, 224)), ((1, 100_001), (0, 50_000, 1, 50_001))]
+)
+def test_the_crop_is_the_middle_square(size, box):
+    preprocessing = Preprocessing(224, (0, 0, 0), (1, 1, 1))
+    assert preprocessing.crop_box(*size) == box
+    assert preprocessing.pixels(Image.new("RGB", size)).shape == (224, 224, 3)
+
+
+@needs_samples
+def test_every_sample_file_opens():
+    paths = list((SHARED / "image-formats").rglob("*.*"))
+    assert len(paths) > 200
+    assert {read_image(path).mode for path in paths} == {"RGB"}

@@ -1,0 +1,90 @@
+import re
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import fvlc_core as fvlc
+from fvlc_core.concepts.lists import concepts_of, own_concepts, shipped_vocabulary
+from fvlc_core.models.model import load_variants
+from tests.conftest import GALLERY, SHARED, needs_samples
+
+ANSWERS = {
+    "cat": {"cat"},
+    "dandelions": {"dandelion"},
+    "espresso": {"coffee", "cup"},
+    "frying-pan": {"frying pan"},
+    "goldfish": {"goldfish"},
+    "moose": {"moose", "deer"},
+    "rocket": {"rocket"},
+    "windmill": {"windmill"},
+}
+
+
+@pytest.mark.parametrize("variant", ["base", "fvlc", "fvlc-plus"])
+def test_everyday_names_the_gallery(variant):
+    results = fvlc.load("everyday", variant).explain(GALLERY / f"{name}.jpg" for name in ANSWERS)
+    for result, answers in zip(results, ANSWERS.values(), strict=True):
+        assert result.label in answers
+        assert result.fits
+        assert result.contributions.sum() + result.bias == result.logits.max()
+
+
+@needs_samples
+def test_everyday_names_photos_that_it_was_not_calibrated_on(everyday):
+    paths = sorted((SHARED / "objects" / "test").glob("*/*.jpg"))
+    right = [
+        r.label == path.parent.name for r, path in zip(everyday.explain(paths), paths, strict=True)
+    ]
+    assert np.mean(right) >= 0.8
+
+
+def test_a_photo_of_no_class_is_doubted(everyday):
+    [blank] = everyday.explain([Image.new("RGB", (300, 300), "grey")])
+    cat, coffee = fvlc.load("cifar10").explain([GALLERY / "cat.jpg", GALLERY / "espresso.jpg"])
+    assert (blank.fits, coffee.fits) == (False, False)
+    assert (cat.label, cat.fits) == ("cat", True)
+
+
+def test_fvlc_plus_is_steadier_than_base_on_the_gallery():
+    def mean_tcpc(model):
+        noise = fvlc.Perturbation("noise")
+        return np.mean(
+            [fvlc.compare(model, GALLERY / f"{name}.jpg", noise).tcpc for name in ANSWERS]
+        )
+
+    models = load_variants("everyday")
+    assert mean_tcpc(models["fvlc-plus"]) < 0.8 * mean_tcpc(models["base"])
+
+
+@pytest.mark.parametrize("name", ["everyday", "cifar10"])
+def test_a_shipped_model_follows_its_vocabulary(name):
+    model, vocabulary = fvlc.load(name), shipped_vocabulary(name)
+    weights = model.bottleneck.head.weights
+    assert list(model.concepts) == concepts_of(vocabulary)
+    assert weights.min() == 0
+    assert weights.any(axis=1).all()
+    assert not weights[~own_concepts(vocabulary, model.classes)].any()
+
+
+def test_the_everyday_vocabulary_keeps_its_rules():
+    vocabulary = shipped_vocabulary("everyday")
+    assert len(vocabulary) >= 250
+    assert not set(vocabulary) & set(concepts_of(vocabulary))
+    for name, concepts in vocabulary.items():
+        assert 12 <= len(set(concepts)) == len(concepts) <= 20, name
+        assert max(map(len, concepts)) <= 30, name
+        assert not re.search(rf"\b{name}s?\b", "|".join(concepts), re.IGNORECASE), name
+
+
+@pytest.mark.parametrize(
+    ("mistake", "cause"),
+    [
+        (lambda: fvlc.load("everday"), "Choose from: everyday"),
+        (lambda: fvlc.load(variant="plus"), "base, fvlc, fvlc-plus"),
+        (lambda: fvlc.load().explain("cat.jpg"), "takes a list"),
+    ],
+)
+def test_a_mistake_says_what_would_work(mistake, cause):
+    with pytest.raises(fvlc.FvlcError, match=cause):
+        mistake()

@@ -1,0 +1,137 @@
+"""Training from a folder, and the checkpoint that it leaves."""
+
+import json
+import os
+import shutil
+
+import pytest
+
+import fvlc_core as fvlc
+from fvlc_core.concepts.lists import shipped_vocabulary
+from fvlc_core.data.photos import Photo, files_under
+from fvlc_core.models.checkpoint import read_checkpoint, write_checkpoint
+from fvlc_core.models.model import Model
+from fvlc_core.models.registry import register
+from fvlc_core.training.from_names import train_from_names
+from fvlc_core.training.fvlc import FvlcSettings
+from fvlc_core.training.variants import TrainingSettings
+from tests.conftest import GALLERY
+
+
+@pytest.fixture
+def copy(zoo_model, tmp_path):
+    return shutil.copytree(zoo_model, tmp_path / "copy")
+
+
+@pytest.mark.parametrize("variant", ["base", "fvlc", "fvlc-plus"])
+def test_a_trained_model_knows_its_classes_for_the_right_reasons(zoo_model, zoo_concepts, variant):
+    model = fvlc.load(zoo_model, variant)
+    results = model.explain(GALLERY / f"{name}.jpg" for name in ("cat", "moose", "rocket"))
+    assert list(model.concepts) == zoo_concepts
+    assert [result.label for result in results] == ["cat", "<b>moose", "=rocket"]
+    assert "whiskers" in results[0].top_concepts(2)
+
+
+def test_a_trained_model_is_listed(zoo_model):
+    assert fvlc.list_models() == ["everyday", "cifar10", "zoo"]
+    assert fvlc.load("zoo").variant == "fvlc-plus"
+
+
+def test_training_again_encodes_nothing_and_names_a_bad_file(
+    zoo, zoo_concepts, zoo_model, copy, encoded, tmp_path, caplog
+):
+    messy = shutil.copytree(zoo, tmp_path / "messy")
+    (messy / "cat" / "broken.jpg").write_bytes((GALLERY / "cat.jpg").read_bytes()[:9000])
+    again = fvlc.train(messy, out=copy, concepts=zoo_concepts, overwrite=True)
+    assert not encoded
+    assert "broken.jpg is damaged" in caplog.text
+    assert again.card.weights_sha256 == fvlc.load(zoo_model).card.weights_sha256
+    shutil.rmtree(copy)
+
+
+def test_names_and_unlabelled_photos_make_a_model(everyday, zoo):
+    vocabulary = {name: shipped_vocabulary("everyday")[name] for name in ("rocket", "cat", "moose")}
+    photos = [Photo.at(path) for path in files_under(zoo)]
+    settings = TrainingSettings(fvlc=FvlcSettings(steps=2))
+    checkpoint = train_from_names(vocabulary, photos, everyday.encoder, settings)
+    model = Model(checkpoint.card, "base", checkpoint.bottleneck("base"))
+    results = model.explain(GALLERY / f"{name}.jpg" for name in vocabulary)
+    assert [result.label for result in results] == list(vocabulary)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"method": "magic"}, "Choose from: label-free"),
+        ({"objective": "half"}, "projection-only"),
+        ({"concepts": ["paws", "fur " * 80]}, "75 tokens"),
+        ({"concepts": "absent.txt"}, "absent.txt cannot be opened"),
+        ({"seed": -1}, "seed"),
+    ],
+)
+def test_a_mistake_stops_training_before_any_photo_is_encoded(
+    zoo, tmp_path, fresh_home, encoded, options, cause
+):
+    with pytest.raises(fvlc.FvlcError, match=cause):
+        fvlc.train(zoo, out=tmp_path / "out", **options)
+    assert not encoded
+    assert not (tmp_path / "out").exists()
+
+
+def test_training_never_overwrites_by_default_and_never_other_files(zoo, copy, monkeypatch):
+    with pytest.raises(fvlc.FvlcError, match="already holds a model"):
+        fvlc.train(zoo, out=copy)
+    with pytest.raises(fvlc.FvlcError, match="holds other files"):
+        fvlc.train(zoo, out=zoo, overwrite=True)
+    monkeypatch.chdir(copy)
+    with pytest.raises(fvlc.FvlcError, match="current"):
+        fvlc.train(zoo, out=".", overwrite=True)
+
+
+def test_a_checkpoint_survives_a_round_trip(zoo_model, tmp_path):
+    write_checkpoint(read_checkpoint(zoo_model), tmp_path / "again")
+    for file in zoo_model.iterdir():
+        assert (tmp_path / "again" / file.name).read_bytes() == file.read_bytes()
+
+
+@pytest.mark.parametrize("failing", ["fsync", "rename"])
+def test_a_failed_write_leaves_what_was_there(copy, monkeypatch, failing):
+    checkpoint, real = read_checkpoint(copy).with_card(description="New"), getattr(os, failing)
+
+    def fail(first, *rest):
+        if failing == "fsync" or first.name == "new":
+            raise OSError(28, "No space left on device")
+        real(first, *rest)
+
+    monkeypatch.setattr(os, failing, fail)
+    for folder in (copy, copy.with_name("fresh")):
+        with pytest.raises(fvlc.FvlcError, match="No space left"):
+            write_checkpoint(checkpoint, folder, overwrite=True)
+    assert list(copy.parent.iterdir()) == [copy]
+    assert read_checkpoint(copy).card.description != "New"
+
+
+@pytest.mark.parametrize("file", ["model.json", "weights.safetensors"])
+def test_a_checkpoint_cut_short_spoils_no_other(copy, fresh_home, file):
+    register(copy)
+    (copy / file).write_bytes((copy / file).read_bytes()[:-40])
+    with pytest.raises(fvlc.FvlcError, match=f"{file} is missing or damaged"):
+        fvlc.load("copy")
+    assert fvlc.load("cifar10").classes[0] == "airplane"
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"format_version": 2, "classes": 7}, "newer format 2"), ({"classes": ["one"]}, "damaged")],
+)
+def test_a_card_that_does_not_fit_is_one_sentence(copy, change, cause):
+    card = copy / "model.json"
+    card.write_text(json.dumps(json.loads(card.read_bytes()) | change))
+    with pytest.raises(fvlc.FvlcError, match=cause):
+        fvlc.load(copy)
+
+
+def test_a_trained_model_never_takes_another_ones_name(copy, fresh_home):
+    folder = copy.rename(copy.with_name("everyday"))
+    assert register(folder) == register(folder) == "everyday-2"
+    assert len(fvlc.load("everyday").classes) > 250
