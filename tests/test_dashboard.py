@@ -120,18 +120,16 @@ def test_upload_perturb_and_intervene(page, url, photo, everyday, activity):
 
 def test_sliders_follow_the_visitor_until_a_new_photo(page, url, photo):
     page.goto(f"{url}/intervene")
-    page.get_by_role("searchbox").fill("branching ANTLERS")
+    page.get_by_role("searchbox").fill("floppy EARS")
     page.keyboard.press("Enter")
-    page.get_by_role("button", name="Set branching antlers to present").click()
+    page.get_by_role("button", name="Set floppy ears to present").click()
     page.get_by_role("button", name="Set tabby stripes to absent").click()
     expect(headline(page)).to_contain_text("2 concepts changed")
     names = slider_names(page)
     go_to(page, "Explain")
     expect(headline(page)).to_contain_text("This looks like")
     go_to(page, "Intervene")
-    expect(page.locator(".slider.changed .name")).to_have_text(
-        ["branching antlers", "tabby stripes"]
-    )
+    expect(page.locator(".slider.changed .name")).to_have_text(["floppy ears", "tabby stripes"])
     assert slider_names(page) == names
     page.get_by_role("button", name="Undo").click()
     expect(headline(page)).to_contain_text("1 concept changed")
