@@ -49,6 +49,19 @@ def test_training_again_encodes_nothing_and_names_a_bad_file(
     shutil.rmtree(copy)
 
 
+def test_without_a_list_a_known_class_keeps_to_its_own_concepts(zoo, fresh_home, tmp_path):
+    for source, name in {"cat": "Cat", "=rocket": "mouse"}.items():
+        shutil.copytree(zoo / source, tmp_path / "photos" / name)
+    model, vocabulary = (
+        fvlc.train(tmp_path / "photos", tmp_path / "out"),
+        shipped_vocabulary("everyday"),
+    )
+    cat, rocket = model.explain([GALLERY / "cat.jpg", GALLERY / "rocket.jpg"])
+    assert (cat.label, rocket.label) == ("Cat", "mouse")
+    assert set(cat.top_concepts(30)) <= set(vocabulary["cat"])
+    assert not set(rocket.top_concepts(3)) & set(vocabulary["mouse"])
+
+
 def test_names_and_unlabelled_photos_make_a_model(everyday, zoo):
     vocabulary = {name: shipped_vocabulary("everyday")[name] for name in ("rocket", "cat", "moose")}
     photos = [Photo.at(path) for path in files_under(zoo)]

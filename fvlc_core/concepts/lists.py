@@ -48,7 +48,9 @@ def concepts_of(vocabulary: Vocabulary) -> list[str]:
 def own_concepts(vocabulary: Vocabulary, classes: Sequence[str]) -> Mask:
     """Classes x `concepts_of(vocabulary)`: whether the concept is listed for the class."""
     concepts = concepts_of(vocabulary)
-    return np.array([np.isin(concepts, vocabulary[name]) for name in classes])
+    lists = {name.casefold(): listed for name, listed in vocabulary.items()}
+    names = (name.casefold().replace("_", " ") for name in classes)
+    return np.array([np.isin(concepts, lists.get(name, ())) for name in names])
 
 
 def _read_lines(path: Path) -> list[str]:

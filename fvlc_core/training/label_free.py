@@ -40,11 +40,14 @@ def train_label_free(
     concept_map = ConceptMap.along(directions, statistics)
     one_hot = np.eye(len(classes), dtype=np.float32)
     targets = one_hot[train.labels]
-    if isinstance(concepts, Mapping):
-        allowed = own_concepts(concepts, classes)
-    else:
-        class_means = targets.T @ train.features / targets.sum(axis=0)[:, None]
-        allowed = plausible(embed_classes(encoder, classes), directions, concept_map(class_means))
+    class_means = targets.T @ train.features / targets.sum(axis=0)[:, None]
+    centred_names = embed_classes(encoder, classes)
+    centred_names -= centred_names.mean(axis=0)
+    allowed = plausible(
+        centred_names @ unit_rows(directions.astype(float)).T,
+        concept_map(class_means),
+        own_concepts(concepts, classes) if isinstance(concepts, Mapping) else None,
+    )
     head = fit_head(train.features, concept_map, targets, allowed, settings.head, encoder.device)
     base = BaseModel(
         "label-free",
@@ -65,15 +68,17 @@ def train_label_free(
     return checkpoint.with_card(results=(result,))
 
 
-def plausible(class_vectors: Floats, directions: Floats, class_activations: Floats) -> Mask:
-    """For each class, the concepts nearest to its name and those highest in its photos."""
-    similarity = (class_vectors - class_vectors.mean(axis=0)) @ unit_rows(
-        directions.astype(float)
-    ).T
-    allowed = np.zeros(similarity.shape, bool)
-    for scores in (similarity, class_activations):
-        np.put_along_axis(allowed, top_indices(scores, CANDIDATES), True, axis=1)
-    return allowed
+def plausible(by_name: Floats, in_photos: Floats, listed: Mask | None) -> Mask:
+    """Classes x concepts: those nearest to a class's name, and those highest in its photos.
+
+    A class's own list takes their place if the photos bear it out: a "mouse" may be no rodent.
+    """
+    named, seen = np.zeros((2, *by_name.shape), bool)
+    for mask, scores in ((named, by_name), (seen, in_photos)):
+        np.put_along_axis(mask, top_indices(scores, CANDIDATES), True, axis=1)
+    if listed is None:
+        return np.asarray(named | seen)
+    return np.where((listed & seen).any(axis=1, keepdims=True), listed, named | seen)
 
 
 def _encode(

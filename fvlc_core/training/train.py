@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import get_args
 
 from fvlc_core import settings
-from fvlc_core.concepts.lists import concepts_of, read_concepts, shipped_vocabulary
+from fvlc_core.concepts.lists import read_concepts, shipped_vocabulary
 from fvlc_core.data.datasets import read_dataset
 from fvlc_core.encoders.clip import load_encoder
 from fvlc_core.errors import FvlcError, unknown
@@ -47,9 +47,7 @@ def train(
         raise FvlcError(f"The seed must be from 0 to 2^63 - 1, not {seed}.")
     folder = Path(out).expanduser()
     check_destination(folder, overwrite)
-    names = (
-        concepts_of(shipped_vocabulary("everyday")) if concepts is None else read_concepts(concepts)
-    )
+    names = shipped_vocabulary("everyday") if concepts is None else read_concepts(concepts)
     dataset = read_dataset(Path(data).expanduser())
     training = TrainingSettings(seed, fvlc=FvlcSettings(objective))
     checkpoint = METHODS[method](dataset, names, load_encoder(encoder, device), training)
