@@ -4,6 +4,8 @@ from html import escape
 
 import streamlit as st
 
+from fvlc_core.models.explanation import Explanation
+
 
 def lead(headline: str, detail: str) -> None:
     st.html(
@@ -23,6 +25,10 @@ def notice(message: str) -> None:
 def percent(share: float) -> str:
     """Rounded, but never to a certainty that the model does not have."""
     return ">99%" if share > 0.995 else "<1%" if share < 0.005 else f"{share:.0%}"
+
+
+def answer(result: Explanation) -> str:
+    return f"“{result.label}” ({percent(result.probabilities.max())})"
 
 
 def listed(items: list[str]) -> str:

@@ -16,7 +16,7 @@ def concept_bars(result: Explanation, k: int, by: Ranking, variant: str) -> go.F
     values = list(top.values())
     colours = [VARIANTS[variant].colour if value > 0 else NEUTRAL for value in values]
     bars = go.Bar(x=values, text=[f"{value:+.2f}" for value in values], marker_color=colours)
-    return bar_chart([bars], [tick(name) for name in top], AXES[by], span_of(values, room=0.35))
+    return bar_chart([bars], [tick(name) for name in top], AXES[by], span_of(values))
 
 
 def class_bars(result: Explanation, variant: str) -> go.Figure:

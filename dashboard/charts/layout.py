@@ -58,8 +58,8 @@ def bar_chart(
     return go.Figure(bars, layout)
 
 
-def span_of(values: Sequence[float], room: float = 0.25) -> tuple[float, float]:
+def span_of(values: Sequence[float]) -> tuple[float, float]:
     """An axis that holds zero and every value, with room for the text at the bars' ends."""
     low, high = min([0.0, *values]), max([0.0, *values])
-    margin = room * (high - low or 1)
+    margin = 0.35 * (high - low or 1)
     return (low - margin if low < 0 else 0, high + margin)

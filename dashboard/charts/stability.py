@@ -24,9 +24,7 @@ def before_and_after(comparisons: Mapping[str, Comparison], k: int) -> dict[str,
         variant: [side.activations_of(names) for side in (comparison.before, comparison.after)]
         for variant, comparison in comparisons.items()
     }
-    span = span_of(
-        [value for sides in values.values() for side in sides for value in side], room=0.35
-    )
+    span = span_of([value for sides in values.values() for side in sides for value in side])
     return {
         variant: _chart(variant, names, values[variant], tops[variant], span)
         for variant in comparisons

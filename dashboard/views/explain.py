@@ -79,7 +79,7 @@ def show() -> None:
 
 
 def summary(result: Explanation) -> tuple[str, str]:
-    answer = f"“{result.label}” ({text.percent(result.probabilities.max())})"
+    answer = text.answer(result)
     reasons = [f"“{name}”" for name, value in result.top_concepts(3).items() if value > 0]
     because = (
         f"Mostly because of {text.listed(reasons)}." if reasons else "No concept speaks for it."

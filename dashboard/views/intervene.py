@@ -52,9 +52,7 @@ def _reach(target: str, before: Explanation, edits: Edits) -> None:
 
 
 def summary(before: Explanation, after: Explanation, changed: int) -> tuple[str, str]:
-    was, now = (
-        f"“{side.label}” ({text.percent(side.probabilities.max())})" for side in (before, after)
-    )
+    was, now = text.answer(before), text.answer(after)
     if not changed:
         return (
             f"The model says {was}.",

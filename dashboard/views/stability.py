@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import streamlit as st
 
-from fvlc_core.stability.comparison import Comparison, compare
+from fvlc_core.stability.comparison import Comparison, compare_variants
 from fvlc_core.stability.metrics import TOP_K
 from fvlc_core.stability.perturbations import KINDS, Perturbation
 
@@ -24,10 +24,7 @@ def show() -> None:
     photos, controls = st.columns([1, 2], gap="large", vertical_alignment="center")
     with controls:
         perturbation, k = _controls()
-    comparisons = {
-        name: compare(model, choice.picture.image, perturbation)
-        for name, model in choice.variants.items()
-    }
+    comparisons = compare_variants(choice.variants.values(), choice.picture.image, perturbation)
     k = min(k, len(choice.model.concepts))
     with top:
         text.lead(*summary(comparisons, perturbation, k))

@@ -44,7 +44,9 @@ def read_image(source: Source, name: str | None = None) -> Image.Image:
         data, name = read_bytes(Path(source)), name or str(source)
     _check_length(len(data), name)
     try:
-        return normalise(Image.open(BytesIO(data), formats=FORMATS), fresh=True)
+        image = Image.open(BytesIO(data), formats=FORMATS)
+        image.draft(None, (KEPT_SIDE, KEPT_SIDE))
+        return normalise(image)
     except Image.DecompressionBombError:
         raise ImageError(f"{name} is over the limit of {MAX_MEGAPIXELS} megapixels.") from None
     except UnidentifiedImageError:
@@ -62,10 +64,8 @@ def read_bytes(path: Path) -> bytes:
         raise ImageError(f"{path} cannot be opened: {error.strerror}.") from None
 
 
-def normalise(image: Image.Image, fresh: bool = False) -> Image.Image:
-    """Any PIL image as `read_image` would give it. Only a `fresh` one may be changed in place."""
-    if fresh:
-        image.draft(None, (KEPT_SIDE, KEPT_SIDE))
+def normalise(image: Image.Image) -> Image.Image:
+    """Any PIL image as `read_image` would give it."""
     image.load()
     plain = to_eight_bits(image)
     plain = to_srgb(plain.reduce(max(1, min(plain.size) // KEPT_SIDE)), image.info)

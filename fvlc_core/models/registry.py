@@ -21,7 +21,7 @@ def model_folders() -> dict[str, Path]:
         settings.shipped_models().iterdir(), key=lambda p: (p.name != settings.DEFAULT_MODEL, p)
     )
     found: dict[str, Path] = {}
-    for entry in [*shipped, *sorted(settings.trained_models().glob("[!.]*"))]:
+    for entry in [*shipped, *sorted(settings.trained_models().glob("*"))]:
         name, folder = entry.name, entry
         if entry.suffix == POINTER and entry.is_file():
             name, folder = entry.stem, Path(os.fsdecode(entry.read_bytes()))

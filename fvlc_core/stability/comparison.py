@@ -1,5 +1,6 @@
 """One photo before and after a perturbation, as one model sees it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from PIL import Image
@@ -41,8 +42,19 @@ class Comparison:
 
 
 def compare(model: Model, image: Image.Image | Source, perturbation: Perturbation) -> Comparison:
-    """Explain a photo as it is and perturbed. Variants of one model share the encoder's work."""
-    clean = model.pixels(image)
-    perturbed = perturbation.apply(clean, model.encoder.preprocessing)
-    before, after = model.explain_pixels([clean, perturbed])
-    return Comparison(to_image(clean), to_image(perturbed), before, after)
+    """Explain a photo as it is and perturbed."""
+    return compare_variants([model], image, perturbation)[model.variant]
+
+
+def compare_variants(
+    variants: Collection[Model], image: Image.Image | Source, perturbation: Perturbation
+) -> dict[str, Comparison]:
+    """`compare` for several variants of one model, which share the pixels and their features."""
+    first, *_ = variants
+    clean = first.pixels(image)
+    pair = [clean, perturbation.apply(clean, first.encoder.preprocessing)]
+    clean_image, perturbed_image = map(to_image, pair)
+    return {
+        model.variant: Comparison(clean_image, perturbed_image, *model.explain_pixels(pair))
+        for model in variants
+    }
