@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-RECIPES := pairs stock everyday cifar10 cifar100 birds skin scenes paper
+RECIPES := pairs stock everyday cifar10 cifar100 birds skin scenes family shortcut validation paper
 
 .PHONY: run test benchmark $(RECIPES)
 
@@ -21,7 +21,7 @@ benchmark: .venv/with-benchmark
 	$(BIN)/python -m benchmarks.speed
 
 $(RECIPES): .venv/with-recipes
-	$(BIN)/python -m recipes.$@
+	$(BIN)/python -m recipes.$@ $(ARGS)
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("FVLC Studio needs Python 3.11 or newer: make PYTHON=python3.11")'

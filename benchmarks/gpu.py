@@ -26,7 +26,6 @@ from fvlc_core.data.images import read_image
 from fvlc_core.data.pixels import Preprocessing, to_image
 from fvlc_core.encoders.clip import Encoder
 from fvlc_core.encoders.devices import choose_device
-from fvlc_core.evaluation.probe import fit_probe
 from fvlc_core.models.checkpoint import read_checkpoint
 from fvlc_core.models.model import variants_of
 from fvlc_core.options import Options
@@ -35,6 +34,7 @@ from fvlc_core.stability.metrics import relative_change
 from fvlc_core.stability.perturbations import Perturbation
 from fvlc_core.training.fit import fit_and_save
 from fvlc_core.training.material import splits_of
+from fvlc_core.training.probe import fit_probe
 from fvlc_core.training.projection import Lessons, fit_projection
 
 Result = TypeVar("Result")
@@ -76,7 +76,7 @@ def run_on(device: torch.device, dataset: Dataset) -> tuple[dict[str, float], di
     results = {"Encode": timed("Encode", lambda: encoder.encode(pixels, views=2))}
     splits = timed("Encode files", lambda: splits_of(dataset, encoder, Options()))
     results["Encode files"], folder = splits.train.features, settings.home() / device.type
-    train = partial(fit_and_save, splits, {ANY_CLASS: CONCEPTS}, encoder, Options(), folder, False)
+    train = partial(fit_and_save, splits, {ANY_CLASS: CONCEPTS}, Options(), folder, False)
     timed("Train, then read base on the CPU", train)
     checkpoint = read_checkpoint(folder)
     for name, model in variants_of(checkpoint, encoder=random_encoder(CPU)).items():

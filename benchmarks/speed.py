@@ -23,6 +23,7 @@ import fvlc_core as fvlc
 from benchmarks.pages import time_pages
 from fvlc_core import settings
 from fvlc_core.cli.output import print_table
+from fvlc_core.encoders.clip import as_clip
 from fvlc_core.encoders.weights import Pretrained
 from tests.browser import FVLC, phone_photo
 
@@ -89,7 +90,7 @@ def time_python(stock: Stock) -> Iterator[Row]:
     texts = [model.concepts[:1000]]
     yield (
         "Embed 1,000 concepts",
-        seconds(model.encoder.encode_texts, texts),
+        seconds(as_clip(model.encoder).encode_texts, texts),
         "open_clip",
         seconds(stock.embed, texts),
     )

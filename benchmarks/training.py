@@ -28,6 +28,7 @@ from fvlc_core.data.draws import sample_classes
 from fvlc_core.data.examples import Example
 from fvlc_core.data.photos import Photo
 from fvlc_core.encoders.cache import encode_all
+from fvlc_core.encoders.clip import as_clip
 from fvlc_core.models.bottleneck import ConceptMap, FeatureStatistics, Head
 from fvlc_core.stability.metrics import relative_change
 from fvlc_core.stability.samples import Samples
@@ -57,7 +58,7 @@ def drawn(source: Source, inside: str, count: int, classes: int | None = None) -
 
 def head(_: Path) -> Iterator[Row]:
     """Label-free CBM's own problem and solver settings: signed weights, and its 892 concepts."""
-    encoder, net = fvlc.load().encoder, ElasticNet(non_negative=False)
+    encoder, net = as_clip(fvlc.load().encoder), ElasticNet(non_negative=False)
     examples = drawn(CIFAR100, "train", 5000)
     train = Samples.of(encoder, examples, sorted({example.label for example in examples}))
     concepts = read_concepts(LABEL_FREE.folder("data/concept_sets/cifar100_filtered.txt"))

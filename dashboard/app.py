@@ -9,7 +9,7 @@ from fvlc_core.errors import FvlcError
 
 from . import library, text
 from .charts.explanation import concept_bars
-from .views import explain, intervene, models, stability, train
+from .views import concepts, explain, intervene, models, stability, train
 
 
 def main() -> None:
@@ -23,6 +23,7 @@ def main() -> None:
         st.Page(intervene.show, title="Intervene", icon=":material/tune:", url_path="intervene"),
         st.Page(train.show, title="Train", icon=":material/model_training:", url_path="train"),
         st.Page(models.show, title="Models", icon=":material/deployed_code:", url_path="models"),
+        st.Page(concepts.show, title="Concepts", icon=":material/texture:", url_path="concepts"),
     ]
     st.session_state.home_page = pages[0]
     page = st.navigation(pages, position="top")

@@ -6,13 +6,19 @@ from functools import cache, lru_cache
 from pathlib import Path
 from uuid import uuid4
 
+import numpy as np
 from PIL import Image
 
 from fvlc_core import settings
 from fvlc_core.data.images import read_image
+from fvlc_core.data.photos import Photo
+from fvlc_core.data.pool import pool
+from fvlc_core.encoders.backbone import Backbone
 from fvlc_core.models.card import Card, read_card
 from fvlc_core.models.model import Model, load_variants
 from fvlc_core.models.registry import find_model
+from fvlc_core.models.validation import Validation, read_validation
+from fvlc_core.stability.samples import Samples
 
 
 @dataclass(frozen=True)
@@ -23,8 +29,18 @@ class Picture:
 
 
 @cache
-def credits() -> dict[str, str]:
-    return tomllib.loads((settings.assets() / "gallery" / "credits.toml").read_text("utf-8"))
+def credits(folder: str = "gallery") -> dict[str, str]:
+    return tomllib.loads((settings.assets() / folder / "credits.toml").read_text("utf-8"))
+
+
+def credit_for(photo: Photo) -> str:
+    """Empty unless it is a shipped one."""
+    return credits(photo.path.parent.name)[photo.path.stem] if photo in pool() else ""
+
+
+@cache
+def pool_for(backbone: Backbone) -> Samples:
+    return Samples(backbone, pool(), np.zeros(len(pool()), int))
 
 
 @cache
@@ -44,7 +60,16 @@ def variants_of(name: str) -> dict[str, Model]:
     return _load(folder, read_card(folder).weights_sha256)
 
 
+def validation_of(name: str) -> Validation | None:
+    return _validation(variants_of(name)["base"])
+
+
 @lru_cache(maxsize=8)
+def _validation(model: Model) -> Validation | None:
+    return read_validation(model.card)
+
+
+@lru_cache(maxsize=12)
 def _load(folder: Path, digest: str) -> dict[str, Model]:
     """The digest is in the key so that a model trained again is loaded again."""
     return load_variants(folder)

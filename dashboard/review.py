@@ -12,7 +12,7 @@ from fvlc_core.looks import title_of
 from fvlc_core.models.model import Model
 from fvlc_core.models.review import Review, read_review
 
-from . import access, text
+from . import shelf, text
 from .charts.photo import data_url
 from .charts.training import MOST_CLASSES, confusion_matrix
 
@@ -22,7 +22,7 @@ THUMBNAIL = (160, 160)
 def show(name: str, model: Model) -> None:
     if not (review := read_review(model.card)):
         return
-    with_photos = access.may_see_photos(name)
+    with_photos = shelf.may_see_photos(name)
     if review.confusion:
         left, right = st.columns(2, gap="large")
         with left:

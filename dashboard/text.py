@@ -48,7 +48,7 @@ def lines(sentences: Iterable[str]) -> None:
     st.html(f'<div class="lines" tabindex="0">{escape(chr(10).join(sentences))}</div>')
 
 
-def tiles(captioned: Iterable[tuple[str | None, str]]) -> None:
+def tiles(captioned: Iterable[tuple[str | None, str]], small: bool = False) -> None:
     """Pictures, as data URLs, each over its caption."""
     gone = "<span>Moved or deleted</span>"
     figures = (
@@ -56,7 +56,7 @@ def tiles(captioned: Iterable[tuple[str | None, str]]) -> None:
         f"<figcaption>{escape(caption)}</figcaption></figure>"
         for url, caption in captioned
     )
-    st.html(f'<div class="tiles">{"".join(figures)}</div>')
+    st.html(f'<div class="tiles{" small" * small}">{"".join(figures)}</div>')
 
 
 def literal(words: str) -> str:

@@ -11,7 +11,7 @@ from fvlc_core.errors import ImageError
 from fvlc_core.looks import VARIANTS
 from fvlc_core.models.model import Model
 
-from . import access, library, text, uploads
+from . import library, shelf, text, uploads
 from .charts.photo import data_url
 from .library import Picture
 
@@ -51,7 +51,7 @@ def choose() -> Choice:
         if st.button("Camera", icon=":material/photo_camera:", key="open-camera"):
             _camera()
         place = st.empty()
-        variants = library.variants_of(choose_model())
+        variants = shelf.variants_of(choose_model())
         card = next(iter(variants.values())).card
         with place:
             picture = _gallery(library.gallery_for(card))
@@ -63,7 +63,7 @@ def choose() -> Choice:
 
 
 def choose_model() -> str:
-    names = access.visible_models()
+    names = shelf.names()
     if (wanted := state.pop("next-model", None)) in names:
         state.model = wanted
     chosen = st.selectbox(
@@ -72,7 +72,7 @@ def choose_model() -> str:
         format_func="Model: {}".format,
         key="model",
         label_visibility="collapsed",
-        width=190,
+        width=215,
         persist_state="session",
     )
     # What the browser sends back is not taken on trust.
@@ -80,6 +80,8 @@ def choose_model() -> str:
 
 
 def choose_variant(choice: Choice) -> None:
+    if len(choice.variants) < 2:
+        return
     state.variant = choice.model.variant
     st.segmented_control(
         "Variant",

@@ -8,7 +8,10 @@ from fvlc_core.errors import FvlcError
 if TYPE_CHECKING:
     from fvlc_core.data.images import read_image
     from fvlc_core.evaluation.evaluate import evaluate
+    from fvlc_core.evaluation.mending import mend
+    from fvlc_core.evaluation.method_study import compare_methods
     from fvlc_core.evaluation.reproduce import reproduce
+    from fvlc_core.evaluation.tcav_report import tcav
     from fvlc_core.models.model import load
     from fvlc_core.models.registry import list_models
     from fvlc_core.stability.comparison import compare
@@ -19,11 +22,14 @@ __all__ = [
     "FvlcError",
     "Perturbation",
     "compare",
+    "compare_methods",
     "evaluate",
     "list_models",
     "load",
+    "mend",
     "read_image",
     "reproduce",
+    "tcav",
     "train",
 ]
 
@@ -32,6 +38,9 @@ _MODULES = {
     "Perturbation": "stability.perturbations",
     "compare": "stability.comparison",
     "evaluate": "evaluation.evaluate",
+    "compare_methods": "evaluation.method_study",
+    "mend": "evaluation.mending",
+    "tcav": "evaluation.tcav_report",
     "reproduce": "evaluation.reproduce",
     "list_models": "models.registry",
     "load": "models.model",

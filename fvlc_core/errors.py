@@ -83,6 +83,12 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> FvlcError:
     return FvlcError(f"There is no {what} {name!r}. {lead}: {', '.join(listed)}.")
 
 
+def place_of(what: str, name: str, names: Sequence[str]) -> int:
+    if name not in names:
+        raise unknown(what, name, names)
+    return names.index(name)
+
+
 def some(names: Sequence[str]) -> str:
     """The first few, for a message."""
     return ", ".join([*names[:NAMES_SHOWN], *["..."] * (len(names) > NAMES_SHOWN)])

@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta, inspect
 
 from fvlc_core.errors import FvlcError, unknown
+from fvlc_core.methods import METHODS
 from fvlc_core.settings import DEFAULT_ENCODER
 
 # FVLC's published values.
@@ -29,13 +30,15 @@ def _about(
 
 
 class Options(msgspec.Struct, frozen=True, kw_only=True):
-    method: Annotated[Literal["label-free"], _about("Model", "Method")] = "label-free"
-    encoder: Annotated[str, _about("Model", "Encoder, as architecture:tag")] = DEFAULT_ENCODER
+    method: Annotated[str, _about("Model", "Method")] = "label-free"
+    encoder: Annotated[str, _about("Model", "Encoder, as architecture:tag or timm:NAME")] = (
+        DEFAULT_ENCODER
+    )
     device: Annotated[str, _about("Model", "Device")] = "auto"
     seed: Annotated[int, _about("Model", "Seed", 0, 2**32 - 1)] = 0
-    sparsity: Annotated[float, _about("Model", "Penalty on the head's weights", 0, 1)] = 0.001
+    sparsity: Annotated[float, _about("Head", "Penalty on the head's weights", 0, 1)] = 0.001
     most_borrowed: Annotated[
-        int, _about("Model", "Most concepts that a class may borrow from others", 0, 1000)
+        int, _about("Label-free", "Most concepts that a class may borrow from others", 0, 1000)
     ] = 60
 
     objective: Annotated[Literal["full", "projection-only"], _about("FVLC", "Objective")] = "full"
@@ -50,13 +53,22 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     steps: Annotated[int, _about("FVLC", "Steps", 1, 100_000)] = 200
     attack_steps: Annotated[int, _about("FVLC", "Steps of each inner attack", 1, 100)] = 10
     learning_rate: Annotated[float, _about("FVLC", "Learning rate", 0, 1)] = 3e-4
+    most_pairs: Annotated[int, _about("FVLC", "Most photos to perturb for FVLC+", 10, 10_000)] = 500
+    pair_share: Annotated[float, _about("FVLC", "Share to perturb for FVLC+", 0, 1)] = 0.25
+
+    joint_lambda: Annotated[
+        float, _about("Joint CBM", "Lambda: weight of the concept loss", 0, 1000)
+    ] = 1.0
+
+    embedding_size: Annotated[int, _about("CEM", "Embedding size", 1, 64)] = 16
+    randint: Annotated[float, _about("CEM", "RandInt: share of concepts corrected", 0, 1)] = 0.25
+    cem_alpha: Annotated[float, _about("CEM", "Alpha: weight of the concept loss", 0, 1000)] = 5.0
+    cem_steps: Annotated[int, _about("CEM", "Steps", 20, 100_000)] = 1000
 
     most_photos: Annotated[int, _about("Photos", "Most to train on", 10, 200_000)] = 100_000
     most_measured: Annotated[
         int, _about("Photos", "Most to validate on, and to test on", 10, 10_000)
     ] = 1000
-    most_pairs: Annotated[int, _about("Photos", "Most to perturb for FVLC+", 10, 10_000)] = 500
-    pair_share: Annotated[float, _about("Photos", "Share to perturb for FVLC+", 0, 1)] = 0.25
 
     most_characters: Annotated[int, _about("Filters", "Longest concept", 1, 1000)] = 30
     class_similarity: Annotated[float, _about("Filters", "Most likeness to a class", 0, 1)] = 0.6
@@ -67,6 +79,12 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         float, _about("Filters", "Share of random concepts to outscore in the photos", 0, 1)
     ] = 0.2
     least_reliability: Annotated[float, _about("Filters", "Least reliability", -1, 1)] = 0.45
+
+    @property
+    def used(self) -> dict[str, Any]:
+        """The settings that bear on the model that its method gives."""
+        names = [setting.name for setting in settings_of(self.method) if setting.name != "device"]
+        return {name: getattr(self, name) for name in names}
 
     def pairs_among(self, photos: int) -> int:
         """How many of the training photos FVLC+ perturbs. Each costs three more encodings."""
@@ -86,6 +104,9 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
                 raise unknown("setting", name, known)
             if known[name].choices and value not in known[name].choices:
                 raise unknown(name, value, known[name].choices)
+        method = str(changes.get("method", "label-free"))
+        if idle := [name for name in changes if known[name] not in settings_of(method)]:
+            raise FvlcError(f"The {method} method has no setting {idle[0]}.")
         # NumPy's numbers are welcome too.
         plain = {name: getattr(v, "item", lambda v=v: v)() for name, v in changes.items()}
         try:
@@ -108,8 +129,14 @@ PRESETS = {
     ),
     "standard": Preset("Every photo, and a sample of them perturbed.", {}),
     "thorough": Preset(
-        "More perturbed photos and longer FVLC training. It takes longer.",
-        {"most_measured": 2000, "most_pairs": 2000, "pair_share": 1.0, "steps": 1000},
+        "More perturbed photos and longer training of FVLC and CEM.",
+        {
+            "most_measured": 2000,
+            "most_pairs": 2000,
+            "pair_share": 1.0,
+            "steps": 1000,
+            "cem_steps": 4000,
+        },
     ),
 }
 
@@ -129,6 +156,7 @@ class Setting:
         assert isinstance(field.type, inspect.Metadata) and field.type.extra_json_schema
         kind, told = field.type.type, field.type.extra_json_schema
         choices, low, high = (getattr(kind, name, ()) for name in ("values", "ge", "le"))
+        choices = tuple(METHODS) if field.name == "method" else choices
         return cls(
             field.name, told["title"], told["description"], field.default, choices, low, high
         )
@@ -137,3 +165,7 @@ class Setting:
 SETTINGS = [
     Setting.of(field) for field in cast(inspect.StructType, inspect.type_info(Options)).fields
 ]
+
+
+def settings_of(method: str) -> list[Setting]:
+    return [s for s in SETTINGS if s.group in ("Model", "Photos", *METHODS[method].groups)]

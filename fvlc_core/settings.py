@@ -10,6 +10,8 @@ from fvlc_core.errors import FvlcError
 
 DEFAULT_MODEL = "everyday"
 DEFAULT_ENCODER = "ViT-B-32:openai"
+# A network with no concepts, which the Concepts page offers for TCAV.
+PLAIN_CLASSIFIER = "timm:resnet18.a1_in1k"
 
 
 def home() -> Path:

@@ -9,6 +9,8 @@ from recipes.sources import CUB
 
 # With their own field marks alone, the classes are far less accurate.
 SETTINGS = TrainingSettings(head=ElasticNet(strength=1e-3, alpha=0.5), borrowed=60)
+EXPECTS = "a close photo of one bird of its 50 species, such as a cardinal or an albatross"
+TERMS = "For non-commercial research and teaching, as CUB's photos are."
 
 
 def main() -> None:
@@ -17,9 +19,9 @@ def main() -> None:
         "birds",
         fit_and_measure("birds", examples, SETTINGS, Effort(stability_photos=500)),
         description="50 species of bird, most of them North American.",
-        expects="a close photo of one bird of its 50 species, such as a cardinal or an albatross",
+        expects=EXPECTS,
         credit=(CUB.credit, PAIRS_CREDIT, CONCEPTS_CREDIT),
-        terms="For non-commercial research and teaching, as CUB's photos are.",
+        terms=TERMS,
     )
 
 

@@ -2,18 +2,22 @@
 
 from collections.abc import Iterable, Sequence
 
+import msgspec
+
 from fvlc_core.cli.output import print_measurement
 from fvlc_core.concepts.lists import Vocabulary, shipped_vocabulary
 from fvlc_core.data.examples import Dataset, Example
 from fvlc_core.encoders.clip import load_encoder
 from fvlc_core.evaluation.baselines import measure_baselines
 from fvlc_core.evaluation.evaluate import Effort, measure_all_stability, measure_beside_baselines
+from fvlc_core.evaluation.report import Report
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.checkpoint import Checkpoint, write_checkpoint
 from fvlc_core.models.model import variants_of
 from fvlc_core.settings import DEFAULT_ENCODER
 from fvlc_core.stability.protocol import Trial, measure_accuracy
 from fvlc_core.stability.samples import Samples
+from fvlc_core.storage import write_whole
 from fvlc_core.training.label_free import train_label_free
 from fvlc_core.training.splits import encode_splits
 from fvlc_core.training.variants import TrainingSettings
@@ -59,4 +63,10 @@ def ship(
     checkpoint = checkpoint.with_card(results=(*checkpoint.card.results, *more), **card)
     write_checkpoint(checkpoint, ROOT / "checkpoints" / name, overwrite=True)
     for measurement in checkpoint.card.results:
+        print_measurement(measurement)
+
+
+def ship_study(name: str, report: Report) -> None:
+    write_whole(ROOT / "assets" / "studies" / f"{name}.json", msgspec.json.encode(report) + b"\n")
+    for measurement in report.measurements:
         print_measurement(measurement)

@@ -13,7 +13,9 @@ from fvlc_core.models.explanation import Explanation
 from tests.browser import chromium
 
 GALLERY = settings.assets() / "gallery"
-SHIPPED = ["everyday", "birds", "cifar10", "cifar100", "scenes", "skin"]
+LABEL_FREE = ["everyday", "birds", "cifar10", "cifar100", "scenes", "skin"]
+FAMILY = ["birds-cbm", "birds-cem", "birds-pcbm-h", "shortcut"]
+SHIPPED = ["everyday", *sorted(LABEL_FREE[1:] + FAMILY)]
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 needs_samples = pytest.mark.skipif(not SHARED.is_dir(), reason="the sample files are not here")
 
@@ -78,6 +80,13 @@ def zoo_model(zoo, zoo_concepts, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def zoo_table(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tables") / "concepts.csv"
+    path.write_text("class,fur,antlers,<b>x</b>\ncat,1,0,0\n<b>moose,1,1,0\n=rocket,0,0,1\n")
+    return path
+
+
 def explanation(weights, bias, activations):
     """A result of a tiny model, with classes A, B, ... and concepts a, b, ..."""
     weights = np.array(weights, float)
@@ -90,7 +99,7 @@ def explanation(weights, bias, activations):
         Marks(*np.outer([-3, -1.5, 1.5, 3], np.ones(size))),
         least_support=np.full(classes, 0.5),
     )
-    return Explanation(bottleneck, np.array(activations, float))
+    return Explanation(bottleneck, *[np.array(activations, float)] * 2)
 
 
 @pytest.fixture(scope="session")

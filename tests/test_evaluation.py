@@ -109,7 +109,7 @@ def test_a_model_is_never_measured_on_photos_that_it_was_fitted_on(
         table = fvlc.evaluate(zoo_model, data, stability_photos=0)["Accuracy"]
         return table.count, table.photos
 
-    assert measured(zoo) == (6, "Validation photos, which also tuned the variants")
+    assert measured(zoo) == (6, "Validation photos, which also tuned the model")
     mixed = shutil.copytree(zoo, tmp_path / "mixed")
     for folder in mirrored.iterdir():
         shutil.copytree(folder, mixed / folder.name / "new")

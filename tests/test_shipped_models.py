@@ -10,7 +10,7 @@ from fvlc_core.concepts.lists import concepts_of, own_concepts, shipped_vocabula
 from fvlc_core.models.bottleneck import SteadyMap
 from fvlc_core.models.model import load_variants
 from fvlc_core.stability.protocol import TRADE_OFF
-from tests.conftest import GALLERY, SHARED, SHIPPED, needs_samples
+from tests.conftest import GALLERY, LABEL_FREE, SHARED, needs_samples
 
 ANSWERS = {
     "cat": {"cat"},
@@ -66,7 +66,7 @@ def test_fvlc_plus_is_steadier_than_base_on_the_gallery():
     assert mean_tcpc(models["fvlc-plus"]) < 0.8 * mean_tcpc(models["base"])
 
 
-@pytest.mark.parametrize("name", SHIPPED)
+@pytest.mark.parametrize("name", LABEL_FREE)
 def test_a_shipped_model_follows_its_vocabulary(name):
     model, vocabulary = fvlc.load(name), shipped_vocabulary(name)
     weights = model.bottleneck.head.weights
@@ -77,7 +77,7 @@ def test_a_shipped_model_follows_its_vocabulary(name):
     assert borrowed.max() <= model.card.settings["borrowed"]
 
 
-@pytest.mark.parametrize("name", SHIPPED)
+@pytest.mark.parametrize("name", LABEL_FREE)
 def test_a_shipped_model_has_three_variants_and_a_full_card(name):
     variants = load_variants(name)
     card = variants["base"].card
@@ -89,8 +89,8 @@ def test_a_shipped_model_has_three_variants_and_a_full_card(name):
     assert ("Not for diagnosis" in card.caution) == (name == "skin")
 
 
-def test_all_shipped_weights_fit_in_35_megabytes():
-    files = [*settings.shipped_models().glob("*/*"), *settings.assets().glob("pairs/*")]
+def test_all_checkpoints_fit_in_35_megabytes():
+    files = settings.shipped_models().glob("*/*")
     assert sum(file.stat().st_size for file in files) < 35e6
 
 

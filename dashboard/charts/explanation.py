@@ -3,20 +3,33 @@
 import plotly.graph_objects as go
 
 from fvlc_core.looks import NEUTRAL, VARIANTS
+from fvlc_core.models.bottleneck import Bottleneck
 from fvlc_core.models.explanation import Explanation, Ranking
 
 from ..text import percent
-from .layout import bar_chart, span_of, tick
+from .layout import bar_chart, signed_bars, tick
 
-AXES = {"contribution": "Contribution to the score", "activation": "Activation (std. deviations)"}
+RESIDUAL, RESIDUAL_COLOUR = "Explained by no concept", "#cc79a7"
+
+
+def activation_axis(bottleneck: Bottleneck) -> str:
+    return f"Activation ({'probability' if bottleneck.gives_probabilities else 'std. deviations'})"
 
 
 def concept_bars(result: Explanation, k: int, by: Ranking, variant: str) -> go.Figure:
     top = result.top_concepts(k, by)
-    values = list(top.values())
-    colours = [VARIANTS[variant].colour if value > 0 else NEUTRAL for value in values]
-    bars = go.Bar(x=values, text=[f"{value:+.2f}" for value in values], marker_color=colours)
-    return bar_chart([bars], [tick(name) for name in top], AXES[by], span_of(values))
+    if by == "activation":
+        return signed_bars(top, activation_axis(result.bottleneck), variant)
+    if result.residual is None:
+        return signed_bars(top, "Contribution to the score", variant)
+    # No concept's name ends in a space.
+    figure = signed_bars(
+        {**top, f"{RESIDUAL} ": result.residual}, "Contribution to the score", variant
+    )
+    return figure.update_traces(
+        marker_color=[*figure.data[0].marker.color[:-1], RESIDUAL_COLOUR],
+        marker_pattern_shape=[*[""] * len(top), "/"],
+    )
 
 
 def class_bars(result: Explanation, variant: str) -> go.Figure:

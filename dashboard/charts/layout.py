@@ -1,15 +1,18 @@
 """What every bar chart shares."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from html import escape
 from textwrap import wrap
 
 import plotly.graph_objects as go
 
+from fvlc_core.looks import NEUTRAL, VARIANTS
+
 ROW_HEIGHT = 32
 LABEL_WIDTH = 30
 # Charts are for reading: a touch on one should scroll the page.
 CONFIG = {"staticPlot": True}
+LEGEND = {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"}
 
 
 def tick(name: str) -> str:
@@ -56,6 +59,14 @@ def bar_chart(
         },
     }
     return go.Figure(bars, layout)
+
+
+def signed_bars(named: Mapping[str, float], axis: str, variant: str) -> go.Figure:
+    """In a variant's colour, or grey below zero."""
+    values = list(named.values())
+    colours = [VARIANTS[variant].colour if value > 0 else NEUTRAL for value in values]
+    bars = go.Bar(x=values, text=[f"{value:+.2f}" for value in values], marker_color=colours)
+    return bar_chart([bars], [tick(name) for name in named], axis, span_of(values))
 
 
 def span_of(values: Sequence[float]) -> tuple[float, float]:

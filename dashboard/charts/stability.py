@@ -8,8 +8,8 @@ from fvlc_core.arrays import Floats
 from fvlc_core.looks import NEUTRAL, VARIANTS
 from fvlc_core.stability.comparison import Comparison
 
-from .explanation import AXES
-from .layout import bar_chart, span_of, tick
+from .explanation import activation_axis
+from .layout import LEGEND, bar_chart, span_of, tick
 
 # By whether a concept is in the top k before and after.
 MARKS = {(True, False): "<b>▼ out</b>", (False, True): "<b>▲ in</b>"}
@@ -26,8 +26,9 @@ def before_and_after(comparisons: Mapping[str, Comparison], k: int) -> dict[str,
         for variant, comparison in comparisons.items()
     }
     span = span_of([value for sides in values.values() for side in sides for value in side])
+    axis = activation_axis(comparisons["base"].before.bottleneck)
     return {
-        variant: _chart(variant, names, values[variant], tops[variant], span)
+        variant: _chart(variant, names, values[variant], tops[variant], span, axis)
         for variant in comparisons
     }
 
@@ -36,7 +37,7 @@ def papers_figure(base: Comparison, other: Comparison, variant: str, k: int) -> 
     """c, perturbed c, perturbed c~ and the final layer's weights, on the rows of Base's reasons."""
     rows, bottleneck = base.before.ranked(k), base.before.bottleneck
     activations = [side.activations[rows] for side in (base.before, base.after, other.after)]
-    weights = bottleneck.head.weights[base.before.class_index, rows]
+    weights = base.before.head.weights[base.before.class_index, rows]
     shared = span_of([value for values in activations for value in values])
     colours = NEUTRAL, VARIANTS["base"].colour, VARIANTS[variant].colour
 
@@ -54,6 +55,7 @@ def _chart(
     values: Sequence[Sequence[float]],
     top: tuple[list[str], list[str]],
     span: tuple[float, float],
+    axis: str,
 ) -> go.Figure:
     places = [(name in top[0], name in top[1]) for name in names]
     opacity = [1 if any(place) else 0.2 for place in places]
@@ -72,8 +74,7 @@ def _chart(
         for row, (place, *ends) in enumerate(zip(places, *values, strict=True))
         if place in MARKS
     ]
-    figure = bar_chart(bars, ticks, AXES["activation"], span, row_height=27)
-    legend = {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"}
+    figure = bar_chart(bars, ticks, axis, span, row_height=27)
     return figure.update_layout(
-        annotations=marks, showlegend=True, legend=legend, yaxis_tickfont_size=13
+        annotations=marks, showlegend=True, legend=LEGEND, yaxis_tickfont_size=13
     )

@@ -43,13 +43,19 @@ function mount(root, model, report) {
     return row;
   }
 
-  function reasonRow([i, contribution], largest) {
-    const row = fromTemplate("reason", model.concepts[i]);
+  function reasonRow(name, contribution, largest) {
+    const row = fromTemplate("reason", name);
     row.querySelector(".now").style.width = `${contribution > 0 ? (100 * contribution) / largest : 0}%`;
     row.querySelector(".figure").textContent = signed(contribution);
     row.dataset.contribution = contribution;
-    row.onclick = () => reveal(model.concepts[i]);
+    row.onclick = () => reveal(name);
     return row;
+  }
+
+  function residualRow(residual, largest) {
+    const row = reasonRow(model.residual.name, residual, largest);
+    row.style.setProperty("--variant", model.residual.colour);
+    return Object.assign(row, { className: "reason residual", title: "No slider reaches this", onclick: null });
   }
 
   function sliderRow(name) {
@@ -89,9 +95,12 @@ function mount(root, model, report) {
     find(".classes").replaceChildren(...shown.map(other => classRow(other, after)));
 
     const reasons = [...after.contributions].sort((a, b) => b[1] - a[1]).slice(0, REASONS_SHOWN);
-    const largest = Math.max(...before.contributions.values(), ...after.contributions.values());
+    const residuals = model.residuals ? [model.residuals[best]] : [];
+    const largest = Math.max(...before.contributions.values(), ...after.contributions.values(), ...residuals);
     find(".why h3").textContent = `Largest contributions to “${label}”`;
-    find(".reasons").replaceChildren(...reasons.map(reason => reasonRow(reason, largest)));
+    find(".reasons").replaceChildren(
+      ...reasons.map(([i, contribution]) => reasonRow(model.concepts[i], contribution, largest)),
+      ...residuals.map(residual => residualRow(residual, largest)));
 
     for (const [name, { i, row, input, weights }] of sliders) {
       const changed = Object.hasOwn(values, name);
@@ -101,7 +110,7 @@ function mount(root, model, report) {
       input.value = after.activations[i];
       row.classList.toggle("changed", changed);
       row.querySelector(".value").textContent =
-        (changed ? `${model.activations[i].toFixed(1)} → ` : "") + after.activations[i].toFixed(1);
+        (changed ? `${model.activations[i].toFixed(model.digits)} → ` : "") + after.activations[i].toFixed(model.digits);
       row.querySelector(".effect").textContent =
         user === undefined ? "no class uses it" : `${signed(contribution)} to ${model.classes[user]}`;
     }

@@ -13,6 +13,7 @@ from fvlc_core.data.pixels import to_image
 from fvlc_core.looks import VARIANTS
 from fvlc_core.models.explanation import Explanation
 
+from ..charts.explanation import RESIDUAL, RESIDUAL_COLOUR
 from ..charts.photo import data_url
 
 SOURCES = {
@@ -80,12 +81,14 @@ def model_data(result: Explanation) -> dict[str, Any]:
     return {
         "classes": bottleneck.classes,
         "concepts": bottleneck.concepts,
-        "bias": bottleneck.head.bias.tolist(),
+        "bias": result.head.bias.tolist(),
         "weights": [
-            [(int(i), float(row[i])) for i in np.flatnonzero(row)]
-            for row in bottleneck.head.weights
+            [(int(i), float(row[i])) for i in np.flatnonzero(row)] for row in result.head.weights
         ],
         "activations": result.activations.tolist(),
+        "digits": 2 if bottleneck.gives_probabilities else 1,
+        "residuals": None if result.residuals is None else result.residuals.tolist(),
+        "residual": {"name": RESIDUAL, "colour": RESIDUAL_COLOUR},
         "low": low.tolist(),
         "high": high.tolist(),
         "absent": bottleneck.marks.absent.round(2).tolist(),

@@ -15,15 +15,16 @@ from fvlc_core.concepts.filters import check_enough
 from fvlc_core.concepts.lists import MOST_MEGABYTES, read_concepts
 from fvlc_core.concepts.sources import Endpoint, Sources
 from fvlc_core.data.names import as_text, distinct
-from fvlc_core.encoders.clip import load_encoder
+from fvlc_core.encoders.catalogue import load_backbone
+from fvlc_core.encoders.clip import as_clip
 from fvlc_core.errors import FvlcError
 from fvlc_core.options import Options
 from fvlc_core.training.material import classes_of, splits_of
 from fvlc_core.training.suggestion import ask, suggest
 
 from .. import text, uploads
+from ..waiting import progress_bar
 from .draft import OWN, Draft
-from .waiting import progress_bar
 
 state = st.session_state
 
@@ -41,9 +42,7 @@ def edit(draft: Draft, options: Options) -> bool:
         draft.candidates = candidates = _editor(draft, classes)
         _restorer(draft, [candidate for candidate in candidates if not candidate.kept])
     with heading:
-        text.heading(
-            f"2. Concepts: {sum(c.kept for c in candidates):,} kept", _verdicts(candidates)
-        )
+        text.heading(f"Concepts: {sum(c.kept for c in candidates):,} kept", _verdicts(candidates))
     return draft.proposed and draft.typed == sources.typed
 
 
@@ -116,7 +115,7 @@ def _update(draft: Draft, sources: Sources, again: bool, options: Options) -> No
 
 def _suggest(draft: Draft, sources: Sources, options: Options) -> list[Candidate]:
     with progress_bar():
-        encoder = load_encoder(options.encoder)
+        encoder = as_clip(load_backbone(options.encoder))
         splits = splits_of(draft.material, encoder, options, checked=True)
         return suggest(splits, ask(sources, splits.classes), sources.built_in, encoder, options)
 

@@ -15,8 +15,8 @@ from fvlc_core.errors import FvlcError, LabelColumnError, ZipNamesError
 from fvlc_core.jobs import queue
 
 from .. import text, uploads
+from ..waiting import progress_bar
 from .draft import OWN, Draft
-from .waiting import progress_bar
 
 state = st.session_state
 

@@ -9,18 +9,21 @@ import streamlit as st
 from fvlc_core.concepts.candidates import kept_vocabulary
 from fvlc_core.concepts.lists import concepts_of
 from fvlc_core.data.examples import Dataset
-from fvlc_core.encoders.clip import load_encoder
+from fvlc_core.encoders.catalogue import load_backbone
+from fvlc_core.encoders.clip import as_clip
 from fvlc_core.encoders.weights import encoder_names
 from fvlc_core.errors import FvlcError
 from fvlc_core.jobs import queue, roster
 from fvlc_core.jobs.estimate import count_encodings, estimate_seconds
 from fvlc_core.jobs.records import Run
-from fvlc_core.options import PRESETS, SETTINGS, Options, Setting
+from fvlc_core.methods import METHODS, Teacher
+from fvlc_core.options import PRESETS, Options, Setting, settings_of
+from fvlc_core.settings import PLAIN_CLASSIFIER
 from fvlc_core.training.material import classes_of
 
 from .. import text
-from . import concepts, data, report
-from .draft import Draft
+from . import concepts, data, report, teachers
+from .draft import Draft, Read
 
 state = st.session_state
 
@@ -37,6 +40,7 @@ def show(started: Callable[[Run], None]) -> None:
         if isinstance(draft.material, Dataset):
             report.show(draft.material, draft.folder)
         classes_of(draft.material)
+    method, teacher = _method(draft)
     # The concepts depend on the settings, which stand below them.
     middle, bottom = st.container(), st.container()
     with bottom:
@@ -60,21 +64,55 @@ def show(started: Callable[[Run], None]) -> None:
                 persist_state="session",
             )
         with st.expander("Every setting"):
-            options = _settings(preset)
+            options = _settings(preset, method)
     roster.expect(options.encoder)
-    with middle:
-        ready = concepts.edit(draft, options)
+    with middle, st.container(key=f"teacher-{teacher}"):
+        if teacher == "words":
+            given, ready = None, concepts.edit(draft, options)
+        else:
+            given = (teachers.labels if teacher == "labels" else teachers.examples)(draft)
+            ready = given is not None
     with bottom:
-        _outlook(_encodings(draft, options), sum(c.kept for c in draft.candidates), options)
+        count = len(given.concepts) if given else sum(c.kept for c in draft.candidates)
+        _outlook(_encodings(draft, options), count, options)
         if st.button(
             "Train", type="primary", icon=":material/play_arrow:", key="train", disabled=not ready
         ):
-            started(_submit(name, draft, options))
+            started(_submit(name, draft, given, options))
 
 
-def _settings(preset: str) -> Options:
-    defaults, chosen = Options.of(preset), {}
-    for group, settings in groupby(SETTINGS, lambda setting: setting.group):
+def _method(draft: Draft) -> tuple[str, Teacher]:
+    photos = isinstance(draft.material, Dataset)
+    heading = st.empty()
+    with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
+        name = st.selectbox(
+            "Method",
+            [name for name, method in METHODS.items() if photos or not method.needs_photos],
+            format_func=lambda name: METHODS[name].title,
+            key=f"method-{photos}",
+            width=280,
+            persist_state="session",
+        )
+        teacher, *others = ways = METHODS[name].learns_from
+        if others:
+            teacher = st.segmented_control(
+                "Concepts from",
+                ways,
+                default=teacher,
+                format_func=str.capitalize,
+                required=True,
+                key="teacher",
+                persist_state="session",
+            )
+    with heading:
+        text.heading("2. Method and concepts", METHODS[name].about)
+    return name, teacher
+
+
+def _settings(preset: str, method: str) -> Options:
+    defaults, chosen = Options.of(preset), dict[str, object](method=method)
+    offered = (setting for setting in settings_of(method) if setting.name not in chosen)
+    for group, settings in groupby(offered, lambda setting: setting.group):
         text.heading(group, "These apply when concepts are next proposed." * (group == "Filters"))
         with st.container(horizontal=True, vertical_alignment="bottom"):
             for setting in settings:
@@ -89,7 +127,9 @@ def _widget(setting: Setting, default: Any, key: str) -> object:
     shared: dict[str, Any] = {"key": key, "width": 270, "persist_state": "session"}
     if isinstance(default, str):
         devices = ["auto", "cpu", "cuda", "mps"]
-        choices = setting.choices or (encoder_names() if setting.name == "encoder" else devices)
+        choices = setting.choices or devices
+        if setting.name == "encoder":
+            choices, shared["accept_new_options"] = [*encoder_names(), PLAIN_CLASSIFIER], True
         return st.selectbox(setting.about, choices, choices.index(default), **shared)
     low, high = map(type(default), (setting.low, setting.high))
     if isinstance(default, float):
@@ -99,7 +139,7 @@ def _widget(setting: Setting, default: Any, key: str) -> object:
 
 def _encodings(draft: Draft, options: Options) -> int:
     if state.get("encodings", [None])[0] != (draft.id, options):
-        encoder = load_encoder(options.encoder)
+        encoder = load_backbone(options.encoder)
         state.encodings = (draft.id, options), count_encodings(draft.material, encoder, options)
     return int(state.encodings[1])
 
@@ -122,9 +162,10 @@ def _outlook(encodings: int, concepts: int, options: Options) -> None:
         text.hint(f"It will run on {worker.hardware} ({worker.name}), which is being timed.")
 
 
-def _submit(name: str, draft: Draft, options: Options) -> Run:
-    vocabulary = kept_vocabulary(draft.candidates)
-    load_encoder(options.encoder).check_texts(concepts_of(vocabulary))
+def _submit(name: str, draft: Draft, given: Read | None, options: Options) -> Run:
+    taught = given or kept_vocabulary(draft.candidates)
+    if isinstance(taught, dict):
+        as_clip(load_backbone(options.encoder)).check_texts(concepts_of(taught))
     state.pop("encodings")
     draft.submitted = True
-    return queue.submit(name, draft.material, vocabulary, options)
+    return queue.submit(name, draft.material, taught, options)

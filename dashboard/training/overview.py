@@ -18,6 +18,7 @@ from .runs import title
 COMPARED = (
     "accuracy",
     "balanced_accuracy",
+    "concept_accuracy",
     "concepts_per_class",
     "tcpc",
     "top10_overlap_with_base",
@@ -44,11 +45,12 @@ def compare(statuses: Sequence[Status]) -> None:
 def _facts(run: Run) -> dict[str, str]:
     card = read_card(run.model_folder)
     facts = {"Model": card.description, "Concepts": f"{len(card.concepts):,}"}
+    facts["Variants"] = ", ".join(map(title_of, card.variants))
     for figure in COMPARED:
-        if found := next((m for m in card.results if figure in m.figures["base"]), None):
+        if found := next((m for m in card.results if figure in m.figures.get("base", {})), None):
             facts.setdefault("Measured on", f"{found.photos} ({found.count:,})")
-            name = f"{FIGURES[figure]}: {', '.join(map(title_of, card.variants))}"
-            facts[name] = ", ".join(f"{found.figures[v][figure]:#.3g}" for v in card.variants)
+            values = (f"{found.figures[variant][figure]:#.3g}" for variant in card.variants)
+            facts[FIGURES[figure]] = ", ".join(values)
     return facts
 
 

@@ -12,7 +12,7 @@ from fvlc_core.models.registry import name_of
 
 from .. import library, review, text
 from ..charts.training import loss_curves
-from ..views.models import summary
+from ..views.models import corrections, summary
 
 LOG_LINES = 500
 
@@ -76,7 +76,8 @@ def live(shown: Status) -> None:
     words = f"{progress.stage}: {progress.done:,} of {progress.total:,}, on {progress.worker}"
     share = min(1, progress.done / max(1, progress.total))
     st.progress(share, text.literal(words) if progress.stage else "Starting")
-    _curves(shown.run, progress)
+    if "steps" in shown.run.request.options.used:
+        _curves(shown.run, progress)
     _log(shown.run, expanded=True)
 
 
@@ -84,7 +85,8 @@ def ended(status: Status) -> None:
     if name := status.state == "Finished" and name_of(status.run.model_folder):
         *_, model = library.variants_of(name).values()
         review.show(name, model)
-        stability = next(m for m in model.card.results if "tcpc" in m.figures["base"])
+        corrections(model.card)
+        stability = next(m for m in model.card.results if "tcpc" in m.figures.get("base", {}))
         text.heading(
             "Stability", "TCPC: how far a perturbation moves the concepts. Lower is better."
         )

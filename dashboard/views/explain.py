@@ -12,7 +12,7 @@ from ..charts.photo import with_crop_marked
 
 RANKINGS: dict[Ranking, str] = {
     "contribution": "How much each concept adds to this answer: its activation times its weight.",
-    "activation": "The concepts that show most, used by this answer or not. 0 is average.",
+    "activation": "The concepts that show most, used by this answer or not.",
 }
 
 
@@ -54,10 +54,11 @@ def show() -> None:
             )
             visitor.choose_variant(choice)
         k = st.slider("Concepts shown", 1, 30, 10, key="explain-k", persist_state="session")
+        standardised = not model.bottleneck.gives_probabilities
         with chart:
             text.heading(
                 f"Why “{result.label}”?" if by == "contribution" else "What does the model see?",
-                RANKINGS[by],
+                RANKINGS[by] + " 0 is average." * (by == "activation" and standardised),
             )
             st.plotly_chart(
                 concept_bars(result, k, by, model.variant),
@@ -67,15 +68,19 @@ def show() -> None:
             )
     with st.expander("How the answer adds up"):
         st.write(
-            "The model scores the photo against every concept, and chooses a class from those "
-            "scores alone. A class's score is its bias plus the contributions of the few concepts "
-            "that it uses, so its list can be shorter than you ask for. The softmax of the scores "
-            "gives the probabilities."
+            "The model scores the photo against every concept. A class's score is its bias plus "
+            "the contributions of the concepts that it uses, so its list can be shorter than you "
+            "ask for. The softmax of the scores gives the probabilities."
         )
-        st.text(
-            f"{result.label}: bias {result.bias:.2f} + contributions "
-            f"{result.contributions.sum():.2f} = score {result.logits.max():.2f}"
-        )
+        terms = {"bias": result.bias, "contributions": result.contributions.sum()}
+        if result.residual is not None:
+            st.write(
+                "This model also has a way around its concepts: PCBM-h's residual head, or what "
+                "CEM's embeddings carry beside their probabilities. No slider reaches that part."
+            )
+            terms |= {"bias": result.bias - result.residual, "residual": result.residual}
+        summed = " + ".join(f"{name} {value:.2f}" for name, value in terms.items())
+        st.text(f"{result.label}: {summed} = score {result.logits.max():.2f}")
 
 
 def summary(result: Explanation) -> tuple[str, str]:
@@ -84,6 +89,8 @@ def summary(result: Explanation) -> tuple[str, str]:
     because = (
         f"Mostly because of {text.listed(reasons)}." if reasons else "No concept speaks for it."
     )
+    if reasons and (result.residual or 0) > sum(result.top_concepts(3).values()):
+        because = f"Partly because of {text.listed(reasons)}, but more by what no concept explains."
     if result.fits:
         return f"This looks like {answer}.", because
     return (

@@ -8,6 +8,13 @@ from fvlc_core.models.explanation import Explanation
 from .. import text, visitor
 from ..components.mixer import Edits, edits_for, mixer
 
+PROBABILITIES = "A slider sets the probability of a concept: 0 is **absent**, and 1 is **present**."
+DEVIATIONS = (
+    "A slider sets a concept's activation, in standard deviations from its mean over the training "
+    "photos. So 0 means average, not absent: **absent** and **present** mark the 5th and 95th "
+    "percentiles."
+)
+
 
 def show() -> None:
     top = st.container()
@@ -33,11 +40,9 @@ def show() -> None:
     mixer(before, pixels, model.variant, edits)
     with st.expander("How the sliders work"):
         st.write(
-            "A slider sets a concept's activation, in standard deviations from its mean over the "
-            "training photos. So 0 means average, not absent: **absent** and **present** mark the "
-            "5th and 95th percentiles. A class only listens to its own concepts, so moving any "
-            "other leaves its score alone. The smallest change is the one that moves the sliders "
-            "the least distance in all."
+            f"{PROBABILITIES if model.bottleneck.gives_probabilities else DEVIATIONS} A class only "
+            "listens to its own concepts, so moving any other leaves its score alone. The smallest "
+            "change is the one that moves the sliders the least distance in all."
         )
 
 

@@ -1,18 +1,22 @@
 """How good is each model, and what has it learned?"""
 
+from collections.abc import Callable
+
 import streamlit as st
 
 from fvlc_core.evaluation.figures import is_trade_off, trade_off
+from fvlc_core.evaluation.studies import curves
 from fvlc_core.evaluation.tables import caption, grid
 from fvlc_core.looks import title_of
 from fvlc_core.models.card import Card
 from fvlc_core.models.checkpoint import Checkpoint
 from fvlc_core.models.registry import model_cards
+from fvlc_core.training.corrections import CORRECTIONS
 
-from .. import access, library, review, text, visitor
+from .. import access, review, shelf, text, visitor
 from ..charts.layout import CONFIG
 from ..charts.sankey import COLOURS, concept_flows
-from . import model_tools
+from . import mend, methods, model_tools
 from .stability_panels import METRICS
 
 PER_CLASS = 6
@@ -31,13 +35,39 @@ def show() -> None:
     top = st.container()
     with st.container(horizontal=True, vertical_alignment="center"):
         name = visitor.choose_model()
-        if access.is_owner():
+        if wanted := st.session_state.pop("next-view", None):
+            st.session_state["models-view"] = wanted
+        views: dict[str, Callable[[str], tuple[str, str]]] = {
+            "Card": _card,
+            "Mend": mend.show,
+            "Compare methods": lambda _: methods.show(),
+        }
+        st.session_state.setdefault("models-view", "Card")
+        view = (
+            st.segmented_control(
+                "View",
+                list(views),
+                required=True,
+                key="models-view",
+                label_visibility="collapsed",
+                persist_state="session",
+            )
+            or "Card"
+        )
+        if shelf.is_own(name):
+            st.button("Delete", icon=":material/delete:", on_click=shelf.drop, args=[name])
+        elif access.is_owner() and view == "Card":
             model_tools.show(name)
-    *_, model = library.variants_of(name).values()
-    card = model.card
+    # A container of its own for each, so that one's charts never linger in another's place.
+    with st.container(key=f"view-{list(views).index(view)}"):
+        lead = views[view](name)
     with top:
-        result, detail = summary(card)
-        text.lead(f"“{name}” {result}.", detail)
+        text.lead(*lead)
+
+
+def _card(name: str) -> tuple[str, str]:
+    *_, model = shelf.variants_of(name).values()
+    card = model.card
     if card.caution:
         text.notice(card.caution)
 
@@ -54,6 +84,7 @@ def show() -> None:
                 "detail.",
             )
             st.altair_chart(trade_off(measurement), key="trade-off", alt="TCPC against similarity")
+        corrections(card)
     with right:
         _what_it_learned(model.checkpoint)
 
@@ -79,6 +110,15 @@ def show() -> None:
             if name in visible
         ]
         text.table(["Model", "Classes", "Concepts", "About", "It"], rows, wrap=True)
+    result, detail = summary(card)
+    return f"“{name}” {result}.", detail
+
+
+def corrections(card: Card) -> None:
+    for measurement in card.results:
+        if measurement.title == CORRECTIONS:
+            text.heading("Corrections", "By which concept an expert sets to its true value first.")
+            st.altair_chart(curves(measurement), key="corrections", alt="Accuracy by corrections")
 
 
 def _what_it_learned(checkpoint: Checkpoint) -> None:
@@ -107,6 +147,7 @@ def facts(checkpoint: Checkpoint) -> dict[str, str]:
         f"class uses {checkpoint.head.concepts_per_class:.1f}",
         "Method": f"{card.method}, on {card.encoder}, with seed {card.seed}",
         "Variants": text.listed([title_of(name) for name in card.variants]),
+        "Edits": "; ".join(card.edits),
         "Credit": "; ".join(card.credit),
         "Terms": card.terms,
     }
@@ -115,7 +156,8 @@ def facts(checkpoint: Checkpoint) -> dict[str, str]:
 
 def summary(card: Card) -> tuple[str, str]:
     """How often its most stable variant is right, then on which photos and how steadily."""
-    best = card.variants[-1]
+    measured = [v for v in card.variants if any(v in m.figures for m in card.results)]
+    best = (measured or card.variants)[-1]
     accuracy, gain = (
         next((m for m in card.results if name in m.figures.get(best, {})), None)
         for name in ("balanced_accuracy", "times_steadier_than_base")
@@ -125,10 +167,9 @@ def summary(card: Card) -> tuple[str, str]:
         figures = accuracy.figures[best]
         verdict = f"is right on {figures['accuracy']:.0%} of {accuracy.count:,} photos"
         detail = (
-            f"That is {title_of(best)}, with a balanced accuracy of "
-            f"{figures['balanced_accuracy']:.0%}. {caption(accuracy)} "
-        )
-    if gain:
+            f"That is {title_of(best)}, with a" if len(card.variants) > 1 else "It has a"
+        ) + f" balanced accuracy of {figures['balanced_accuracy']:.0%}. {caption(accuracy)} "
+    if gain and best != "base":
         times = gain.figures[best]["times_steadier_than_base"]
         detail += (
             f"Under the perturbations that it is fitted on, {title_of(best)}'s concepts are "

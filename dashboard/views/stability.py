@@ -6,7 +6,7 @@ import streamlit as st
 
 from fvlc_core.looks import title_of
 from fvlc_core.stability.comparison import Comparison
-from fvlc_core.stability.effects import swapped_concepts
+from fvlc_core.stability.effects import kinds_for, swapped_concepts
 from fvlc_core.stability.metrics import TOP_K
 from fvlc_core.stability.perturbations import KINDS, UNSEEN, Perturbation
 
@@ -20,7 +20,7 @@ def show() -> None:
     choice = visitor.choose()
     photos, controls = st.columns([1, 2], gap="large", vertical_alignment="center")
     with controls:
-        perturbation, k = _controls()
+        perturbation, k = _controls(kinds_for(choice.model.card))
     comparisons = compare_each(choice, [perturbation])[perturbation]
     scene = Scene(choice, perturbation, comparisons, min(k, len(choice.model.concepts)))
     with top:
@@ -49,11 +49,11 @@ def show() -> None:
         st.markdown(f"**Overlap**. {METRICS['Overlap']}")
 
 
-def _controls() -> tuple[Perturbation, int]:
+def _controls(kinds: list[str]) -> tuple[Perturbation, int]:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         kind = st.selectbox(
             "Perturbation",
-            list(KINDS),
+            kinds,
             format_func=lambda name: KINDS[name].title + " (new to FVLC+)" * (name in UNSEEN),
             key="kind",
             persist_state="session",
@@ -118,7 +118,9 @@ def summary(
         title: round(k * (1 - comparison.overlap(k))) for title, comparison in by_title.items()
     }
     cause = KINDS[perturbation.kind].title
-    headline = f"{cause} left the top {k} concepts in place in every variant."
+    headline = (
+        f"{cause} left the top {k} concepts in place{' in every variant' * (len(replaced) > 1)}."
+    )
     if any(replaced.values()):
         first, *others = replaced
         counts = [

@@ -1,9 +1,10 @@
 """`fvlc download`."""
 
-from fvlc_core.encoders.weights import Pretrained
+from fvlc_core.encoders.catalogue import weights_of
 from fvlc_core.models.registry import model_cards
+from fvlc_core.settings import PLAIN_CLASSIFIER
 
 
 def run() -> None:
-    for encoder in sorted({card.encoder for card in model_cards().values()}):
-        print(f"{encoder} is ready in {Pretrained.named(encoder).weights()}")
+    for name in sorted({PLAIN_CLASSIFIER, *(card.encoder for card in model_cards().values())}):
+        print(f"{name} is ready in {weights_of(name)}")

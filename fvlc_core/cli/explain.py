@@ -31,6 +31,7 @@ class Answer:
     fits: bool
     classes: dict[str, float]
     concepts: list[Reason]
+    residual: float | None  # What CEM or PCBM-h adds that no concept explains.
 
     @classmethod
     def of(cls, path: Path, result: Explanation, top: int) -> "Answer":
@@ -40,7 +41,8 @@ class Answer:
             for i in result.ranked(top)
         ]
         classes = result.top_classes()
-        return cls(str(path), result.label, classes[result.label], result.fits, classes, reasons)
+        answer = result.label, classes[result.label], result.fits
+        return cls(str(path), *answer, classes, reasons, result.residual)
 
 
 def run(
@@ -85,7 +87,8 @@ def _as_table(answers: Sequence[Answer]) -> None:
             answer.image,
             answer.label if answer.fits else f"{answer.label} (no class fits well)",
             f"{answer.probability:.0%}",
-            ", ".join(f"{reason.concept} {reason.contribution:+.1f}" for reason in answer.concepts),
+            ", ".join(f"{reason.concept} {reason.contribution:+.1f}" for reason in answer.concepts)
+            + (f"; by no concept {answer.residual:+.1f}" if answer.residual is not None else ""),
         ]
         for answer in answers
     )
@@ -95,6 +98,8 @@ def _as_table(answers: Sequence[Answer]) -> None:
 def _as_csv(answers: Sequence[Answer]) -> None:
     most = max(len(answer.concepts) for answer in answers)
     headings = ["image", "label", "probability", "fits"]
+    bypassed = answers[0].residual is not None
+    headings += ["residual"] * bypassed
     headings += [
         f"{part}_{rank + 1}" for rank in range(most) for part in ("concept", "contribution")
     ]
@@ -103,7 +108,8 @@ def _as_csv(answers: Sequence[Answer]) -> None:
         reasons = [
             cell for reason in answer.concepts for cell in (reason.concept, reason.contribution)
         ]
-        row = [answer.image, answer.label, answer.probability, answer.fits, *reasons]
+        row: list[object] = [answer.image, answer.label, answer.probability, answer.fits]
+        row += [answer.residual] * bypassed + reasons
         rows.append(row + [""] * (len(headings) - len(row)))
     print_csv(headings, rows)
 

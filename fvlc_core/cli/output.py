@@ -27,13 +27,14 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
 
 
 def print_measurement(measurement: Measurement) -> None:
-    print(f"\n{measurement.title}. {printable(caption(measurement))}")
+    print(f"\n{printable(measurement.title)}. {printable(caption(measurement))}")
     print_table(*grid(measurement))
 
 
 def print_report(report: "Report", format: str) -> None:
     if format == "table":
-        print("Brackets hold 95% bootstrap intervals.")
+        if any(measurement.intervals for measurement in report.measurements):
+            print("Brackets hold 95% bootstrap intervals.")
         for measurement in report.measurements:
             print_measurement(measurement)
     else:

@@ -1,21 +1,31 @@
 """The commands and their options. It imports nothing slow, so that help is quick."""
 
-from argparse import SUPPRESS, ArgumentParser
+from argparse import SUPPRESS, Action, ArgumentParser, Namespace
 from collections.abc import Callable
 from itertools import groupby
 from keyword import iskeyword
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from fvlc_core.errors import FvlcError
 from fvlc_core.options import PRESETS, SETTINGS
 from fvlc_core.settings import DEFAULT_MODEL
 
 PHOTOS = "a folder or a zip: a subfolder a class, photos with a table of labels, or a standard set"
+CONCEPT_LABELS = "a table with a class or an image column, or CUB's attribute files"
 
 
 class _Parser(ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise FvlcError(f"{message} (see `{self.prog} --help`)")
+
+
+class _InOrder(Action):
+    """Keeps several flags in one list, each with its own words."""
+
+    def __call__(
+        self, parser: ArgumentParser, namespace: Namespace, values: Any, flag: str | None = None
+    ) -> None:
+        setattr(namespace, self.dest, [*getattr(namespace, self.dest), [flag, *values]])
 
 
 def build_parser() -> ArgumentParser:
@@ -26,7 +36,7 @@ def build_parser() -> ArgumentParser:
 
     def command(name: str, summary: str, package: str = "fvlc_core.cli") -> ArgumentParser:
         added = commands.add_parser(name, help=summary, description=summary)
-        added.set_defaults(module=f"{package}.{name}{'_' * iskeyword(name)}")
+        added.set_defaults(module=f"{package}.{name.replace('-', '_')}{'_' * iskeyword(name)}")
         return added
 
     _serve(command("serve", "Start the dashboard.", package="fvlc_dashboard"))
@@ -34,11 +44,14 @@ def build_parser() -> ArgumentParser:
     _train(command("train", "Train a model on your own photos, or on class names alone."))
     _evaluate(command("evaluate", "Measure a model's accuracy and stability on labelled photos."))
     _reproduce(command("reproduce", "Run the FVLC paper's experiment, and give its Tables 1 to 3."))
+    _mend(command("mend", "Edit a model's weights, and see what that fixes and breaks."))
+    _tcav(command("tcav", "Test whether classes depend on concepts that are shown by example."))
+    _compare_methods(command("compare-methods", "Train and measure every method on one data set."))
     command("models", "List the shipped and trained models.")
     _export(command("export", "Write a model as one file."))
     command("import", "List the model in an exported file.").add_argument("file", metavar="FILE")
     _device(command("worker", "Take the training runs that the dashboard queues."))
-    command("download", "Fetch every model's encoder, so that all of them work offline.")
+    command("download", "Fetch every pretrained network, so that all pages work offline.")
     return parser
 
 
@@ -72,14 +85,15 @@ def _train(parser: ArgumentParser) -> None:
     add("--demo", action="store_true", help="shipped CIFAR-10 features, in place of DATA")
     _reading(add)
     add = parser.add_argument_group("Concepts (by default, proposed offline)").add_argument
-    add("--concepts", metavar="FILE", help="your own, one a line")
+    add("--concepts", metavar="FILE", help="your own, one a line; or a folder of example photos")
+    add("--concept-labels", metavar="FILE", help=CONCEPT_LABELS)
     add("--llm-url", metavar="URL", help="an OpenAI-compatible server; its key is $FVLC_LLM_KEY")
     add("--llm-model", metavar="NAME", help="the model to ask there")
     add("--conceptnet", metavar="FILE", help="ConceptNet's assertions")
     for group, settings in groupby(SETTINGS, lambda setting: setting.group):
         add = parser.add_argument_group(group).add_argument
         for setting in settings:
-            about = f"{setting.about}: {' or '.join(setting.choices)}".rstrip(": ")
+            about = f"{setting.about}: {', '.join(setting.choices)}".rstrip(": ")
             add(
                 f"--{setting.name.replace('_', '-')}",
                 type=type(setting.default),
@@ -126,6 +140,47 @@ def _reproduce(parser: ArgumentParser) -> None:
     add("--teacher", default=SUPPRESS, help="an open_clip encoder (default: the paper's)")
     _count(parser, "--train-photos", "at most this many, a tenth to validate (default: 50000)")
     _count(parser, "--test-photos", "at most this many (default: 10000)")
+    _count(parser, "--seeds", "runs to average (default: 3)")
+    _formats(parser, "json", "csv", "latex")
+    _device(parser)
+
+
+def _mend(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a name or a folder")
+    add("--weights", metavar="CLASS", help="list the concepts that a class uses")
+    add("--photos", metavar="DATA", help="labelled photos, in place of its validation photos")
+    add("--out", metavar="DIR", help="save the result there, as a new model")
+    add("--overwrite", action="store_true", help="replace the model in DIR")
+    add = parser.add_argument_group("Edits, which are made in the order given").add_argument
+    for flag, words, about in (
+        ("--prune", ("CLASS", "CONCEPT"), "zero a weight"),
+        ("--prune-normalize", ("CLASS", "CONCEPT"), "zero it, and restore the class's L1 norm"),
+        ("--set", ("CLASS", "CONCEPT", "WEIGHT"), "set a weight"),
+        ("--fine-tune", (), "train the head further, on half of the photos"),
+    ):
+        add(flag, nargs=len(words), metavar=words, action=_InOrder, dest="edits", help=about)
+    parser.set_defaults(edits=[])
+
+
+def _tcav(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a name or a folder, or timm:NAME for a plain classifier")
+    add("concepts", metavar="CONCEPTS", help="a folder of examples, or one with a folder a concept")
+    add("data", metavar="DATA", help="photos of the classes to test, with a subfolder a class")
+    add("--layer", help="default: the one halfway up")
+    _count(parser, "--runs", "CAVs to fit for each concept (default: 20)")
+    add("--seed", type=int, default=0, help="default: %(default)s")
+    _formats(parser, "json", "csv", "latex")
+    _device(parser)
+
+
+def _compare_methods(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("data", metavar="DATA", help=f"{PHOTOS}; with test photos")
+    add("--concept-labels", required=True, metavar="FILE", help=CONCEPT_LABELS)
+    add("--out", required=True, metavar="DIR", help="for JSON, CSV, LaTeX, SVG and PDF")
+    add("--overwrite", action="store_true", help="replace the results in DIR")
     _count(parser, "--seeds", "runs to average (default: 3)")
     _formats(parser, "json", "csv", "latex")
     _device(parser)

@@ -6,17 +6,23 @@ from pathlib import Path
 from typing import Any
 
 from fvlc_core.cli.output import print_measurement, print_table
+from fvlc_core.concepts.sources import Sources
+from fvlc_core.data.concept_examples import ConceptExamples
+from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.data.datasets import log_report, without_unreadable
 from fvlc_core.data.examples import SPLITS, Dataset
-from fvlc_core.encoders.clip import load_encoder
+from fvlc_core.data.material import Material
+from fvlc_core.encoders.catalogue import load_backbone
+from fvlc_core.encoders.clip import as_clip
 from fvlc_core.models.registry import name_of
 from fvlc_core.options import Options
+from fvlc_core.stability.protocol import TRADE_OFF
 from fvlc_core.training.material import classes_of, splits_of
 from fvlc_core.training.suggestion import ask, suggest
-from fvlc_core.training.train import material_of, sources_of, train
+from fvlc_core.training.train import concepts_for, material_of, train
 
 DATA = ("data", "classes", "demo", "labels", "label_column", "zip_encoding")
-SOURCES = ("concepts", "llm_url", "llm_model", "conceptnet")
+SOURCES = ("concepts", "concept_labels", "llm_url", "llm_model", "conceptnet")
 
 
 def run(out: str | None, overwrite: bool, check: bool, **given: Any) -> None:
@@ -25,23 +31,36 @@ def run(out: str | None, overwrite: bool, check: bool, **given: Any) -> None:
         return
     logging.getLogger("fvlc_core").setLevel(logging.INFO)
     model = train(out=out, overwrite=overwrite, **given)
-    for measurement in model.card.results[:-1]:  # The last is the Models page's chart.
-        print_measurement(measurement)
+    for measurement in model.card.results:
+        if measurement.title != TRADE_OFF:  # That one is the Models page's chart.
+            print_measurement(measurement)
     print(f"Saved in {out}, and listed as {name_of(Path(str(out)).expanduser())!r}.")
 
 
 def _check(given: dict[str, Any]) -> None:
     data, chosen = ({name: given.pop(name) for name in names} for names in (DATA, SOURCES))
-    options, sources, material = Options.of(**given), sources_of(**chosen), material_of(**data)
+    options, material = Options.of(**given), material_of(**data)
+    sources = concepts_for(material, options, **chosen)
     if isinstance(material, Dataset):
         log_report(material := without_unreadable(material))
         counts = Counter((example.label, example.split) for example in material.examples)
         rows = ([name, *(str(counts[name, s]) for s in SPLITS)] for name in classes_of(material))
         print_table(["Class", *map(str.capitalize, SPLITS)], rows)
-    encoder, asked = (
-        load_encoder(options.encoder, options.device),
-        ask(sources, classes_of(material)),
-    )
+    if isinstance(sources, ConceptLabels):
+        print()
+        print_table(["Concept", "Present", "Absent", "Unknown"], sources.tally())
+    elif isinstance(sources, ConceptExamples):
+        print()
+        print_table(
+            ["Concept", "Examples"], ([n, str(len(p))] for n, p in sources.positives.items())
+        )
+    else:
+        _check_words(material, sources, options)
+
+
+def _check_words(material: Material, sources: Sources, options: Options) -> None:
+    encoder = as_clip(load_backbone(options.encoder, options.device))
+    asked = ask(sources, classes_of(material))
     splits = splits_of(material, encoder, options, checked=True)
     rows = (
         [c.text, ", ".join(c.classes), "yes" if c.kept else "no", c.filter, c.reason]

@@ -16,7 +16,7 @@ from fvlc_core.data.layouts import standard_listing
 from fvlc_core.data.lookup import Files
 from fvlc_core.data.photos import Photo, files_under
 from fvlc_core.data.pixels import decode_each
-from fvlc_core.errors import FvlcError, ImageError, NoLabelsError, some
+from fvlc_core.errors import FvlcError, ImageError, LabelColumnError, NoLabelsError, some
 from fvlc_core.progress import in_batches, track
 
 BATCH = 32
@@ -109,13 +109,14 @@ def _listing(
     for table in found:
         try:
             listing.add(read_labels(table, files, label_column, guess=not has_classes))
-        except NoLabelsError as error:
-            problems.append(error)
+        except (NoLabelsError, LabelColumnError) as error:
+            problems.append(error)  # Beside the classes' table, it may be one of concepts.
     if listing.listed:
         listing.skipped += map(str, problems)
         return listing, "has no label"
-    if problems and (label_column or not has_classes):
-        raise problems[0]
+    unclear = [problem for problem in problems if isinstance(problem, LabelColumnError)]
+    if unclear or (problems and (label_column or not has_classes)):
+        raise [*unclear, *problems][0]
     return Labels(by_folder, list(map(str, problems))), "is not in a class folder"
 
 

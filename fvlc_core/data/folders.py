@@ -10,14 +10,14 @@ from fvlc_core.errors import FvlcError
 
 def folder_listing(folder: Path) -> list[Listed]:
     return [
-        Listed(path, _class_name(class_folder), split)
+        Listed(path, folder_name(class_folder), split)
         for split, parent in _split_folders(_unwrap(folder))
-        for class_folder in _subfolders(parent)
+        for class_folder in subfolders(parent)
         for path in files_under(class_folder)
     ]
 
 
-def _class_name(folder: Path) -> str:
+def folder_name(folder: Path) -> str:
     try:
         folder.name.encode()
     except UnicodeEncodeError:
@@ -25,12 +25,12 @@ def _class_name(folder: Path) -> str:
     return unicodedata.normalize("NFC", folder.name)
 
 
-def _subfolders(folder: Path) -> list[Path]:
+def subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.iterdir() if path.is_dir() and not is_clutter(path.name))
 
 
 def _unwrap(folder: Path) -> Path:
-    while len(inside := _subfolders(folder)) == 1 and _subfolders(inside[0]):
+    while len(inside := subfolders(folder)) == 1 and subfolders(inside[0]):
         folder = inside[0]
     return folder
 
@@ -40,9 +40,9 @@ def _split_folders(root: Path) -> list[tuple[Split, Path]]:
     found = [
         (split, folder)
         for split in SPLITS
-        for folder in _subfolders(root)
-        if SPLIT_NAMES.get(folder.name.lower()) == split and _subfolders(folder)
+        for folder in subfolders(root)
+        if SPLIT_NAMES.get(folder.name.lower()) == split and subfolders(folder)
     ]
     splits = {split for split, _ in found}
-    named = sum(folder.name.lower() in SPLIT_NAMES for folder in _subfolders(root))
+    named = sum(folder.name.lower() in SPLIT_NAMES for folder in subfolders(root))
     return found if "train" in splits and named > 1 else [("train", root)]

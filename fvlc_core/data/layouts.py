@@ -63,8 +63,8 @@ def _cifar(root: Path) -> Iterator[Listed]:
 
 
 def _cub(root: Path) -> Iterator[Listed]:
-    training = _pairs(root / "train_test_split.txt")
-    for number, name in _pairs(root / "images.txt").items():
+    training = read_pairs(root / "train_test_split.txt")
+    for number, name in read_pairs(root / "images.txt").items():
         path = root / "images" / name
         # A copy with some of the classes still lists them all.
         if path.parent.is_dir():
@@ -74,14 +74,14 @@ def _cub(root: Path) -> Iterator[Listed]:
 
 def _places(root: Path) -> Iterator[Listed]:
     # A category is written "/b/bakery/shop".
-    categories = _pairs(root / "categories_places365.txt")
+    categories = read_pairs(root / "categories_places365.txt")
     labels = {number: re.sub("[_/]", " ", name[3:]) for name, number in categories.items()}
     for split, (index, names) in PLACES.items():
         for folder in [root / name for name in names if (root / name).is_dir()][:1]:
-            for name, number in _pairs(root / index).items():
+            for name, number in read_pairs(root / index).items():
                 yield Listed(folder / name.lstrip("/"), labels[number], split)
 
 
-def _pairs(path: Path) -> dict[str, str]:
+def read_pairs(path: Path) -> dict[str, str]:
     lines = path.read_text("utf-8-sig").strip().splitlines()
     return dict(line.strip().split(maxsplit=1) for line in lines if line.strip())

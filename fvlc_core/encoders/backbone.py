@@ -14,6 +14,7 @@ from torch.nn.functional import layer_norm, normalize
 from fvlc_core.arrays import Floats
 from fvlc_core.data.pixels import Preprocessing
 from fvlc_core.encoders.devices import fast_kernels
+from fvlc_core.encoders.layers import Layer
 from fvlc_core.encoders.views import VIEWS, join
 
 REMEMBERED_IMAGES = 2048
@@ -34,6 +35,7 @@ class Backbone:
         self.device = device
         # A CPU is fastest while a batch's activations fit in its cache.
         self.batch_size = 8 if device.type == "cpu" else 128
+        self.layers: dict[str, Layer] = {}  # The inner ones, for TCAV.
         self._tower = tower
         self._mean, self._std = (
             torch.tensor(values, device=device)[:, None, None]

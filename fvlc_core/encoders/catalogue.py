@@ -1,47 +1,114 @@
-"""Backbones by name: "timm:" and any pretrained timm model, or an open_clip encoder."""
+"""Networks by name: "timm:" and any pretrained timm model, or an open_clip encoder."""
 
+from collections import Counter
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import timm
 import torch
+from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 from torch import Tensor
 
 from fvlc_core.data.pixels import Preprocessing
 from fvlc_core.encoders.backbone import Backbone
 from fvlc_core.encoders.clip import load_encoder
 from fvlc_core.encoders.devices import choose_device
+from fvlc_core.encoders.layers import Layer, timm_layers
+from fvlc_core.encoders.weights import Pretrained, fetch_weights
 from fvlc_core.errors import FvlcError, unknown
 
 TIMM = "timm:"
 
 
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """A whole network, from pixels to logits with gradients."""
+
+    classes: tuple[str, ...]
+    logits: Any  # Takes a tensor of photos x rows x columns x RGB.
+    layers: dict[str, Layer]
+    preprocessing: Preprocessing
+    device: torch.device
+
+
 def load_backbone(name: str, device: str = "auto") -> Backbone:
     if name.startswith(TIMM):
-        return _load_timm(name.removeprefix(TIMM), choose_device(device))
+        return _timm_backbone(name, choose_device(device))
     return load_encoder(name, device)
 
 
+def load_classifier(name: str, device: str = "auto") -> Classifier:
+    return _timm_classifier(name, choose_device(device))
+
+
+def weights_of(name: str) -> str:
+    """The file of a network's weights, downloaded if this is their first use."""
+    if not name.startswith(TIMM):
+        return Pretrained.named(name).weights()
+    repository = timm.get_pretrained_cfg(_timm_name(name)).hf_hub_id  # type: ignore[union-attr]
+    return fetch_weights(repository or "", ["model.safetensors"], name)
+
+
+def count_features(name: str) -> int:
+    """It needs no weights."""
+    if not name.startswith(TIMM):
+        return Pretrained.named(name).size
+    with torch.device("meta"):
+        return _size(timm.create_model(_timm_name(name), num_classes=0))
+
+
 @cache
-def _load_timm(name: str, device: torch.device) -> Backbone:
-    names = timm.list_pretrained()
-    if name not in names:
-        raise unknown("timm model", name, names)
-    try:
-        network: Any = timm.create_model(name, pretrained=True, num_classes=0)
-    except Exception as error:  # The hub's errors and its HTTP client's share no base.
-        raise FvlcError(
-            f"The weights of {name} could not be downloaded ({type(error).__name__})."
-        ) from error
-    network.to(device).eval().requires_grad_(False)
-    config = network.pretrained_cfg
-    side = config["input_size"][-1]
+def _timm_backbone(name: str, device: torch.device) -> Backbone:
+    network, preprocessing = _timm_network(name, device, num_classes=0)
 
     def tower(images: Tensor) -> tuple[Tensor, Tensor]:
         # Not every timm model shows its layers, and only FVLC+ would read one.
         features = network(images)
         return features, features[:, :1, None]
 
-    size = network(torch.zeros(1, 3, side, side, device=device)).shape[1]
-    preprocessing = Preprocessing(side, tuple(config["mean"]), tuple(config["std"]))
-    return Backbone(f"{TIMM}{name}", tower, size, preprocessing, device)
+    backbone = Backbone(name, tower, _size(network), preprocessing, device)
+    backbone.layers = timm_layers(network)
+    return backbone
+
+
+@cache
+def _timm_classifier(name: str, device: torch.device) -> Classifier:
+    network, preprocessing = _timm_network(name, device)
+    if not (subset := infer_imagenet_subset(network)):
+        raise FvlcError(f"{name} is not an ImageNet classifier, so its classes have no names.")
+    about = ImageNetInfo(subset)
+    names = [about.index_to_description(n).partition(",")[0] for n in range(about.num_classes())]
+    # A crane is a bird, and a machine.
+    counts, ids = Counter(name.casefold() for name in names), about.label_names()
+    classes = tuple(
+        name if counts[name.casefold()] == 1 else f"{name} {id}"
+        for name, id in zip(names, ids, strict=True)
+    )
+    mean, std = (torch.tensor(v, device=device) for v in (preprocessing.mean, preprocessing.std))
+
+    def logits(pixels: Tensor) -> Any:
+        return network(((pixels - mean) / std).permute(0, 3, 1, 2))
+
+    return Classifier(classes, logits, timm_layers(network), preprocessing, device)
+
+
+def _timm_network(name: str, device: torch.device, **changes: Any) -> tuple[Any, Preprocessing]:
+    overlay = {"file": weights_of(name)}
+    network: Any = timm.create_model(
+        _timm_name(name), pretrained=True, pretrained_cfg_overlay=overlay, **changes
+    )
+    network.to(device).eval().requires_grad_(False)
+    config = network.pretrained_cfg
+    side, mean, std = config["input_size"][-1], config["mean"], config["std"]
+    return network, Preprocessing(side, tuple(mean), tuple(std))
+
+
+def _timm_name(name: str) -> str:
+    if (bare := name.removeprefix(TIMM)) not in (names := timm.list_pretrained()):
+        raise unknown("timm model", bare, names)
+    return bare
+
+
+def _size(network: Any) -> int:
+    return int(network.head_hidden_size)

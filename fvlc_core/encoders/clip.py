@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import cache
 from threading import Lock
+from typing import Any
 
 import numpy as np
 import open_clip
@@ -14,6 +15,7 @@ from fvlc_core.arrays import Floats, unit_rows
 from fvlc_core.data.pixels import Preprocessing
 from fvlc_core.encoders.backbone import Backbone
 from fvlc_core.encoders.devices import choose_device, fast_kernels
+from fvlc_core.encoders.layers import numbered, timm_layers
 from fvlc_core.encoders.weights import Pretrained
 from fvlc_core.errors import FvlcError
 from fvlc_core.progress import in_batches
@@ -34,6 +36,13 @@ class Encoder(Backbone):
         self._network: open_clip.CLIP = network.to(device).eval().requires_grad_(False)
         size = network.get_parameter("text_projection").shape[1]
         super().__init__(name, self._run_image_tower, size, preprocessing, device)
+        visual: Any = self._network.visual
+        if hasattr(visual, "transformer"):
+            self.layers = numbered("block", list(visual.transformer.resblocks))
+        elif hasattr(visual, "layer4"):
+            self.layers = numbered("stage", [getattr(visual, f"layer{n}") for n in (1, 2, 3, 4)])
+        else:
+            self.layers = timm_layers(visual.trunk)
 
     def encode_texts(self, texts: Sequence[str]) -> Floats:
         tokens = self._tokenize(texts)
@@ -82,6 +91,15 @@ class Encoder(Backbone):
                 self._network, shortened, kwargs={"text": tokens.to(self.device)}
             )
             return unit_rows(outputs[1].cpu().numpy())
+
+
+def as_clip(backbone: Backbone) -> Encoder:
+    if not isinstance(backbone, Encoder):
+        raise FvlcError(
+            f"{backbone.name} reads no text. Choose a CLIP encoder, or a method that learns its "
+            "concepts from labels or from example photos."
+        )
+    return backbone
 
 
 _loading = Lock()

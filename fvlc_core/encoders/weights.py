@@ -1,5 +1,6 @@
 """Finding an encoder's pretrained weights, with no request once they are cached."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -43,19 +44,23 @@ class Pretrained:
     def weights(self) -> str:
         """The file of weights, downloaded if this is their first use."""
         repository, _, named = self.config["hf_hub"].rpartition("/")
-        files = [named] if named else WEIGHT_FILES
-        for file in files:
-            if isinstance(path := try_to_load_from_cache(repository, file), str):
-                return path
-        try:
-            # Asking first fails at once without a network, where a download retries for a minute.
-            file = next(file for file in files if file_exists(repository, file))
-            return hf_hub_download(repository, file)
-        except Exception as error:  # The hub's errors and its HTTP client's share no base.
-            raise FvlcError(
-                f"The weights of {self.name} could not be downloaded ({type(error).__name__}). "
-                "Connect to the internet and run `fvlc download` once; then no network is needed."
-            ) from error
+        return fetch_weights(repository, [named] if named else WEIGHT_FILES, self.name)
+
+
+def fetch_weights(repository: str, files: Sequence[str], called: str) -> str:
+    """The first of these files that a repository has."""
+    for file in files:
+        if isinstance(path := try_to_load_from_cache(repository, file), str):
+            return path
+    try:
+        # Asking first fails at once without a network, where a download retries for a minute.
+        file = next(file for file in files if file_exists(repository, file))
+        return hf_hub_download(repository, file)
+    except Exception as error:  # The hub's errors and its HTTP client's share no base.
+        raise FvlcError(
+            f"The weights of {called} could not be downloaded ({type(error).__name__}). "
+            "Connect to the internet and run `fvlc download` once; then no network is needed."
+        ) from error
 
 
 @cache

@@ -8,11 +8,13 @@ import numpy as np
 from fvlc_core.arrays import Floats, Indices, Mask
 from fvlc_core.concepts.embedding import embed_classes
 from fvlc_core.data.draws import MOST_VALIDATION_PHOTOS, VALIDATION_SHARE
-from fvlc_core.evaluation.probe import fit_probe
+from fvlc_core.encoders.clip import Encoder
+from fvlc_core.errors import FvlcError
 from fvlc_core.models.bottleneck import ConceptMap, FeatureStatistics, Head
 from fvlc_core.models.model import Model
 from fvlc_core.stability.protocol import Trial, accuracies
 from fvlc_core.stability.samples import Samples
+from fvlc_core.training.probe import fit_probe
 from fvlc_core.training.sparse import ElasticNet, fit_head, targets_for
 
 NET = ElasticNet(most_steps=400)
@@ -34,8 +36,9 @@ def measure_baselines(
 ) -> dict[str, dict[str, Floats | float]]:
     """Each fold gives photos to fit the baselines on, and marks the trial's that they answer."""
     model, features = trial.variants["base"], trial.samples.features
-    zero_shot = features @ embed_classes(model.encoder, model.classes).T
-    answers, sizes = {"zero-shot": zero_shot.argmax(axis=1)}, {}
+    answers, sizes = {}, {}
+    if isinstance(encoder := model.encoder, Encoder):
+        answers["zero-shot"] = (features @ embed_classes(encoder, model.classes).T).argmax(axis=1)
     for teaching, asked in folds:
         for baseline in fit_baselines(model, teaching, concepts_per_class, trial.seed):
             given = answers.setdefault(baseline.name, np.zeros(len(features), int))
@@ -68,13 +71,17 @@ def fit_baselines(
         return replace(baseline, head=head)
 
     checkpoint, statistics = model.checkpoint, FeatureStatistics.of(teaching.features)
-    directions = np.random.default_rng(seed).normal(size=checkpoint.directions.shape)
+    directions = np.random.default_rng(seed).normal(size=(len(model.concepts), model.encoder.size))
     chance = ConceptMap.along(directions, statistics)
     dense = refit(chance, np.ones(checkpoint.head.weights.shape, bool))
     as_sparse = max(1, round(checkpoint.head.concepts_per_class))
     random = thinned(Baseline("random concepts", dense, chance), chance, as_sparse)
     yield random
     if concepts_per_class:
+        if model.bottleneck.gives_probabilities or model.bottleneck.bypass:
+            raise FvlcError(
+                f"Only a linear model can be cut down, and {model.card.method} is none."
+            )
         real, cut = ConceptMap.along(checkpoint.directions, statistics), concepts_per_class
         yield thinned(Baseline(f"base, {cut} a class", checkpoint.head, real), real, cut)
         yield thinned(replace(random, name=f"random, {cut} a class"), chance, cut)

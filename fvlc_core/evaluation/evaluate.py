@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from fvlc_core.data.datasets import log_report, read_dataset
-from fvlc_core.encoders.clip import load_encoder
+from fvlc_core.encoders.catalogue import load_backbone
 from fvlc_core.errors import FvlcError
 from fvlc_core.evaluation.baselines import measure_baselines
 from fvlc_core.evaluation.held_out import folds_for, hold_out, in_classes
@@ -68,7 +68,7 @@ def evaluate(
     dataset = read_dataset(data, labels, label_column, zip_encoding)
     log_report(dataset)
     examples = in_classes(dataset.examples, checkpoint.card.classes)
-    encoder = load_encoder(checkpoint.card.encoder, device)
+    encoder = load_backbone(checkpoint.card.encoder, device)
     if not (examples := readable(examples, encoder)):
         raise FvlcError(f"None of the photos in {data} can be read.")
     if own_classes:

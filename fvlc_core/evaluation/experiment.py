@@ -11,7 +11,6 @@ from fvlc_core.concepts.filters import peak
 from fvlc_core.encoders.clip import Encoder
 from fvlc_core.errors import FvlcError
 from fvlc_core.evaluation.presets import INTERPRETABILITY_CUTOFF, Preset
-from fvlc_core.evaluation.probe import fit_probe
 from fvlc_core.evaluation.steps import Steps
 from fvlc_core.models import tensors as stored
 from fvlc_core.models.bottleneck import ConceptMap, FeatureStatistics, Head
@@ -20,6 +19,7 @@ from fvlc_core.stability.protocol import Outcome
 from fvlc_core.stability.samples import Samples
 from fvlc_core.stability.words import jitter, swap_words
 from fvlc_core.training.fvlc import FvlcLosses, FvlcSettings, fit_change
+from fvlc_core.training.probe import fit_probe
 from fvlc_core.training.projection import Lessons, fit_projection
 from fvlc_core.training.sparse import ElasticNet, fit_head, targets_for
 from fvlc_core.training.splits import Splits

@@ -1,15 +1,17 @@
 """Measurements as statistical charts, for reports and for the Models page."""
 
-import re
 from collections.abc import Iterable, Sequence
 
 import altair as alt
 
+from fvlc_core.evaluation.studies import charts_of
 from fvlc_core.evaluation.tables import FIGURES
 from fvlc_core.looks import NEUTRAL, VARIANTS, title_of
 from fvlc_core.models.card import Measurement
+from fvlc_core.storage import file_name
 
 SIMILARITY, LEAST_SIMILARITY = "top10_overlap_with_base", 0.7
+LEADING: Sequence[str] = ("tcpc", "accuracy", "tcav")
 CHEAT_COLOUR = "#cc79a7"
 
 
@@ -23,18 +25,21 @@ def colour_by(field: str, subjects: Iterable[str], legend: bool = False) -> alt.
 
 def figures_of(measurements: Sequence[Measurement]) -> dict[str, alt.LayerChart]:
     """By file name, a chart for each measurement that has one."""
-    charts = {}
+    charts: dict[str, alt.LayerChart] = {}
     for measurement in measurements:
         names = [name for figures in measurement.figures.values() for name in figures]
-        if is_trade_off(measurement):
-            chart = trade_off(measurement)
-        elif leading := next((name for name in ("tcpc", "accuracy") if name in names), None):
-            chart = with_intervals(measurement, [leading])
+        if particular := charts_of(measurement):
+            charts |= particular
+        elif is_trade_off(measurement):
+            charts[measurement.title] = trade_off(measurement)
         else:
-            chart = with_intervals(measurement, list(dict.fromkeys(names)))
-        file = re.sub(r"\W+", "-", measurement.title.lower().replace("'", "")).strip("-")
-        charts[file] = chart.properties(title=measurement.title)
-    return charts
+            leading = [name for name in LEADING if name in names][:1]
+            shown = leading or list(dict.fromkeys(names))
+            charts[measurement.title] = with_intervals(measurement, shown)
+    return {
+        file_name(title.lower().replace("'", "")): chart.properties(title=title)
+        for title, chart in charts.items()
+    }
 
 
 def is_trade_off(measurement: Measurement) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 from fvlc_core.arrays import Indices, Mask
 from fvlc_core.data.examples import SPLITS, Example
 from fvlc_core.data.names import plain_name
-from fvlc_core.data.photos import fingerprints
+from fvlc_core.data.photos import Photo, fingerprints
 from fvlc_core.errors import FvlcError, some
 from fvlc_core.models.checkpoint import Checkpoint
 from fvlc_core.stability.samples import Samples
@@ -72,8 +72,11 @@ def folds_for(measured: Samples, others: Samples) -> tuple[list[tuple[Samples, M
     if set(measured.labels) <= set(others.labels) and len(others) >= LEAST_PHOTOS:
         note = f"The baselines are fitted on {len(others):,} other photos."
         return [(others, np.ones(len(measured), bool))], note
-    # Dealt out class by class, so that each half has every class that it can.
-    order = np.lexsort((fingerprints(measured.photos), measured.labels))
-    half = np.argsort(order) % 2 == 0
+    half = in_halves(measured.photos, measured.labels)
     note = "The baselines are fitted on each half of these photos, and answer for the other."
     return [(measured.where(half), ~half), (measured.where(~half), half)], note
+
+
+def in_halves(photos: Sequence[Photo], labels: Indices) -> Mask:
+    """Dealt out class by class, so that each half has every class that it can."""
+    return np.asarray(np.argsort(np.lexsort((fingerprints(photos), labels))) % 2 == 0)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import msgspec
 
+from fvlc_core import settings
 from fvlc_core.errors import FvlcError, check_writable
 from fvlc_core.evaluation.figures import figures_of
 from fvlc_core.evaluation.tables import as_csv, as_latex
@@ -44,6 +45,11 @@ class Report(msgspec.Struct, frozen=True):
         for name, figure in figures_of(self.measurements).items():
             for suffix in ("svg", "pdf"):
                 figure.properties(width=440).save(folder / f"{name}.{suffix}")
+
+
+def shipped_study(name: str) -> Report:
+    file = settings.assets() / "studies" / f"{name}.json"
+    return msgspec.json.decode(file.read_bytes(), type=Report)
 
 
 def check_free(folder: Path, overwrite: bool) -> None:

@@ -5,10 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from fvlc_core.arrays import Floats
+from fvlc_core.models.bottleneck import Reading
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.model import Model
 from fvlc_core.progress import in_batches
-from fvlc_core.stability.effects import perturb_model, perturb_pixels
+from fvlc_core.stability.effects import kinds_for, perturb_model, perturb_pixels
 from fvlc_core.stability.perturbations import CONDITIONS, Perturbation, papers_noise_for
 from fvlc_core.stability.protocol import Trial, summarise
 
@@ -20,6 +21,8 @@ ATTACK_BATCH = 4
 def measure_papers_perturbations(trial: Trial) -> Measurement:
     draws: dict[str, dict[str, Floats]] = {name: {} for name in trial.variants}
     for condition, perturbation in IN_THE_PAPER.items():
+        if perturbation.kind not in kinds_for(trial.variants["base"].card):
+            continue
         samples = trial.samples
         if perturbation.kind == "ip":
             samples = samples.perturbed(papers_noise_for)
@@ -38,13 +41,13 @@ def measure_papers_perturbations(trial: Trial) -> Measurement:
 def measure_attack(trial: Trial) -> Measurement:
     attack = replace(ATTACK, seed=trial.seed)
 
-    def attacked(model: Model) -> Floats:
+    def attacked(model: Model) -> Reading:
         rows = []
         task = f"Attacking {model.variant}"
         for photos in in_batches(trial.samples.photos, ATTACK_BATCH, task, "photo"):
             clean = [model.pixels(photo.path) for photo in photos]
             rows.append(model.features(perturb_pixels(model, clean, attack)))
-        return model.bottleneck.concept_map(np.concatenate(rows))
+        return model.bottleneck.read(np.concatenate(rows))
 
     after = {name: attacked(model) for name, model in trial.variants.items()}
     protocol = (

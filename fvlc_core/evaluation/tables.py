@@ -17,6 +17,21 @@ LATEX = str.maketrans(
 FIGURES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
+    "concept_accuracy": "Concept accuracy",
+    "corrected_accuracy": "Accuracy, all corrected",
+    "alignment": "Concept alignment score",
+    "over_probe": "Less the probe's",
+    "about_photo": "I(photo; bottleneck), bits",
+    "about_class": "I(bottleneck; class), bits",
+    "tcav": "TCAV score",
+    "tcav_spread": "±",
+    "random": "Random CAVs",
+    "random_spread": "±",
+    "p_value": "p, by permutation",
+    "significant": "Significant",
+    "t_test": "p, by the paper's t-test",
+    "class_accuracy": "Accuracy of that class",
+    "recovered": "Share of its loss recovered",
     "concepts_per_class": "Concepts a class",
     "calibration_error": "Calibration error",
     "no_class_fits": "Said to fit no class",
@@ -37,6 +52,8 @@ def grid(measurement: Measurement) -> tuple[list[str], list[list[str]]]:
     def cell(subject: str, name: str) -> str:
         if (value := measurement.figures[subject].get(name)) is None:
             return ""
+        if name == "significant":
+            return "yes" if value else "no"
         low, high = measurement.intervals.get(subject, {}).get(name, (value, value))
         return _number(value) + (f" ({_number(low)} to {_number(high)})" if low < high else "")
 

@@ -17,8 +17,9 @@ def count_encodings(material: Material, backbone: Backbone, options: Options) ->
     tested = sum(example.split == "test" for example in examples)
     validated = min(options.most_measured, round(VALIDATION_SHARE * (len(examples) - tested)))
     trained = len(examples) - tested - validated
-    more = 3 * min(trained, options.pairs_among(trained)) + validated + tested
-    more += 2 * options.perturbed_among(tested or validated)
+    more = options.perturbed_among(tested or validated)
+    if "most_pairs" in options.used:  # FVLC+ reads pairs, and everything through two views.
+        more = 2 * more + 3 * min(trained, options.pairs_among(trained)) + validated + tested
     # Photos that the concepts were chosen with are cached, but their perturbed copies are not.
     return new + (more if new else 0)
 
@@ -26,4 +27,7 @@ def count_encodings(material: Material, backbone: Backbone, options: Options) ->
 def estimate_seconds(encodings: int, speed: float, concepts: int, options: Options) -> float:
     """`speed` is the worker's measured images a second. The fitting is timed for two cores."""
     step = (0.008 + 3e-5 * concepts) * options.attack_steps / 10
-    return 3 + options.steps * step + 1.15 * encodings / speed
+    fitting = (
+        options.used.get("steps", 0) * step + options.used.get("cem_steps", 0) * 5e-5 * concepts
+    )
+    return 3 + float(fitting) + 1.15 * encodings / speed

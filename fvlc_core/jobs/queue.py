@@ -12,6 +12,7 @@ from fvlc_core import settings
 from fvlc_core.data.material import Material
 from fvlc_core.errors import FvlcError, plain_errors
 from fvlc_core.jobs import database
+from fvlc_core.jobs.given import Given
 from fvlc_core.jobs.records import FITTING, Run, all_runs
 from fvlc_core.jobs.roster import Worker, workers
 from fvlc_core.models.registry import name_of, pointer_file
@@ -34,12 +35,10 @@ class Status:
         return self.state in ("Queued", "Running", "Paused")
 
 
-def submit(
-    name: str, material: Material, vocabulary: dict[str, list[str]] | None, options: Options
-) -> Run:
+def submit(name: str, material: Material, concepts: Given, options: Options) -> Run:
     worker_for(options.device)
     with plain_errors():
-        _enqueue(run := Run.create(name, material, vocabulary, options))
+        _enqueue(run := Run.create(name, material, concepts, options))
     return run
 
 

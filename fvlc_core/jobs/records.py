@@ -17,6 +17,7 @@ from fvlc_core.data.examples import Dataset, Example, Split
 from fvlc_core.data.material import ClassNames, Demo, Material
 from fvlc_core.data.photos import Photo
 from fvlc_core.errors import FvlcError
+from fvlc_core.jobs.given import Given, read_concepts, write_concepts
 from fvlc_core.options import Options
 from fvlc_core.storage import check_room, file_name, located, portable, whole_folder, write_json
 
@@ -35,7 +36,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     name: str
     created: datetime
     options: Options
-    vocabulary: dict[str, list[str]] | None  # Without one, concepts are proposed.
+    vocabulary: dict[str, list[str]] | None  # Without one, or labels or examples, it is proposed.
     photos: int = 0
     classes: tuple[str, ...] = ()  # With no photos either, it is the demonstration.
 
@@ -61,7 +62,7 @@ class Run:
         cls,
         name: str,
         material: Material,
-        vocabulary: dict[str, list[str]] | None,
+        concepts: Given,
         options: Options,
     ) -> "Run":
         """The photos are listed now, so files that are added later do not change the run."""
@@ -75,7 +76,7 @@ class Run:
             name=file_name(name),
             created=datetime.now(UTC),
             options=options,
-            vocabulary=vocabulary,
+            vocabulary=concepts if isinstance(concepts, dict) else None,
             photos=len(rows),
             classes=material.names if isinstance(material, ClassNames) else (),
         )
@@ -83,6 +84,7 @@ class Run:
         with whole_folder(run.folder) as new:
             write_json(new / "request.json", request)
             write_json(new / "photos.json", rows)
+            write_concepts(concepts, new)
         return run
 
     @property
@@ -108,6 +110,9 @@ class Run:
         if rows := self._read("photos.json", list[tuple[str, str, str, Split, str]]):
             return Dataset([Example(Photo(located(row[0]), row[1]), *row[2:]) for row in rows])
         return ClassNames(self.request.classes) if self.request.classes else Demo()
+
+    def concepts(self) -> Given:
+        return self.request.vocabulary or read_concepts(self.folder)
 
     def result(self) -> Result | None:
         with suppress(FvlcError):

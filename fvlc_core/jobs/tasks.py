@@ -7,8 +7,10 @@ import numpy as np
 
 from fvlc_core.concepts.candidates import kept_vocabulary
 from fvlc_core.data.examples import Dataset
+from fvlc_core.encoders.backbone import Backbone
 from fvlc_core.encoders.cache import encode_photos
-from fvlc_core.encoders.clip import Encoder, load_encoder
+from fvlc_core.encoders.catalogue import load_backbone
+from fvlc_core.encoders.clip import as_clip
 from fvlc_core.jobs.records import FITTING, SHARD, Progress, Run
 from fvlc_core.jobs.reporter import reporting
 from fvlc_core.jobs.roster import Worker
@@ -21,7 +23,7 @@ log = logging.getLogger(__name__)
 
 def warm_up(name: str, worker: Worker) -> float:
     """Load an encoder, and return how many images it encodes a second."""
-    encoder = load_encoder(name, worker.device)
+    encoder = load_backbone(name, worker.device)
     side = encoder.preprocessing.size
     batch = [(np.zeros((side, side, 3), np.float32), 0)] * encoder.batch_size
     encoder.run(batch)
@@ -46,14 +48,14 @@ def fit(run_id: str, worker: Worker) -> None:
         encoder = _encoder(run, worker)
         log.info("%s trains on %s.", worker.name, encoder.device)
         splits = splits_of(run.material(), encoder, options)
-        vocabulary = run.request.vocabulary or kept_vocabulary(
-            suggest(splits, {}, True, encoder, options)
+        concepts = run.concepts() or kept_vocabulary(
+            suggest(splits, {}, True, as_clip(encoder), options)
         )
-        name = fit_and_save(splits, vocabulary, encoder, options, run.model_folder, overwrite=True)
+        name = fit_and_save(splits, concepts, options, run.model_folder, overwrite=True)
         log.info("Finished. The model is listed as %r.", name)
     run.finish()
 
 
-def _encoder(run: Run, worker: Worker) -> Encoder:
+def _encoder(run: Run, worker: Worker) -> Backbone:
     options = run.request.options
-    return load_encoder(options.encoder, "cpu" if options.device == "cpu" else worker.device)
+    return load_backbone(options.encoder, "cpu" if options.device == "cpu" else worker.device)

@@ -1,32 +1,58 @@
-"""How each variant's concept map follows from the concepts' text directions, T."""
+"""How each variant's concept map follows from the model's directions, T."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import Self
 
 import numpy as np
 
 from fvlc_core.arrays import Floats
-from fvlc_core.models.bottleneck import ConceptMap, FeatureStatistics, SteadyMap
+from fvlc_core.models.bottleneck import (
+    Bypass,
+    ConceptMap,
+    FeatureStatistics,
+    Head,
+    Reader,
+    SteadyMap,
+)
+
+
+class Adjustment(ABC):
+    """What a variant stores beside the directions and the head. The defaults suit most."""
+
+    @abstractmethod
+    def concept_map(self, directions: Floats, statistics: FeatureStatistics) -> Reader: ...
+
+    @property
+    def views(self) -> int:
+        return 1
+
+    def feature_spread(self, statistics: FeatureStatistics) -> Floats:
+        return np.asarray(np.sqrt(statistics.covariance.diagonal()))
+
+    def bypass(
+        self, directions: Floats, statistics: FeatureStatistics, head: Head, temperature: float
+    ) -> Bypass | None:
+        return None
+
+    def among(self, classes: list[int]) -> Self:
+        """For only these of the model's classes."""
+        return self
 
 
 @dataclass(frozen=True, eq=False)
-class Change:
+class Change(Adjustment):
     """Base is T itself, and FVLC is T plus what it learned."""
 
     change: Floats | None = None
-
-    views: ClassVar[int] = 1
 
     def concept_map(self, directions: Floats, statistics: FeatureStatistics) -> ConceptMap:
         change = 0 if self.change is None else self.change
         return ConceptMap.along(directions.astype(float) + change, statistics)
 
-    def feature_spread(self, statistics: FeatureStatistics) -> Floats:
-        return np.asarray(np.sqrt(statistics.covariance.diagonal()))
-
 
 @dataclass(frozen=True, eq=False)
-class Filter:
+class Filter(Adjustment):
     """FVLC+ splits a photo's features into components, and damps those that perturbations move.
 
     At strength m, a component that they move by `wobble` of its variance keeps 1 / (1 + m wobble).
@@ -59,6 +85,3 @@ class Filter:
 
     def feature_spread(self, statistics: FeatureStatistics) -> Floats:
         return self.spread
-
-
-Adjustment: TypeAlias = Change | Filter

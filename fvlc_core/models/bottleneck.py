@@ -1,6 +1,8 @@
 """The two steps after the encoder: features -> concepts -> class."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from scipy.special import softmax
@@ -9,6 +11,9 @@ from fvlc_core.arrays import Floats, Indices, Mask, project, top_indices, top_ma
 
 # Keeps a concept that never varied in training from dividing by zero.
 SMALLEST_VARIANCE = 1e-8
+
+Reader: TypeAlias = Callable[[Floats], Floats]  # From features to activations.
+Decider: TypeAlias = Callable[[Floats], Floats]  # From activations to logits.
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,13 +107,13 @@ class Head:
     def at_temperature(self, temperature: float) -> "Head":
         return Head(self.weights / temperature, self.bias / temperature)
 
-    def support(self, activations: Floats) -> Floats:
+    def support(self, activations: Floats, logits: Floats | None = None) -> Floats:
         """How well the best class fits: low for a photo of none of the classes.
 
         Probability alone only ranks the classes, so it is joined by how far the best class's own
         concepts stand out: their weighted mean activation over the root mean square of all.
         """
-        logits = self(activations)
+        logits = self(activations) if logits is None else logits
         weights = self.weights[logits.argmax(axis=-1)]
         scale = np.abs(weights).sum(axis=-1) * np.sqrt(np.square(activations).mean(axis=-1))
         standing = (weights * activations).sum(axis=-1) / scale.clip(min=1e-12)
@@ -123,10 +128,38 @@ class Marks:
     absent: Floats
     present: Floats
     highest: Floats
+    usual: Floats | float = 0  # The mean, which is 0 unless the activations are probabilities.
 
     @staticmethod
     def percentiles(activations: Floats) -> Floats:
         return np.percentile(activations, [0, 5, 95, 100], axis=0)
+
+
+class Bypass(Protocol):
+    """A way from the features to the logits that the activations do not wholly account for."""
+
+    def __call__(self, features: Floats, activations: Floats) -> Floats:
+        """What it adds to the logits. That is linear in the activations."""
+
+    def slopes(self, features: Floats) -> Floats:
+        """For one photo, what it adds to the head's weights."""
+
+
+@dataclass(frozen=True, eq=False)
+class BypassedHead:
+    head: Head
+    bypass: Bypass
+    features: Floats
+
+    def __call__(self, activations: Floats) -> Floats:
+        return self.head(activations) + self.bypass(self.features, activations)
+
+
+class Reading(NamedTuple):
+    """All that the last step needs of one photo, or of rows of them."""
+
+    features: Floats
+    activations: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,11 +168,33 @@ class Bottleneck:
 
     classes: tuple[str, ...]
     concepts: tuple[str, ...]
-    concept_map: ConceptMap | SteadyMap
+    concept_map: Reader
     head: Head
     marks: Marks
     least_support: Floats  # One a class.
+    bypass: Bypass | None = None
+    gives_probabilities: bool = False  # If not, activations are in standard deviations.
 
-    def fits(self, activations: Floats) -> Mask:
-        bar = self.least_support[self.head(activations).argmax(axis=-1)]
-        return np.asarray(self.head.support(activations) >= bar)
+    def read(self, features: Floats) -> Reading:
+        return Reading(features, self.concept_map(features))
+
+    def decider(self, features: Floats) -> Decider:
+        """The last step, for these photos."""
+        return BypassedHead(self.head, self.bypass, features) if self.bypass else self.head
+
+    def logits(self, features: Floats) -> Floats:
+        return self.decider(features)(self.concept_map(features))
+
+    def head_for(self, features: Floats) -> Head:
+        """The last step for one photo, as offset + A @ activations."""
+        if not self.bypass:
+            return self.head
+        offset = self.decider(features)(np.zeros(len(self.concepts)))
+        return Head(self.head.weights + self.bypass.slopes(features), offset)
+
+    def support(self, activations: Floats, logits: Floats) -> Floats:
+        return self.head.support(activations - self.marks.usual, logits)
+
+    def fits(self, activations: Floats, logits: Floats) -> Mask:
+        bar = self.least_support[logits.argmax(axis=-1)]
+        return np.asarray(self.support(activations, logits) >= bar)

@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from fvlc_core.errors import CheckpointError
+from fvlc_core.methods import Teacher
 
 FORMAT_VERSION = 1
 CARD_FILE = "model.json"
@@ -30,11 +31,13 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     caution: str = ""  # Shown beside every answer.
     gallery: tuple[str, ...] = ()  # The gallery's photos that suit it.
     method: str
+    taught_by: Teacher = "words"  # Its concepts, that is.
     encoder: str
     preprocessing: dict[str, Any]
     variants: tuple[str, ...]  # From the least stable to the most.
     seed: int
     settings: dict[str, Any]
+    edits: tuple[str, ...] = ()  # What was done to its head after training.
     credit: tuple[str, ...] = ()
     terms: str = ""
     results: tuple[Measurement, ...] = ()

@@ -13,7 +13,7 @@ from fvlc_core.arrays import Floats, Indices
 from fvlc_core.errors import CheckpointError, check_writable
 from fvlc_core.models import tensors as stored
 from fvlc_core.models.adjustments import Adjustment
-from fvlc_core.models.bottleneck import Bottleneck, FeatureStatistics, Head, Marks
+from fvlc_core.models.bottleneck import Bottleneck, FeatureStatistics, Head, Marks, Reader
 from fvlc_core.models.card import CARD_FILE, WEIGHTS_FILE, Card, damaged, read_card
 from fvlc_core.storage import whole_folder, write_whole
 
@@ -24,6 +24,7 @@ class Variant:
     percentiles: Floats
     temperature: float
     least_support: Floats
+    usual: Floats | None = None  # Each concept's mean, if its activations are probabilities.
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,15 +41,19 @@ class Checkpoint:
     def with_card(self, **changes: object) -> "Checkpoint":
         return replace(self, card=msgspec.structs.replace(self.card, **changes))
 
-    def bottleneck(self, name: str) -> Bottleneck:
+    def bottleneck(self, name: str, concept_map: Reader | None = None) -> Bottleneck:
         variant = self.variants[name]
+        lowest, absent, present, highest = variant.percentiles.astype(float)
+        parts = self.directions, self.statistics
         return Bottleneck(
             self.card.classes,
             self.card.concepts,
-            variant.adjustment.concept_map(self.directions, self.statistics),
+            concept_map or variant.adjustment.concept_map(*parts),
             self.head.at_temperature(variant.temperature),
-            Marks(*variant.percentiles.astype(float)),
+            Marks(lowest, absent, present, highest, 0 if variant.usual is None else variant.usual),
             variant.least_support,
+            variant.adjustment.bypass(*parts, self.head, variant.temperature),
+            gives_probabilities=variant.usual is not None,
         )
 
     def feature_spread(self, name: str) -> Floats:
@@ -62,7 +67,11 @@ class Checkpoint:
             self.with_card(classes=tuple(classes)),
             head=Head(self.head.weights[kept], self.head.bias[kept]),
             variants={
-                name: replace(variant, least_support=variant.least_support[kept])
+                name: replace(
+                    variant,
+                    adjustment=variant.adjustment.among(kept),
+                    least_support=variant.least_support[kept],
+                )
                 for name, variant in self.variants.items()
             },
         )
@@ -127,13 +136,16 @@ def _to_tensors(checkpoint: Checkpoint) -> stored.Tensors:
             "temperature": np.array([variant.temperature]),
             "least_support": variant.least_support,
         }
+        if variant.usual is not None:
+            calibration["usual_activations"] = variant.usual
         tensors |= stored.under(name, calibration | stored.from_adjustment(variant.adjustment))
     return tensors
 
 
 def _from_tensors(card: Card, tensors: stored.Tensors) -> Checkpoint:
-    head = stored.to_head(stored.part("head", tensors), len(tensors["directions"]))
-    if head.weights.shape != (len(card.classes), len(card.concepts)) or not card.variants:
+    head = stored.to_head(stored.part("head", tensors), len(card.concepts))
+    marked = {tensors[f"{name}.percentiles"].shape[1] for name in card.variants}
+    if len(head.bias) != len(card.classes) or marked != {len(card.concepts)}:
         raise ValueError("The card does not describe these weights.")
     variants = {
         name: Variant(
@@ -141,6 +153,7 @@ def _from_tensors(card: Card, tensors: stored.Tensors) -> Checkpoint:
             tensors[f"{name}.percentiles"],
             tensors[f"{name}.temperature"].item(),
             tensors[f"{name}.least_support"],
+            tensors.get(f"{name}.usual_activations"),
         )
         for name in card.variants
     }

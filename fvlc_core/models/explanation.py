@@ -10,8 +10,8 @@ import numpy as np
 from scipy.special import softmax
 
 from fvlc_core.arrays import Floats, Indices, top_indices
-from fvlc_core.errors import FvlcError, unknown
-from fvlc_core.models.bottleneck import Bottleneck
+from fvlc_core.errors import FvlcError, place_of, unknown
+from fvlc_core.models.bottleneck import Bottleneck, Head
 from fvlc_core.models.counterfactual import smallest_move
 
 Ranking = Literal["contribution", "activation"]
@@ -25,6 +25,7 @@ class Explanation:
     """For each class, its logit is exactly its bias plus its contributions."""
 
     bottleneck: Bottleneck
+    features: Floats
     activations: Floats
     familiar: bool = True  # Whether the photo is at all like the training photos.
 
@@ -32,10 +33,13 @@ class Explanation:
         return f"Explanation({self.label!r}, probability={self.probabilities.max():.2f})"
 
     @cached_property
+    def head(self) -> Head:
+        return self.bottleneck.head_for(self.features)
+
+    @cached_property
     def logits(self) -> Floats:
         # Summed as a caller sums contributions, since a matrix product would round differently.
-        head = self.bottleneck.head
-        return np.asarray((head.weights * self.activations).sum(axis=1) + head.bias)
+        return np.asarray((self.head.weights * self.activations).sum(axis=1) + self.head.bias)
 
     @cached_property
     def probabilities(self) -> Floats:
@@ -52,21 +56,33 @@ class Explanation:
     @property
     def contributions(self) -> Floats:
         """Each concept's weight times its activation, toward `label`."""
-        return np.asarray(self.bottleneck.head.weights[self.class_index] * self.activations)
+        return np.asarray(self.head.weights[self.class_index] * self.activations)
 
     @property
     def bias(self) -> float:
-        return float(self.bottleneck.head.bias[self.class_index])
+        return float(self.head.bias[self.class_index])
+
+    @property
+    def residuals(self) -> Floats | None:
+        """For CEM and PCBM-h, the part of each class's bias that comes from this photo."""
+        return self.head.bias - self.bottleneck.head.bias if self.bottleneck.bypass else None
+
+    @property
+    def residual(self) -> float | None:
+        """What the photo adds toward `label` by a way that no concept explains."""
+        return None if self.residuals is None else float(self.residuals[self.class_index])
 
     @property
     def fits(self) -> bool:
         """False when the photo seems to show none of the classes."""
-        return self.familiar and bool(self.bottleneck.fits(self.activations))
+        return self.familiar and bool(self.bottleneck.fits(self.activations, self.logits))
 
     @property
     def limits(self) -> tuple[Floats, Floats]:
         """The lowest and highest value that makes sense for each concept."""
         marks = self.bottleneck.marks
+        if self.bottleneck.gives_probabilities:
+            return marks.lowest, marks.highest
         return (
             np.floor(np.minimum(marks.lowest, self.activations)),
             np.ceil(np.maximum(marks.highest + HEADROOM, self.activations)),
@@ -82,7 +98,7 @@ class Explanation:
             return top_indices(self.activations, k)
         if by != "contribution":
             raise unknown("ranking", by, ["contribution", "activation"])
-        used = np.flatnonzero(self.bottleneck.head.weights[self.class_index])
+        used = np.flatnonzero(self.head.weights[self.class_index])
         return used[top_indices(self.contributions[used], k)]
 
     def top_concepts(self, k: int = 5, by: Ranking = "contribution") -> dict[str, float]:
@@ -91,13 +107,13 @@ class Explanation:
 
     def activations_of(self, concepts: Iterable[str]) -> list[float]:
         return [
-            float(self.activations[_find("concept", name, self.bottleneck.concepts)])
+            float(self.activations[place_of("concept", name, self.bottleneck.concepts)])
             for name in concepts
         ]
 
     def levers(self, k: int = 8) -> list[str]:
         """The concepts that matter most: the top reasons, then the runner-up's strongest."""
-        weights, runner_up = self.bottleneck.head.weights, top_indices(self.logits, 2)[-1]
+        weights, runner_up = self.head.weights, top_indices(self.logits, 2)[-1]
         rival = top_indices(weights[runner_up] - weights[self.class_index], k // 4)
         chosen = dict.fromkeys([*self.ranked(k - k // 4), *rival])
         return [self.bottleneck.concepts[i] for i in chosen]
@@ -110,23 +126,20 @@ class Explanation:
                 raise FvlcError(
                     f"The value for {concept!r} must be a number below a million, not {value!r}."
                 )
-            activations[_find("concept", concept, self.bottleneck.concepts)] = value
+            if self.bottleneck.gives_probabilities and not 0 <= value <= 1:
+                raise FvlcError(f"{concept!r} is a probability, from 0 to 1, so not {value!r}.")
+            activations[place_of("concept", concept, self.bottleneck.concepts)] = value
         return replace(self, activations=activations)
 
     def smallest_change(self, label: str) -> dict[str, float]:
         """The intervention that makes `label` the answer with the least movement in all."""
-        target = _find("class", label, self.bottleneck.classes)
+        target = place_of("class", label, self.bottleneck.classes)
         if target == self.class_index:
             return {}
         low, high = (limit - self.activations for limit in self.limits)
-        move = smallest_move(self.bottleneck.head.weights, self.logits, target, low, high)
+        move = smallest_move(self.head.weights, self.logits, target, low, high)
         if move is None:
             raise FvlcError(f"No setting of the concepts within their range gives {label!r}.")
         moved = top_indices(np.abs(move), int(np.count_nonzero(move)))
-        return {self.bottleneck.concepts[i]: float(self.activations[i] + move[i]) for i in moved}
-
-
-def _find(what: str, name: str, names: tuple[str, ...]) -> int:
-    if name not in names:
-        raise unknown(what, name, names)
-    return names.index(name)
+        reached = (self.activations + move).clip(*self.limits)
+        return {self.bottleneck.concepts[i]: float(reached[i]) for i in moved}

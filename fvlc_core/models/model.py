@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
 
@@ -10,7 +10,8 @@ from PIL import Image
 
 from fvlc_core.arrays import Floats
 from fvlc_core.data.images import Source, normalise, read_image
-from fvlc_core.encoders.clip import Encoder, load_encoder
+from fvlc_core.encoders.backbone import Backbone
+from fvlc_core.encoders.catalogue import load_backbone
 from fvlc_core.encoders.devices import choose_device
 from fvlc_core.errors import FvlcError, unknown
 from fvlc_core.models.bottleneck import Bottleneck
@@ -29,7 +30,7 @@ class Model:
     checkpoint: Checkpoint
     variant: str
     device: str = "auto"
-    loaded_encoder: Encoder | None = None
+    loaded_encoder: Backbone | None = None
 
     def __post_init__(self) -> None:
         if self.variant not in self.checkpoint.variants:
@@ -55,8 +56,14 @@ class Model:
         return self.checkpoint.bottleneck(self.variant)
 
     @cached_property
-    def encoder(self) -> Encoder:
-        return self.loaded_encoder or load_encoder(self.card.encoder, self.device)
+    def encoder(self) -> Backbone:
+        return self.loaded_encoder or load_backbone(self.card.encoder, self.device)
+
+    def edited(self, checkpoint: Checkpoint) -> "Model":
+        """With a checkpoint that differs in its head alone. They share the large concept map."""
+        model = replace(self, checkpoint=checkpoint)
+        vars(model)["bottleneck"] = checkpoint.bottleneck(self.variant, self.bottleneck.concept_map)
+        return model
 
     def pixels(self, image: Image.Image | Source) -> Floats:
         """What the encoder sees of a photo."""
@@ -81,12 +88,11 @@ class Model:
         return self.encoder.encode(images, self.views)
 
     def explain_pixels(self, images: Sequence[Floats]) -> list[Explanation]:
-        concept_map = self.bottleneck.concept_map
-        return [self.result(row, concept_map(row)) for row in self.features(images)]
+        return [self.result(*self.bottleneck.read(row)) for row in self.features(images)]
 
     def result(self, features: Floats, activations: Floats) -> Explanation:
         familiar = bool(self.checkpoint.statistics.is_familiar(features))
-        return Explanation(self.bottleneck, activations, familiar)
+        return Explanation(self.bottleneck, features, activations, familiar)
 
 
 def load(
@@ -103,7 +109,7 @@ def load_variants(model: str | os.PathLike[str]) -> dict[str, Model]:
 
 
 def variants_of(
-    checkpoint: Checkpoint, device: str = "auto", encoder: Encoder | None = None
+    checkpoint: Checkpoint, device: str = "auto", encoder: Backbone | None = None
 ) -> dict[str, Model]:
     """Every variant of a model, from the least stable to the most."""
     return {name: Model(checkpoint, name, device, encoder) for name in checkpoint.variants}

@@ -9,6 +9,7 @@ from fvlc_core.models.card import read_card
 from fvlc_core.models.registry import find_model, is_shipped, model_cards, pointer_file
 from fvlc_core.models.review import review_file
 from fvlc_core.models.sharing import Sharing, share
+from fvlc_core.models.validation import validation_file
 
 
 def delete_model(name: str) -> None:
@@ -19,6 +20,7 @@ def delete_model(name: str) -> None:
         card = read_card(folder)
         if [c.weights_sha256 for c in model_cards().values()].count(card.weights_sha256) == 1:
             review_file(card).unlink(missing_ok=True)
+            validation_file(card).unlink(missing_ok=True)
     share(name, Sharing.PRIVATE)
     pointer_file(name).unlink(missing_ok=True)
     managed = (settings.trained_models(), settings.runs())

@@ -1,15 +1,17 @@
 """A checkpoint's parts as named arrays, and back."""
 
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any, TypeAlias
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from fvlc_core.arrays import pack_symmetric, unpack_symmetric
+from fvlc_core.arrays import Floats, pack_symmetric, unpack_symmetric
 from fvlc_core.models.adjustments import Adjustment, Change, Filter
 from fvlc_core.models.bottleneck import FeatureStatistics, Head
+from fvlc_core.models.families import FAMILIES
 
 Tensors: TypeAlias = dict[str, NDArray[Any]]
 
@@ -26,6 +28,16 @@ def under(prefix: str, tensors: Mapping[str, NDArray[Any]]) -> Tensors:
 def part(prefix: str, tensors: Tensors) -> Tensors:
     start = f"{prefix}."
     return {name.removeprefix(start): t for name, t in tensors.items() if name.startswith(start)}
+
+
+def to_levels(rows: Floats) -> Tensors:
+    """A byte a feature, which rounds by about a hundredth of its standard deviation."""
+    low, step = rows.min(axis=0), np.ptp(rows, axis=0) / 255
+    return {"low": low, "step": step, "levels": ((rows - low) / step).round().astype(np.uint8)}
+
+
+def from_levels(tensors: Tensors) -> Floats:
+    return np.asarray(tensors["low"] + tensors["step"] * tensors["levels"])
 
 
 def from_statistics(statistics: FeatureStatistics) -> Tensors:
@@ -49,8 +61,8 @@ def to_head(tensors: Tensors, concepts: int) -> Head:
 
 
 def from_adjustment(adjustment: Adjustment) -> Tensors:
-    if isinstance(adjustment, Change):
-        return {} if adjustment.change is None else {"change": adjustment.change}
+    if not isinstance(adjustment, Filter):
+        return {name: array for name, array in vars(adjustment).items() if array is not None}
     return {
         "basis": adjustment.basis,
         "loadings": adjustment.loadings,
@@ -62,6 +74,9 @@ def from_adjustment(adjustment: Adjustment) -> Tensors:
 
 
 def to_adjustment(tensors: Tensors) -> Adjustment:
+    for family in FAMILIES:
+        if (names := [field.name for field in fields(family)])[0] in tensors:
+            return family(*(tensors[name] for name in names))
     if "basis" not in tensors:
         return Change(tensors.get("change"))
     return Filter(

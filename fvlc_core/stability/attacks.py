@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from fvlc_core.arrays import Floats
-from fvlc_core.models.bottleneck import Head
+from fvlc_core.models.bottleneck import Decider
 from fvlc_core.models.model import Model
 from fvlc_core.stability.losses import divergence, top_k_distance
 from fvlc_core.stability.metrics import TOP_K
@@ -38,9 +38,9 @@ class Pgd:
 def attack_pixels(model: Model, images: Sequence[Floats], radius: float, seed: int) -> Floats:
     """The images that move this variant's concepts the furthest, through each of its views."""
     encoder, views = model.encoder, model.views
-    concept_map = _in_torch(model.bottleneck.concept_map, encoder.device)
+    concept_map = in_torch(model.bottleneck.concept_map, encoder.device)
     clean, features = (
-        _in_torch(array, encoder.device)
+        in_torch(array, encoder.device)
         for array in (np.stack(images), encoder.encode(images, views))
     )
     before = concept_map(features)
@@ -56,10 +56,10 @@ def attack_pixels(model: Model, images: Sequence[Floats], radius: float, seed: i
 def attack_features(
     model: Model, features: Floats, radius: float, seed: int, k: int = TOP_K
 ) -> Floats:
-    """The paper's rho: the activations after the change of features that most upsets the top k."""
+    """The paper's rho: the features after the change that most upsets the top k."""
     spread = model.checkpoint.feature_spread(model.variant)
     concept_map, clean, unit = (
-        _in_torch(part, CPU) for part in (model.bottleneck.concept_map, features, spread)
+        in_torch(part, CPU) for part in (model.bottleneck.concept_map, features, spread)
     )
     before = concept_map(clean)
     rho = Pgd(radius).maximise(
@@ -67,13 +67,13 @@ def attack_features(
         clean,
         torch.Generator().manual_seed(seed),
     )
-    return model.bottleneck.concept_map(features + rho.numpy() * spread)
+    return np.asarray(features + rho.numpy() * spread)
 
 
-def attack_concepts(head: Head, activations: Floats, radius: float, seed: int) -> Floats:
+def attack_concepts(head: Decider, activations: Floats, radius: float, seed: int) -> Floats:
     """The paper's delta: the activations after the change that most moves the answer."""
     # In float32, the gradient for a sure answer would be lost in rounding.
-    logits, clean = (_in_torch(part, CPU, torch.float64) for part in (head, activations))
+    logits, clean = (in_torch(part, CPU, torch.float64) for part in (head, activations))
     before = logits(clean)
     delta = Pgd(radius).maximise(
         lambda delta: divergence(before, logits(clean + delta)),
@@ -83,10 +83,10 @@ def attack_concepts(head: Head, activations: Floats, radius: float, seed: int) -
     return np.asarray(activations + delta.numpy())
 
 
-def _in_torch(part: Any, device: torch.device, dtype: torch.dtype = torch.float32) -> Any:
+def in_torch(part: Any, device: torch.device, dtype: torch.dtype = torch.float32) -> Any:
     """An array, or a step of a model, on tensors: the same arithmetic, now with gradients."""
     if isinstance(part, np.ndarray):
         return torch.tensor(part, dtype=dtype, device=device)
     if is_dataclass(part) and not isinstance(part, type):
-        return replace(part, **{k: _in_torch(v, device, dtype) for k, v in vars(part).items()})
+        return replace(part, **{k: in_torch(v, device, dtype) for k, v in vars(part).items()})
     return part

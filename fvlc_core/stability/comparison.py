@@ -26,7 +26,8 @@ class Comparison:
 
     @property
     def tcpc(self) -> float:
-        return float(relative_change(self.before.activations, self.after.activations))
+        usual = self.before.bottleneck.marks.usual
+        return float(relative_change(*(s.activations - usual for s in (self.before, self.after))))
 
     @property
     def topc(self) -> float:
@@ -59,9 +60,9 @@ def compare(model: Model, image: Image.Image | Source, perturbation: Perturbatio
 def compare_pixels(model: Model, clean: Floats, perturbation: Perturbation) -> Comparison:
     [pixels] = perturb_pixels(model, [clean], perturbation)
     before, after = model.features([clean, pixels])[:, None]
+    readings = model.bottleneck.read(before), perturb_model(model, after, perturbation)
     return Comparison(
         to_image(clean),
         to_image(pixels),
-        model.result(before[0], model.bottleneck.concept_map(before)[0]),
-        model.result(after[0], perturb_model(model, after, perturbation)[0]),
+        *(model.result(features[0], activations[0]) for features, activations in readings),
     )

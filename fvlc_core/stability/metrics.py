@@ -50,7 +50,9 @@ def detail(base: Floats, other: Floats, labels: Indices, mean: Mean = plain_mean
             values[labels == label] -= values[labels == label].mean(axis=0)
     spread = mean(first**2)
     correlations = mean(first * second) / np.sqrt(spread * mean(second**2)).clip(min=1e-9)
-    return np.where(spread.any(axis=-1), correlations.mean(axis=-1), np.nan)
+    varies = spread > 1e-9  # A labelled concept may be absent from every photo.
+    with np.errstate(invalid="ignore"):
+        return np.asarray((correlations * varies).sum(axis=-1) / varies.sum(axis=-1))
 
 
 def balanced_accuracy(predicted: Indices, labels: Indices, mean: Mean = plain_mean) -> Floats:

@@ -7,10 +7,12 @@ from scipy.special import log_softmax
 from fvlc_core.arrays import Floats
 from fvlc_core.models.explanation import Explanation
 from fvlc_core.models.model import Model
-from fvlc_core.options import DELTA_RADIUS, RHO_RADIUS
-from fvlc_core.stability.attacks import attack_concepts, attack_features
+from fvlc_core.options import RHO_RADIUS
+from fvlc_core.stability.attacks import attack_features
 from fvlc_core.stability.comparison import Comparison
+from fvlc_core.stability.effects import perturb_model
 from fvlc_core.stability.metrics import TOP_K, top_k_overlap
+from fvlc_core.stability.perturbations import Perturbation
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,12 @@ def check_properties(
     """The last two hold for every change in a ball; a search can refute that, never prove it."""
     alpha, beta, k1, k2 = vars(thresholds).values()
     [reference], [own] = base.explain_pixels([pixels]), model.explain_pixels([pixels])
+    features = own.features[None]
     under_delta, under_rho = (
-        Explanation(model.bottleneck, activations[0])
-        for activations in (
-            attack_concepts(model.bottleneck.head, own.activations[None], DELTA_RADIUS, seed),
-            attack_features(model, model.features([pixels]), RHO_RADIUS, seed, k2),
+        model.result(seen[0], activations[0])
+        for seen, activations in (
+            perturb_model(model, features, Perturbation("delta", seed=seed)),
+            model.bottleneck.read(attack_features(model, features, RHO_RADIUS, seed, k2)),
         )
     )
     return {

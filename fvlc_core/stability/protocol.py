@@ -9,7 +9,7 @@ from scipy.special import softmax
 
 from fvlc_core.arrays import Floats, Indices, Mask
 from fvlc_core.models.adjustments import Filter
-from fvlc_core.models.bottleneck import Head
+from fvlc_core.models.bottleneck import Decider, Reading
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.model import Model
 from fvlc_core.stability import metrics
@@ -30,12 +30,12 @@ GROUPS = {
 class Outcome:
     """One variant's activations on some photos, before and after a perturbation."""
 
-    head: Head
+    head: Decider
     before: Floats
     after: Floats
-    head_after: Head | None = None  # If the model was trained again.
+    head_after: Decider | None = None  # If it was trained again, or depends on the photo.
 
-    @property
+    @cached_property
     def logits(self) -> tuple[Floats, Floats]:
         return self.head(self.before), (self.head_after or self.head)(self.after)
 
@@ -65,15 +65,26 @@ class Trial:
 
     @cached_property
     def clean(self) -> dict[str, Floats]:
-        return self.activations(self.samples)
+        return {name: reading.activations for name, reading in self.read(self.samples).items()}
+
+    @cached_property
+    def heads(self) -> dict[str, Decider]:
+        return {
+            name: model.bottleneck.decider(self.samples.read(model.views))
+            for name, model in self.variants.items()
+        }
+
+    @cached_property
+    def logits(self) -> dict[str, Floats]:
+        return {name: head(self.clean[name]) for name, head in self.heads.items()}
 
     def on_at_most(self, count: int) -> "Trial":
         # A seed of its own, or this draw would follow any earlier one that chose the photos.
         return replace(self, samples=self.samples.drawn(count, f"trial {self.seed}"))
 
-    def activations(self, samples: Samples) -> dict[str, Floats]:
+    def read(self, samples: Samples) -> dict[str, Reading]:
         return {
-            name: model.bottleneck.concept_map(samples.read(model.views))
+            name: model.bottleneck.read(samples.read(model.views))
             for name, model in self.variants.items()
         }
 
@@ -81,11 +92,16 @@ class Trial:
         """The photos that a variant says fit no class."""
         model = self.variants[name]
         familiar = model.checkpoint.statistics.is_familiar(self.samples.read(model.views))
-        return np.asarray(~(familiar & model.bottleneck.fits(self.clean[name])))
+        return np.asarray(~(familiar & model.bottleneck.fits(self.clean[name], self.logits[name])))
 
-    def outcomes(self, after: Mapping[str, Floats]) -> dict[str, Outcome]:
+    def outcomes(self, after: Mapping[str, Reading]) -> dict[str, Outcome]:
         return {
-            name: Outcome(model.bottleneck.head, self.clean[name], after[name])
+            name: Outcome(
+                self.heads[name],
+                self.clean[name],
+                after[name].activations,
+                model.bottleneck.decider(after[name].features),
+            )
             for name, model in self.variants.items()
         }
 
@@ -99,12 +115,11 @@ def measure_accuracy(
     note: str = "",
 ) -> Measurement:
     labels, mean, draws = trial.samples.labels, trial.bootstrap.mean, {}
-    for name, activations in trial.clean.items():
-        bottleneck = trial.variants[name].bottleneck
-        answers = softmax(bottleneck.head(activations), axis=1)
+    for name, model in trial.variants.items():
+        answers = softmax(trial.logits[name], axis=1)
         draws[name] = {
             **accuracies(trial, answers.argmax(axis=1)),
-            "concepts_per_class": bottleneck.head.concepts_per_class,
+            "concepts_per_class": model.bottleneck.head.concepts_per_class,
             "calibration_error": metrics.calibration_error(answers, labels, mean=mean),
             "no_class_fits": mean(trial.doubted(name)),
         }
@@ -123,8 +138,8 @@ def accuracies(trial: Trial, predicted: Indices) -> dict[str, Floats | float]:
 
 
 def measure_stability(trial: Trial, group: str) -> Measurement:
-    outcomes = trial.outcomes(trial.activations(trial.perturbed(group)))
-    return summarise(trial, f"Stability: {group} kinds", _protocol(group), outcomes)
+    outcomes = trial.outcomes(trial.read(trial.perturbed(group)))
+    return summarise(trial, f"Stability: {group} kinds", protocol_of(group), outcomes)
 
 
 def summarise(
@@ -159,7 +174,7 @@ def measure_kinds(trial: Trial) -> Measurement:
     for group, (kinds, _) in GROUPS.items():
         perturbed = trial.perturbed(group)
         met = np.array([edit.kind for edit in perturbed.edits])
-        for name, outcome in trial.outcomes(trial.activations(perturbed)).items():
+        for name, outcome in trial.outcomes(trial.read(perturbed)).items():
             tcpc = outcome.tcpc
             for kind in [kind for kind in kinds if kind in met]:
                 share = metrics.mean_within(tcpc, met == kind, mean)
@@ -171,7 +186,7 @@ def measure_kinds(trial: Trial) -> Measurement:
 def measure_trade_off(trial: Trial) -> Measurement:
     """The variants, FVLC+'s filter at one strength for all concepts, and a way to cheat."""
     perturbed = trial.perturbed("seen")
-    outcomes = trial.outcomes(trial.activations(perturbed))
+    outcomes = trial.outcomes(trial.read(perturbed))
     base, (*_, last) = outcomes["base"], trial.variants.values()
     if isinstance(plus := last.checkpoint.variants[last.variant].adjustment, Filter):
         before, after = (s.read(plus.views) @ plus.basis.T for s in (trial.samples, perturbed))
@@ -181,19 +196,19 @@ def measure_trade_off(trial: Trial) -> Measurement:
                 base.head, damped(before), damped(after)
             )
     outcomes[CHEAT] = class_means(base)
-    return summarise(trial, TRADE_OFF, _protocol("seen"), outcomes)
+    return summarise(trial, TRADE_OFF, protocol_of("seen"), outcomes)
 
 
 def class_means(outcome: Outcome) -> Outcome:
     """Gives each photo the mean concepts of its predicted class: steady, and says nothing."""
     before, after = (logits.argmax(axis=1) for logits in outcome.logits)
-    means = np.tile(outcome.before.mean(axis=0), (len(outcome.head.bias), 1))
+    means = np.tile(outcome.before.mean(axis=0), (outcome.logits[0].shape[1], 1))
     for answer in np.unique(before):
         means[answer] = outcome.before[before == answer].mean(axis=0)
     return Outcome(outcome.head, means[before], means[after])
 
 
-def _protocol(group: str) -> str:
+def protocol_of(group: str) -> str:
     return (
         f"Same model. Each photo meets one seeded perturbation, of one of {GROUPS[group][1]}, "
         "at a strength from 0.1 to 0.9."

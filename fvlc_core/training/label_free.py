@@ -8,16 +8,23 @@ import numpy as np
 from fvlc_core.arrays import Floats, Indices, Mask, top_mask, unit_rows
 from fvlc_core.concepts.embedding import embed_classes, embed_concepts
 from fvlc_core.concepts.lists import ANY_CLASS, Vocabulary, concepts_of, own_concepts
-from fvlc_core.encoders.clip import Encoder
+from fvlc_core.encoders.clip import Encoder, as_clip
 from fvlc_core.models.bottleneck import ConceptMap, FeatureStatistics, Head
 from fvlc_core.models.checkpoint import Checkpoint
+from fvlc_core.options import Options
 from fvlc_core.stability.metrics import balanced_accuracy
+from fvlc_core.training.from_names import train_from_names
 from fvlc_core.training.sparse import fit_head, targets_for
 from fvlc_core.training.splits import Splits
-from fvlc_core.training.variants import BaseModel, TrainingSettings, fit_variants
+from fvlc_core.training.variants import BaseModel, TrainingSettings, fit_variants, settings_for
 
 CANDIDATES = 15
 TRIAL_PHOTOS, MOST_ACCURACY_LOST = 3000, 0.02
+
+
+def train_with(splits: Splits, vocabulary: Vocabulary, options: Options) -> Checkpoint:
+    train = train_label_free if splits.labelled else train_from_names
+    return train(splits, vocabulary, as_clip(splits.train.backbone), settings_for(options, splits))
 
 
 def train_label_free(

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from fvlc_core.data.draws import capped
 from fvlc_core.data.examples import Dataset, training_classes
 from fvlc_core.data.material import Demo, Material
-from fvlc_core.encoders.clip import Encoder
+from fvlc_core.encoders.backbone import Backbone
+from fvlc_core.encoders.clip import as_clip
 from fvlc_core.options import Options
 from fvlc_core.training.from_names import taught_splits
 from fvlc_core.training.splits import Splits, readable, split_up
@@ -19,7 +20,7 @@ def classes_of(material: Material) -> Sequence[str]:
 
 
 def splits_of(
-    material: Material, encoder: Encoder, options: Options, checked: bool = False
+    material: Material, encoder: Backbone, options: Options, checked: bool = False
 ) -> Splits:
     """Unless the photos are `checked`, all are encoded now, to find any that cannot be read."""
     if isinstance(material, Dataset):
@@ -28,4 +29,4 @@ def splits_of(
         return split_up(examples, encoder, options.seed, most=options.most_measured)
     if isinstance(material, Demo):
         return Splits(DEMO_CLASSES, *shipped_samples(encoder, "demo"))
-    return taught_splits(material.names, encoder, *shipped_samples(encoder, "stock"))
+    return taught_splits(material.names, as_clip(encoder), *shipped_samples(encoder, "stock"))

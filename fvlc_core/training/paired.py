@@ -44,6 +44,7 @@ class Guard:
     base: Floats  # The base model's activations.
     labels: Indices
     head: Head
+    balanced: bool = False  # Whether each class weighs the same, however few its photos.
 
     def accuracy(self, activations: Floats) -> float:
         """With part credit near a tie. A plain count is so jumpy on a few hundred photos that,
@@ -52,7 +53,8 @@ class Guard:
         right = np.eye(logits.shape[1], dtype=bool)[self.labels]
         margins = logits[right] - np.where(right, -np.inf, logits).max(axis=1)
         near = NEAR_TIE * logits.std() / np.cbrt(len(logits))
-        return float(expit(margins / (near + 1e-12)).mean())
+        weights = 1 / np.bincount(self.labels)[self.labels] if self.balanced else None
+        return float(np.average(expit(margins / (near + 1e-12)), weights=weights))
 
     def passes(self, activations: Floats, settings: PairedSettings) -> bool:
         return bool(

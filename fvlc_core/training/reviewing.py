@@ -8,10 +8,11 @@ from scipy.special import softmax
 
 from fvlc_core.arrays import top_indices
 from fvlc_core.models.card import Measurement
-from fvlc_core.models.explanation import Explanation
 from fvlc_core.models.model import Model
 from fvlc_core.models.review import Mistake, Review, Shown
+from fvlc_core.models.validation import Validation
 from fvlc_core.stability import protocol
+from fvlc_core.stability.samples import Samples
 from fvlc_core.training.splits import Splits
 from fvlc_core.training.stock import StoredSamples, gallery
 
@@ -20,7 +21,9 @@ MISTAKES, TOP_PHOTOS, RANKED_PHOTOS = 12, 6, 3000
 
 def measure(trial: protocol.Trial, labelled: bool, perturbed: int) -> tuple[Measurement, ...]:
     some = trial.on_at_most(perturbed)
-    stability = protocol.measure_stability(some, "seen"), protocol.measure_trade_off(some)
+    stability = [protocol.measure_stability(some, "seen")]
+    if len(trial.variants) > 1:
+        stability.append(protocol.measure_trade_off(some))
     if labelled:
         return protocol.measure_accuracy(trial), *stability
     return tuple(map(_without_accuracy, stability))
@@ -28,7 +31,7 @@ def measure(trial: protocol.Trial, labelled: bool, perturbed: int) -> tuple[Meas
 
 def review(trial: protocol.Trial, splits: Splits) -> Review:
     """Answers are the most stable variant's. Concepts are base's, which need one view."""
-    base, *_, model = trial.variants.values()
+    base, (*_, model) = trial.variants["base"], trial.variants.values()
     ranked, among = splits.train.drawn(RANKED_PHOTOS, "review"), "its training photos"
     if isinstance(ranked, StoredSamples):
         ranked, among = gallery(base.encoder), "the gallery, since it has no photos of its own"
@@ -47,12 +50,17 @@ def review(trial: protocol.Trial, splits: Splits) -> Review:
     )
 
 
+def validation_of(samples: Samples) -> Validation:
+    return Validation(samples.features, samples.labels, samples.photos)
+
+
 def _answers(
     trial: protocol.Trial, model: Model
 ) -> tuple[list[tuple[int, int, int]], list[Mistake]]:
     labels, activations = trial.samples.labels, trial.clean[model.variant]
-    probabilities = softmax(model.bottleneck.head(activations), axis=1)
+    probabilities = softmax(trial.logits[model.variant], axis=1)
     answers, sureness = probabilities.argmax(axis=1), probabilities.max(axis=1)
+    features = trial.samples.read(model.views)
     counts = Counter(zip(labels.tolist(), answers.tolist(), strict=True))
     mistakes = [
         Mistake(
@@ -60,7 +68,7 @@ def _answers(
             model.classes[labels[index]],
             model.classes[answers[index]],
             float(sureness[index]),
-            tuple(Explanation(model.bottleneck, activations[index]).top_concepts(3)),
+            tuple(model.result(features[index], activations[index]).top_concepts(3)),
         )
         for index in [i for i in np.argsort(-sureness) if answers[i] != labels[i]][:MISTAKES]
     ]

@@ -11,7 +11,7 @@ from fvlc_core.encoders.cache import encode_photos
 from fvlc_core.errors import FvlcError, ImageError
 from fvlc_core.stability.samples import Samples
 
-TUNED = "Validation photos, which also tuned the variants"
+TUNED = "Validation photos, which also tuned the model"
 
 log = logging.getLogger(__name__)
 

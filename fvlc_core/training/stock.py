@@ -14,12 +14,11 @@ from fvlc_core.data.examples import SPLITS
 from fvlc_core.data.photos import Photo
 from fvlc_core.encoders.backbone import Backbone
 from fvlc_core.errors import FvlcError
-from fvlc_core.models.tensors import Tensors, part, to_bytes, under
+from fvlc_core.models.tensors import Tensors, from_levels, part, to_bytes, to_levels, under
 from fvlc_core.stability.perturbations import Perturbation, draw_for
 from fvlc_core.stability.samples import Samples
 from fvlc_core.storage import write_whole
 
-LEVELS = 255
 DEMO_CLASSES = (
     "airplane",
     "automobile",
@@ -88,18 +87,14 @@ def _pack(samples: Samples) -> Tensors:
     states = {"clean": samples, "perturbed": samples.perturbed(partial(draw_for, seed=0))}
     for state, shown in states.items():
         for views in (1, 2):
-            # A byte a feature rounds by about a hundredth of its standard deviation.
-            rows = shown.read(views)
-            low, step = rows.min(axis=0), np.ptp(rows, axis=0) / LEVELS
-            levels = ((rows - low) / step).round().astype(np.uint8)
-            tensors |= under(f"{state}{views}", {"low": low, "step": step, "levels": levels})
+            tensors |= under(f"{state}{views}", to_levels(shown.read(views)))
     return tensors
 
 
 def _unpack(backbone: Backbone, tensors: Tensors) -> StoredSamples:
     photos: Sequence[Photo] = [Photo(Path(), row.tobytes().hex()) for row in tensors["digests"]]
     stored = {
-        name: tensors[f"{name}.low"] + tensors[f"{name}.step"] * tensors[f"{name}.levels"]
+        name: from_levels(part(name, tensors))
         for name in ("clean1", "clean2", "perturbed1", "perturbed2")
     }
     return StoredSamples(backbone, photos, tensors["labels"], stored=stored)

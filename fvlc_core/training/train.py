@@ -5,26 +5,29 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from fvlc_core.concepts.candidates import Candidate, kept_vocabulary
 from fvlc_core.concepts.filters import check_enough
 from fvlc_core.concepts.lists import read_concepts
 from fvlc_core.concepts.sources import Endpoint, Sources
+from fvlc_core.data.concept_examples import ConceptExamples
+from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.data.datasets import log_report, read_dataset
 from fvlc_core.data.examples import Dataset
 from fvlc_core.data.material import ClassNames, Demo, Material
-from fvlc_core.encoders.clip import load_encoder
+from fvlc_core.encoders.catalogue import load_backbone
+from fvlc_core.encoders.clip import as_clip
 from fvlc_core.encoders.devices import choose_device
 from fvlc_core.errors import FvlcError, plain_errors, some
+from fvlc_core.methods import METHODS
 from fvlc_core.models.checkpoint import check_destination
 from fvlc_core.models.model import Model, load
 from fvlc_core.options import Options
+from fvlc_core.training.concepts import File, holds_examples, read_bank, read_concept_labels
 from fvlc_core.training.fit import fit_and_save
 from fvlc_core.training.material import classes_of, splits_of
 from fvlc_core.training.suggestion import ask, suggest
-
-File: TypeAlias = str | os.PathLike[str]
 
 log = logging.getLogger(__name__)
 
@@ -49,31 +52,36 @@ def train(
 ) -> Model:
     """Train on a folder or a zip of photos, or on `classes` alone; save in `out`, and list it.
 
-    `concepts` is a list, or a text file with one a line; without any source, they are proposed.
+    `concepts` is a list, a text file with one a line, or a folder with a subfolder of example
+    photos for each; without any source, they are proposed. `concept_labels` is a table, or CUB's
+    attribute files; `concepts` then chooses among its columns.
     `settings` are a `preset`, and any field of `Options`, such as `seed`, `encoder` or `device`.
     """
     options = Options.of(method=method, **settings)
-    if concept_labels is not None:
-        raise FvlcError(f"The {method} method takes no concept labels.")
     if out is None:
         raise FvlcError("Name a folder for the model with --out (in Python, out=).")
     choose_device(options.device)
     check_destination(folder := Path(out).expanduser(), overwrite)
-    sources = sources_of(concepts, llm_url, llm_model, conceptnet)
     with plain_errors():
         material = material_of(data, classes, demo, labels, label_column, zip_encoding)
+        given = concepts_for(
+            material, options, concepts, concept_labels, llm_url, llm_model, conceptnet
+        )
         if isinstance(material, Dataset):
             log_report(material)
         names = classes_of(material)  # Stops on a wrong layout before the slow part.
-        encoder = load_encoder(options.encoder, options.device)
-        encoder.check_texts(sources.typed)
-        # Asked first, so that a wrong address does not cost a wait for the photos.
-        asked = ask(sources, names)
-        splits = splits_of(material, encoder, options)
-        candidates = suggest(splits, asked, sources.built_in, encoder, options)
-        _log_verdicts(candidates)
-        check_enough(candidates, options)
-        fit_and_save(splits, kept_vocabulary(candidates), encoder, options, folder, overwrite)
+        backbone = load_backbone(options.encoder, options.device)
+        if isinstance(given, Sources):
+            (encoder := as_clip(backbone)).check_texts(given.typed)
+            # Asked first, so that a wrong address does not cost a wait for the photos.
+            asked = ask(given, names)
+            splits = splits_of(material, encoder, options)
+            candidates = suggest(splits, asked, given.built_in, encoder, options)
+            _log_verdicts(candidates)
+            check_enough(candidates, options)
+            fit_and_save(splits, kept_vocabulary(candidates), options, folder, overwrite)
+        else:
+            fit_and_save(splits_of(material, backbone, options), given, options, folder, overwrite)
     return load(folder, device=options.device)
 
 
@@ -90,6 +98,34 @@ def material_of(
     if data is not None:
         return read_dataset(data, labels, label_column, zip_encoding)
     return Demo() if classes is None else ClassNames.of(classes)
+
+
+def concepts_for(
+    material: Material,
+    options: Options,
+    concepts: File | Iterable[str] | None = None,
+    concept_labels: File | None = None,
+    llm_url: str | None = None,
+    llm_model: str | None = None,
+    conceptnet: File | None = None,
+) -> Sources | ConceptLabels | ConceptExamples:
+    """What the method is to learn its concepts from, once it is clear that it can."""
+    method, examples = METHODS[options.method], holds_examples(concepts)
+    if isinstance(material, ClassNames):
+        method.check_needs_no_photos()
+    method.check_takes(
+        "labels" if concept_labels is not None else "examples" if examples else "words"
+    )
+    if concept_labels is None and not examples:
+        return sources_of(concepts, llm_url, llm_model, conceptnet)
+    if llm_url or conceptnet or (examples and concept_labels is not None):
+        raise FvlcError("Concepts come from one of these: words, labels or example photos.")
+    if concept_labels is None:
+        return read_bank(str(concepts))
+    labels = read_concept_labels(concept_labels, material, concepts)
+    for notice in labels.notices:
+        log.warning("%s", notice)
+    return labels
 
 
 def sources_of(

@@ -13,7 +13,9 @@ from fvlc_core.models.adjustments import Adjustment, Change, Filter
 from fvlc_core.models.bottleneck import ConceptMap, FeatureStatistics, Head, Marks
 from fvlc_core.models.card import Card
 from fvlc_core.models.checkpoint import Checkpoint, Variant
+from fvlc_core.options import OBJECTIVES, Options
 from fvlc_core.progress import track
+from fvlc_core.stability.attacks import Pgd
 from fvlc_core.stability.samples import Samples
 from fvlc_core.training.calibration import (
     fit_least_support,
@@ -25,6 +27,8 @@ from fvlc_core.training.fvlc import FvlcLosses, FvlcSettings, fit_change
 from fvlc_core.training.paired import Guard, PairedSettings, split_features, steadiest
 from fvlc_core.training.pairs import PairStatistics, encode_pairs, shipped_statistics
 from fvlc_core.training.sparse import ElasticNet
+from fvlc_core.training.splits import Splits
+from fvlc_core.training.stock import StoredSamples
 
 # Fewer validation photos say too little, so training photos make up the number.
 LEAST_GUARD_PHOTOS = 200
@@ -117,6 +121,7 @@ def _fit_filter(
     if views == 1:  # Then the statistics of all the training photos apply, not only of a sample.
         unfiltered = replace(unfiltered, statistics=base.statistics.along(unfiltered.basis))
     ranking, guard = paired.mask(RANKING_PAIRS, "ranking"), _guard(base, paired, validation, views)
+    guard = replace(guard, balanced=settings.balanced)
     return steadiest(
         unfiltered, base.directions, (clean[ranking], copies[0][ranking]), guard, options
     )
@@ -146,3 +151,32 @@ def _calibrated(
     return Variant(
         adjustment, Marks.percentiles(usual).astype(np.float32), temperature, least_support
     )
+
+
+def settings_for(options: Options, splits: Splits) -> TrainingSettings:
+    lambdas = options.lambda1, options.lambda2, options.lambda3, options.lambda4
+    used, stored = OBJECTIVES[options.objective], isinstance(splits.train, StoredSamples)
+    settings = TrainingSettings(
+        options.seed,
+        # Half ridge, which spreads a class's weight over several concepts that people can check.
+        ElasticNet(options.sparsity, alpha=0.5, most_steps=500),
+        balanced=True,
+        borrowed=options.most_borrowed,
+        only_if_needed=True,
+        fvlc=FvlcSettings(
+            tuple(weight * (number in used) for number, weight in enumerate(lambdas, 1)),
+            options.k1,
+            options.k2,
+            Pgd(options.delta_radius, options.attack_steps),
+            Pgd(options.rho_radius, options.attack_steps),
+            options.steps,
+            learning_rate=options.learning_rate,
+        ),
+        paired=PairedSettings(
+            len(splits.train) if stored else options.pairs_among(len(splits.train))
+        ),
+    )
+    if splits.labelled:
+        return settings
+    # The fewer the classes, the more of the stock photos show none of them.
+    return replace(settings, doubted_share=max(0.2, 0.8 - len(splits.classes) / 500))

@@ -1,4 +1,4 @@
-"""A progress bar for the slow steps that happen while the owner waits."""
+"""A progress bar for the slow steps that happen while someone waits."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

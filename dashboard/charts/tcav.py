@@ -1,0 +1,41 @@
+"""TCAV scores beside their random baseline."""
+
+import json
+from collections.abc import Mapping
+
+import altair as alt
+
+from fvlc_core.concepts.tcav import Scores
+from fvlc_core.looks import NEUTRAL
+
+from .curves import DASHED
+
+KINDS = {"This concept": "#7d6ff0", "Random photos as the concept": NEUTRAL}
+
+
+def tcav_strips(scores: Mapping[str, Scores]) -> alt.LayerChart:
+    """A dot for each CAV, and a bar at their mean."""
+    points = [
+        {"row": row, "kind": kind, "score": float(value)}
+        for row, score in enumerate(scores.values())
+        for kind, values in zip(KINDS, (score.concept, score.random), strict=True)
+        for value in values
+    ]
+    # Bare, a name such as "__proto__" would be looked up by Vega as a property.
+    names = f"{json.dumps([f'{label} ' for label in scores])}[datum.value]"
+    colours = alt.Scale(domain=list(KINDS), range=list(KINDS.values()))
+    legend = alt.Legend(orient="top", direction="vertical", labelLimit=260, symbolOpacity=1)
+    rows = alt.Chart(alt.Data(values=points)).encode(
+        alt.Y("row:O", title=None, axis={"labelExpr": names, "labelLimit": 130}),
+        alt.YOffset("kind:N", sort=list(KINDS)),
+        alt.Color("kind:N", scale=colours, legend=legend, title=None),
+    )
+    across = alt.X("score:Q", title="TCAV score", scale={"domain": [0, 1]}, axis={"tickCount": 5})
+    return alt.LayerChart(
+        layer=[
+            DASHED.encode(x=alt.datum(0.5)),
+            rows.mark_circle(size=110, opacity=0.25).encode(across),
+            rows.mark_tick(thickness=4, size=24, opacity=1).encode(x="mean(score):Q"),
+        ],
+        height=80 * len(scores) + 110,
+    )

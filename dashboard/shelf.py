@@ -1,0 +1,70 @@
+"""The models that one visitor can use: those that they may see, and those that they mended."""
+
+from dataclasses import dataclass
+
+import streamlit as st
+
+from fvlc_core.errors import FvlcError
+from fvlc_core.evaluation.mending import Mending
+from fvlc_core.models.model import Model
+from fvlc_core.models.validation import Validation
+from fvlc_core.storage import file_name
+
+from . import access, library
+
+MOST_OWN = 3
+
+
+@dataclass(frozen=True)
+class Own:
+    """Held in the visitor's session, and nowhere else."""
+
+    variants: dict[str, Model]
+    validation: Validation | None
+    origin: str  # The listed model that it comes from.
+
+
+def names() -> list[str]:
+    return [*access.visible_models(), *_own()]
+
+
+def is_own(name: str) -> bool:
+    return name in _own()
+
+
+def variants_of(name: str) -> dict[str, Model]:
+    return _own()[name].variants if is_own(name) else library.variants_of(name)
+
+
+def validation_of(name: str) -> Validation | None:
+    return _own()[name].validation if is_own(name) else library.validation_of(name)
+
+
+def may_see_photos(name: str) -> bool:
+    origin = _origin(name)
+    return origin in access.visible_models() and access.may_see_photos(origin)
+
+
+def keep(mending: Mending, source: str, called: str) -> str:
+    """Put a mended copy of the model `source` on this visitor's shelf, and return its name."""
+    # No listed model has brackets in its name.
+    if (name := f"{file_name(called)} (yours)") in _own():
+        raise FvlcError(f"You already have a model called “{name}”. Choose another name.")
+    if len(_own()) >= MOST_OWN:
+        raise FvlcError(f"You can keep {MOST_OWN} mended models. Delete one of them first.")
+    variants = {v: model.edited(mending.checkpoint) for v, model in variants_of(source).items()}
+    _own()[name] = Own(variants, mending.validation and mending.previewed, _origin(source))
+    return name
+
+
+def drop(name: str) -> None:
+    _own().pop(name, None)
+
+
+def _origin(name: str) -> str:
+    return _own()[name].origin if is_own(name) else name
+
+
+def _own() -> dict[str, Own]:
+    own: dict[str, Own] = st.session_state.setdefault("own-models", {})
+    return own

@@ -1,0 +1,140 @@
+"""Step two, for concepts that are learned from a table of labels or from example photos."""
+
+from collections.abc import Callable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import streamlit as st
+from streamlit.runtime.uploaded_file_manager import UploadedFile
+
+from fvlc_core.data import archives, tables
+from fvlc_core.data.concept_examples import LEAST_EXAMPLES, ConceptExamples
+from fvlc_core.data.concept_labels import ConceptLabels
+from fvlc_core.errors import FvlcError
+from fvlc_core.evaluation.tables import csv_text
+from fvlc_core.methods import Teacher
+from fvlc_core.storage import file_name
+from fvlc_core.training.concepts import read_bank, read_concept_labels
+from fvlc_core.training.material import classes_of
+
+from .. import review, text, uploads
+from ..waiting import progress_bar
+from .draft import Draft, Read
+
+state = st.session_state
+
+CONCEPTS_SHOWN = 24
+
+
+def labels(draft: Draft) -> ConceptLabels | None:
+    def read(path: Path) -> ConceptLabels:
+        return read_concept_labels(path, draft.material)
+
+    def read_upload(file: UploadedFile) -> ConceptLabels:
+        with TemporaryDirectory() as scratch:
+            copy = Path(scratch, f"table.{file_name(Path(file.name).suffix)}")
+            copy.write_bytes(file.getvalue())
+            try:
+                return read(copy)
+            except FvlcError as error:
+                raise FvlcError(str(error).replace(str(copy), file.name)) from error
+
+    heading = st.empty()
+    left, right = st.columns(2, gap="large")
+    with left:
+        asked = "A CSV or Excel table, with a class or an image column and one for each concept"
+        _upload(asked, draft, "labels", read_upload, tables.MOST_MEGABYTES)
+        blank = ([name, "", ""] for name in classes_of(draft.material))
+        template = "\ufeff" + csv_text(["class", "one concept", "another"], blank)
+        st.download_button(
+            "A table to fill in", template, "concepts.csv", icon=":material/download:"
+        )
+    with right:
+        _path("Or a table on the server, or CUB's attribute files", draft, "labels", read)
+    _problem()
+    if not isinstance(given := draft.given.get("labels"), ConceptLabels):
+        with heading:
+            text.heading("Concept labels", "Yes or no, or a grade. Leave unknown ones empty.")
+        return None
+    rows = text.count(len(given.keys), "class" if given.by_class else "photo")
+    with heading:
+        text.heading(
+            f"{len(given.concepts):,} concepts, labelled for {rows}", " ".join(given.notices)
+        )
+    with st.expander("Every concept"):
+        text.table(["Concept", "Present", "Absent", "Unknown"], given.tally())
+    return given
+
+
+def examples(draft: Draft) -> ConceptExamples | None:
+    def read_upload(file: UploadedFile) -> ConceptExamples:
+        return read_bank(archives.unpack(file, file.name, None))
+
+    heading = st.empty()
+    left, right = st.columns(2, gap="large")
+    with left:
+        asked = f"A zip with a folder of {LEAST_EXAMPLES} or more photos for each concept"
+        _upload(asked, draft, "examples", read_upload, None)
+    with right:
+        _path("Or such a folder on the server", draft, "examples", read_bank)
+    _problem()
+    given = draft.given.get("examples")
+    shown = list(given.positives.items()) if isinstance(given, ConceptExamples) else []
+    with heading:
+        title = f"{len(shown):,} concepts, by example" if shown else "Example photos"
+        text.heading(title, "Each is set against the others, or against a folder named “random”.")
+    review.photos(
+        (photos[0], f"{name}\n{text.count(len(photos), 'photo')}")
+        for name, photos in shown[:CONCEPTS_SHOWN]
+    )
+    return given if isinstance(given, ConceptExamples) else None
+
+
+def _upload(
+    label: str,
+    draft: Draft,
+    teacher: Teacher,
+    read: Callable[[UploadedFile], Read],
+    most: int | None,
+) -> None:
+    if file := st.file_uploader(label, key=uploads.key(teacher), max_upload_size=most):
+        _take(draft, teacher, lambda: read(file))
+        uploads.forget()
+        st.rerun()
+
+
+def _path(label: str, draft: Draft, teacher: Teacher, read: Callable[[Path], Read]) -> None:
+    key = f"{teacher}-path-{draft.id}"
+
+    def changed() -> None:
+        # Windows copies a path with quotes around it.
+        if typed := (state[key] or "").strip().strip("\"'"):
+            state.unread = (draft.folder or Path()) / Path(typed).expanduser()
+
+    offered = draft.tables if teacher == "labels" else []
+    st.selectbox(
+        label,
+        offered,
+        index=None,
+        key=key,
+        on_change=changed,
+        accept_new_options=True,
+        placeholder="Choose one, or type a path" if offered else "Type a path",
+    )
+    if path := state.pop("unread", None):
+        _take(draft, teacher, lambda: read(path))
+
+
+def _take(draft: Draft, teacher: Teacher, read: Callable[[], Read]) -> None:
+    """After a mistake the last ones are dropped, or they would be trained on unnoticed."""
+    draft.given.pop(teacher, None)
+    try:
+        with progress_bar():
+            draft.given[teacher] = read()
+    except FvlcError as error:
+        state["teacher-problem"] = str(error)
+
+
+def _problem() -> None:
+    if problem := state.pop("teacher-problem", None):
+        text.notice(problem)

@@ -1,0 +1,115 @@
+"""Does this concept mean its name, and does this class depend on it?"""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import streamlit as st
+
+from fvlc_core.arrays import Floats, top_indices
+from fvlc_core.data.names import tidy
+from fvlc_core.data.photos import Photo
+from fvlc_core.models.lookup import classes_using, highest_in, known_as, scores_of
+from fvlc_core.models.model import Model
+from fvlc_core.models.validation import Validation
+
+from .. import library, review, shelf, text, visitor
+from ..charts.explanation import activation_axis
+from ..charts.layout import CONFIG, signed_bars
+from ..waiting import progress_bar
+from . import tcav
+
+LOOK, TEST = "Look at a concept", "Test with TCAV"
+OWN, POOL = "Its validation photos", "Photos of all sorts"
+PHOTOS_SHOWN, CLASSES_SHOWN = 6, 10
+FIRST = ("fur", "feathers", "primary color: black")
+
+
+def show() -> None:
+    top = st.container()
+    with st.container(horizontal=True, vertical_alignment="center"):
+        name = visitor.choose_model()
+        view = st.segmented_control(
+            "View",
+            [LOOK, TEST],
+            default=LOOK,
+            required=True,
+            key="concepts-view",
+            label_visibility="collapsed",
+            persist_state="session",
+        )
+    with st.container(key=f"concepts-{view == LOOK}"):
+        lead = _look(name) if view == LOOK else tcav.show(name)
+    with top:
+        text.lead(*lead)
+
+
+def _look(name: str) -> tuple[str, str]:
+    model, validation = shelf.variants_of(name)["base"], shelf.validation_of(name)
+    heaviest = model.concepts[int(model.bottleneck.head.weights.sum(axis=0).argmax())]
+    first = next((concept for concept in FIRST if concept in model.concepts), heaviest)
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        typed = st.selectbox(
+            "Pick a concept, or type any other",
+            model.concepts,
+            model.concepts.index(first),
+            key=f"concept-{model.card.weights_sha256}",
+            accept_new_options=True,
+            width=380,
+            persist_state="session",
+        )
+        photos, features = _photos(model, validation if shelf.may_see_photos(name) else None)
+    concept = known_as(model, tidy(typed or "") or first)
+    scores, weights = scores_of(model, concept, features), classes_using(model, concept)
+    left, right = st.columns([7, 5], gap="large")
+    with left:
+        for title, about, sign in (
+            ("Highest", "If these do not show it, the concept does not mean its name.", 1),
+            ("Lowest", "", -1),
+        ):
+            text.heading(title, about)
+            review.photos(
+                (photos[i], f"{scores[i]:+.2f}\n{library.credit_for(photos[i])}")
+                for i in top_indices(sign * scores, PHOTOS_SHOWN)
+            )
+    with right:
+        if weights:
+            text.heading("Classes that use it", "Grey speaks against a class.")
+            _bars(weights, "Weight", "users")
+        elif validation:
+            text.heading("Classes that show it most", "Its mean over their validation photos.")
+            axis = activation_axis(model.bottleneck)
+            _bars(highest_in(model, concept, validation), axis, "highest")
+    return summary(model, concept, weights, len(photos))
+
+
+def summary(
+    model: Model, concept: str, weights: Mapping[str, float], count: int
+) -> tuple[str, str]:
+    unit = "probabilities" if model.bottleneck.gives_probabilities else "standard deviations"
+    if concept not in model.concepts:
+        about = f"CLIP scores {count:,} photos against it all the same, in standard deviations."
+        return f"“{concept}” is not one of this model's concepts.", about
+    about = f"Below are the highest and lowest of {count:,} photos, with scores in {unit}."
+    if not (users := [f"“{label}”" for label, weight in weights.items() if weight > 0]):
+        return f"No class counts “{concept}” in its favour.", about
+    most = (
+        f", most of all {text.listed(users[:3])}" if len(users) > 3 else f": {text.listed(users)}"
+    )
+    return f"“{concept}” speaks for {text.count(len(users), 'class')}{most}.", about
+
+
+def _photos(model: Model, own: Validation | None) -> tuple[Sequence[Photo], Floats]:
+    if own and own.photos[0].path.is_file():
+        among = st.segmented_control("Among", [OWN, POOL], default=OWN, required=True)
+        if among == OWN:
+            return own.photos, own.features
+    with progress_bar():
+        samples = library.pool_for(model.encoder)
+        return samples.photos, samples.features
+
+
+def _bars(values: Mapping[str, float], axis: str, key: str) -> None:
+    kept = np.sort(top_indices(np.abs(list(values.values())), CLASSES_SHOWN))
+    items = list(values.items())
+    chart = signed_bars(dict(items[place] for place in kept), axis, "base")
+    st.plotly_chart(chart, key=key, config=CONFIG, alt=f"{axis} by class")

@@ -1,0 +1,90 @@
+"""How do the methods compare? A view of the Models page."""
+
+from itertools import count
+
+import altair as alt
+import streamlit as st
+
+from fvlc_core.evaluation import studies
+from fvlc_core.evaluation.figures import with_intervals
+from fvlc_core.evaluation.report import Report, shipped_study
+from fvlc_core.evaluation.tables import caption, grid
+from fvlc_core.methods import METHODS
+from fvlc_core.training.corrections import ORDERS
+
+from .. import text
+
+FIRST_CURVES = ("cbm-independent", "cbm-joint", "cem", "pcbm-h")
+
+
+def show() -> tuple[str, str]:
+    report = shipped_study("methods")
+    accuracy = report[studies.ACCURACY]
+    cells = (column for _ in count() for column in st.columns(2, gap="large"))
+
+    def draw(title: str, about: str, chart: alt.LayerChart) -> None:
+        with next(cells):
+            text.heading(title, about)
+            st.altair_chart(chart, key=title, alt=title)
+
+    draw(
+        "Classes against concepts",
+        "Up and to the right is best. Always giving a concept's commonest label scores "
+        f"{accuracy.figures[studies.COMMONEST]['concept_accuracy']:.0%}.",
+        studies.against_accuracy(accuracy, "concept_accuracy"),
+    )
+    draw(
+        "Concept alignment",
+        "Do photos with a like representation of a concept share its label? 1 means always.",
+        studies.against_accuracy(accuracy, "alignment"),
+    )
+    with next(cells):
+        _corrections(report)
+    draw(
+        "RandInt",
+        "Correcting concepts at random while a CEM trains teaches it to heed corrections.",
+        studies.curves(report[studies.RANDINT]),
+    )
+    draw(
+        "Joint training",
+        "With a small lambda, the concepts serve the classes and lose their meaning.",
+        studies.lambdas(report[studies.LAMBDA]),
+    )
+    for title, estimator in studies.ESTIMATORS.items():
+        about = f"CEM's path through training, by embedding size, to the large point. {estimator}"
+        draw(title, about, studies.information_plane(report[title]))
+    for figure, title, about in (
+        ("tcpc", "Stability of the concepts", "One model sees each photo clean and perturbed."),
+        ("topc", "Stability of the answers", "This is on the same scale for every method."),
+    ):
+        chart = with_intervals(report[studies.STABILITY], [figure])
+        draw(title, f"{about} Lower is steadier.", chart.properties(height=330))
+    with next(cells):
+        text.heading("The methods", "“Text” marks a bank made from the attributes' names alone.")
+        text.facts({method.title: method.about for method in METHODS.values()})
+    for measurement in report.measurements:
+        with st.expander(measurement.title, measurement is accuracy):
+            text.table(*grid(measurement), caption=caption(measurement))
+    return summary(report)
+
+
+def summary(report: Report) -> tuple[str, str]:
+    figures = report[studies.ACCURACY].figures
+    scores = {row: f["accuracy"] for row, f in figures.items() if "accuracy" in f}
+    probe, best = scores.pop(studies.PROBE), max(scores, key=scores.__getitem__)
+    return (
+        f"On CUB's birds, {best} is right most often: {scores[best]:.1%}, against {probe:.1%} "
+        "with no concepts.",
+        f"{report[studies.ACCURACY].count:,} test photos of {report.about}",
+    )
+
+
+def _corrections(report: Report) -> None:
+    text.heading("Corrections", "An expert sets more and more concepts to their true values.")
+    chart = st.container()
+    order = st.segmented_control(
+        "Which concept is corrected first", list(ORDERS), default="Random", required=True
+    )
+    curves = report[studies.corrections(order)]
+    shown = st.multiselect("Methods", curves.figures, [METHODS[m].title for m in FIRST_CURVES])
+    chart.altair_chart(studies.curves(curves, shown), key="curves", alt="Accuracy by corrections")

@@ -1,0 +1,10 @@
+"""`fvlc compare-methods`."""
+
+from typing import Any
+
+from fvlc_core.cli.output import print_report
+from fvlc_core.evaluation.method_study import compare_methods
+
+
+def run(format: str, **options: Any) -> None:
+    print_report(compare_methods(**options), format)

@@ -1,0 +1,84 @@
+"""Concepts that are shown by example: a folder of photos for each."""
+
+import logging
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fvlc_core.data.concept_labels import MOST_CONCEPTS
+from fvlc_core.data.datasets import as_folder
+from fvlc_core.data.folders import folder_name, subfolders
+from fvlc_core.data.photos import Photo, files_under
+from fvlc_core.data.pixels import decode_each
+from fvlc_core.errors import FvlcError, ImageError
+
+LEAST_EXAMPLES, MOST_EXAMPLES = 5, 1000
+POSITIVE = re.compile("pos(itives?)?", re.IGNORECASE)
+NEGATIVE = re.compile(r"neg(atives?)?|random[\d\W_]*", re.IGNORECASE)
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class ConceptExamples:
+    positives: Mapping[str, Sequence[Photo]]
+    negatives: Mapping[str, Sequence[Photo]]  # Empty for a concept that came with none.
+
+    @property
+    def concepts(self) -> list[str]:
+        return list(self.positives)
+
+
+def read_examples(source: Path) -> ConceptExamples:
+    """One concept's photos, or a subfolder for each concept and perhaps some named "random".
+
+    A concept's own folder may hold a "positive" and a "negative" one.
+    """
+    root, called = as_folder(source), source.resolve().stem
+    while len(inside := subfolders(root)) == 1 and not _is_side(inside[0]):
+        root, called = inside[0], folder_name(inside[0])
+    named = {folder_name(folder): folder for folder in inside if not _is_side(folder)}
+    folders, shared = named or {called: root}, _photos(_sides(root, NEGATIVE)) if named else []
+    if len(folders) > MOST_CONCEPTS:
+        raise FvlcError(f"{source} is over the limit of {MOST_CONCEPTS:,} concepts.")
+    positives, negatives = {}, {}
+    for name, folder in folders.items():
+        against = _photos(_sides(folder, NEGATIVE))
+        own = _photos(_sides(folder, POSITIVE) or [folder])
+        positives[name] = [photo for photo in own if photo not in against]
+        negatives[name] = against or shared
+        check_count(name, len(positives[name]))
+    return ConceptExamples(positives, negatives)
+
+
+def check_count(concept: str, count: int, most: int = MOST_EXAMPLES) -> None:
+    if not LEAST_EXAMPLES <= count <= most:
+        raise FvlcError(
+            f"A concept takes {LEAST_EXAMPLES} to {most:,} different example photos, and "
+            f"{concept!r} has {count:,}."
+        )
+
+
+def _is_side(folder: Path) -> bool:
+    return bool(POSITIVE.fullmatch(folder.name) or NEGATIVE.fullmatch(folder.name))
+
+
+def _sides(folder: Path, side: re.Pattern[str]) -> list[Path]:
+    return [inside for inside in subfolders(folder) if side.fullmatch(inside.name)]
+
+
+def _photos(folders: Sequence[Path]) -> list[Photo]:
+    """One of each that can be read, in an order that does not depend on their names."""
+
+    def checked(path: Path) -> Photo:
+        (photo := Photo.at(path)).read()
+        return photo
+
+    photos = {}
+    for result in decode_each(checked, [path for f in folders for path in files_under(f)]):
+        if isinstance(result, ImageError):
+            log.warning("Skipped: %s", result)
+        else:
+            photos[result.digest] = result
+    return [photos[digest] for digest in sorted(photos)]

@@ -1,0 +1,82 @@
+"""Columns of a table as numbers from 0 (absent) to 1 (present), however people typed them."""
+
+import re
+from collections.abc import Mapping, Sequence
+from math import nan
+
+import numpy as np
+
+from fvlc_core.arrays import Floats
+from fvlc_core.errors import FvlcError, some
+
+PRESENT = ("yes", "y", "true", "t", "present", "x", "✓", "✔", "+", "wahr", "vrai", "ja", "是", "有")
+ABSENT = ("no", "n", "false", "f", "absent", "none", "✗", "✘", "falsch", "faux", "nein", "否", "无")
+UNKNOWN = (
+    "",
+    "?",
+    "na",
+    "n/a",
+    "#n/a",
+    "nan",
+    "null",
+    "unknown",
+    "unsure",
+    "-",
+    "\u2013",
+    "—",
+    ".",
+)
+WORDS = dict.fromkeys(PRESENT, 1.0) | dict.fromkeys(ABSENT, 0.0) | dict.fromkeys(UNKNOWN, nan)
+NUMBER = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d{1,2})?) ?(%?)")
+
+
+def read_grades(
+    columns: Mapping[str, Sequence[str]], rows: Sequence[str], table: str
+) -> tuple[dict[str, Floats], list[str]]:
+    """The columns that hold a concept, and a sentence for each thing that was assumed."""
+    read = {name: _column(name, cells, rows, table) for name, cells in columns.items()}
+    grades = {name: values for name, values in read.items() if not np.isnan(values).all()}
+    notices = []
+    if others := [repr(name) for name in columns if name not in grades]:
+        notices.append(f"These columns hold no numbers, so they are no concepts: {some(others)}.")
+    if not any((values <= 0).any() or np.nanmax(values) != 1 for values in grades.values()):
+        notices.append("The table only ticks what is present, so an empty cell means absent.")
+        for name, values in grades.items():
+            values[[not cell for cell in columns[name]]] = 0
+    scaled = []
+    for name, values in grades.items():
+        low, high = np.nanmin(values), np.nanmax(values)
+        if low < 0 or high > 1:
+            grades[name] = (values - low) / (high - low) if low < high else values.clip(0, 1)
+            scaled.append(f"{name!r} ({low:g} to {high:g})")
+    if scaled:
+        notices.append(f"The lowest grade means absent, and the highest present: {some(scaled)}.")
+    return grades, notices
+
+
+def _column(name: str, cells: Sequence[str], rows: Sequence[str], table: str) -> Floats:
+    """All NaN for a column of other text, such as notes."""
+    meanings = {cell: _value(cell) for cell in set(cells)}
+    odd = [place for place, cell in enumerate(cells) if meanings[cell] is None]
+    values = np.array([meanings[cell] for cell in cells], float)
+    known = values[~np.isnan(values)]
+    if len(odd) > len(known):
+        return np.full(len(cells), nan)
+    if odd:
+        raise FvlcError(
+            f"In {table}, {name!r} is {cells[odd[0]]!r} for {rows[odd[0]]!r}. Give a number, yes "
+            "or no, or leave the cell empty."
+        )
+    if set(known) == {-1, 0, 1}:
+        raise FvlcError(
+            f"In {table}, {name!r} holds -1, 0 and 1, so -1 could mean absent or unknown. Use 0 "
+            "for absent and 1 for present, and leave an unknown cell empty."
+        )
+    return values
+
+
+def _value(cell: str) -> float | None:
+    plain = cell.casefold().lstrip("'").replace("\u2212", "-")
+    if number := NUMBER.fullmatch(plain):
+        return float(number[1].replace(",", ".")) / (100 if number[2] else 1)
+    return WORDS.get(plain)

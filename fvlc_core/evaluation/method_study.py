@@ -1,0 +1,215 @@
+"""Every method on one data set with labelled concepts, over several seeds."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fvlc_core.arrays import Floats
+from fvlc_core.concepts.lists import ANY_CLASS
+from fvlc_core.data.concept_labels import ConceptLabels
+from fvlc_core.data.datasets import log_report, read_dataset
+from fvlc_core.encoders.clip import load_encoder
+from fvlc_core.errors import FvlcError
+from fvlc_core.evaluation import representations as held
+from fvlc_core.evaluation import studies
+from fvlc_core.evaluation.report import Report, check_free
+from fvlc_core.looks import title_of
+from fvlc_core.methods import METHODS
+from fvlc_core.models.card import Measurement
+from fvlc_core.models.model import Model, variants_of
+from fvlc_core.options import SETTINGS, Options, settings_of
+from fvlc_core.stability.bootstrap import Bootstrap
+from fvlc_core.stability.metrics import top_k_overlap
+from fvlc_core.stability.protocol import Trial, protocol_of
+from fvlc_core.training.cem import cem_after
+from fvlc_core.training.concepts import read_concept_labels
+from fvlc_core.training.corrections import HOW, ORDERS, Corrector
+from fvlc_core.training.fit import fit
+from fvlc_core.training.material import splits_of
+from fvlc_core.training.probe import fit_probe
+from fvlc_core.training.splits import Splits
+
+LAMBDAS, SIZES = (0, 0.01, 0.1, 1, 10, 100), (2, 4, 8, 16, 32)
+SNAPSHOTS = (0.02, 0.04, 0.07, 0.1, 0.2, 0.5, 1)  # As shares of CEM's steps.
+TEST_PHOTOS, PERTURBED_PHOTOS = 2000, 500
+
+# A table's title, a row, a figure, and its value for each test photo or for all of them.
+Finding: TypeAlias = tuple[str, str, str, NDArray[Any] | float]
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    """All that is trained and measured with one seed."""
+
+    splits: Splits
+    labels: ConceptLabels
+    settings: Mapping[str, Any]
+
+    def options(self, method: str, **changes: object) -> Options:
+        idle = {s.name for s in SETTINGS} - {s.name for s in settings_of(method)}
+        given = {name: value for name, value in self.settings.items() if name not in idle}
+        return Options.of(**{**given, "method": method, **changes})
+
+    def trained(self, method: str, by_name: bool = False, **changes: object) -> dict[str, Model]:
+        concepts = {ANY_CLASS: self.labels.concepts} if by_name else self.labels
+        checkpoint = fit(self.splits, concepts, self.options(method, **changes))
+        return variants_of(checkpoint, encoder=self.splits.test.backbone)
+
+    @cached_property
+    def models(self) -> dict[str, Model]:
+        """Where a method can learn from the concepts' names alone, it does that as well."""
+        models = {}
+        for name, method in METHODS.items():
+            if labelled := "labels" in method.learns_from:
+                models[method.title] = self.trained(name)["base"]
+            if "words" in method.learns_from:
+                for variant, model in self.trained(name, by_name=True).items():
+                    title = method.title + ", text" * labelled
+                    models[title if variant == "base" else title_of(variant)] = model
+        return models
+
+    def corrector(self, model: Model) -> Corrector:
+        return Corrector(model, self.splits.test, self.labels, self.splits)
+
+    def findings(self) -> Iterator[Finding]:
+        yield from self._methods()
+        yield from self._lambdas()
+        yield from self._randint()
+        yield from self._information()
+        yield from self._stability()
+
+    def _methods(self) -> Iterator[Finding]:
+        splits, test = self.splits, self.splits.test
+        probe = fit_probe(splits.train, splits.validation, len(splits.classes), balanced=True)
+        probed = probe(test.features).argmax(axis=1) == test.labels
+        yield studies.ACCURACY, studies.PROBE, "accuracy", probed
+        for name, model in self.models.items():
+            corrector = self.corrector(model)
+            figures = _accuracies(corrector)
+            represented = held.representations(model.bottleneck, corrector.features)
+            figures["over_probe"] = figures["accuracy"] - probed.astype(float)
+            figures["alignment"] = held.alignment(represented, corrector.truth)
+            figures["concepts_per_class"] = model.bottleneck.head.concepts_per_class
+            yield from ((studies.ACCURACY, name, *figure) for figure in figures.items())
+            for order in ORDERS:
+                for count, right in corrector.curve(order).items():
+                    yield studies.corrections(order), name, str(count), right
+        yield studies.ACCURACY, studies.COMMONEST, "concept_accuracy", corrector.commonest_right()
+
+    def _lambdas(self) -> Iterator[Finding]:
+        for weight in LAMBDAS:
+            corrector = self.corrector(self.trained("cbm-joint", joint_lambda=weight)["base"])
+            for figure in _accuracies(corrector).items():
+                yield studies.LAMBDA, f"{weight:g}", *figure
+
+    def _randint(self) -> Iterator[Finding]:
+        plain = self.trained("cem", randint=0)["base"]
+        for name, model in {"With RandInt": self.models["CEM"], "Without": plain}.items():
+            for count, right in self.corrector(model).curve("Random").items():
+                yield studies.RANDINT, name, str(count), right
+
+    def _information(self) -> Iterator[Finding]:
+        test = self.splits.test
+
+        def measured(name: str, model: Model) -> Iterator[Finding]:
+            represented = held.representations(model.bottleneck, test.features)
+            right = model.bottleneck.logits(test.features).argmax(axis=1) == test.labels
+            for title in studies.ESTIMATORS:
+                bits = held.information(represented, test.labels, title != studies.INFORMATION)
+                figures = {"about_photo": bits[0], "about_class": bits[1], "accuracy": right}
+                yield from ((title, name, *figure) for figure in figures.items())
+
+        for size in SIZES:
+            options = self.options("cem", embedding_size=size)
+            steps = sorted({max(1, round(share * options.cem_steps)) for share in SNAPSHOTS})
+            stages = cem_after(steps, self.splits, self.labels, options)
+            for step, stage in zip(steps, stages, strict=True):
+                yield from measured(f"Size {size}, step {step}", Model(stage, "base"))
+        yield from measured("Joint CBM", self.models["Joint CBM"])
+
+    def _stability(self) -> Iterator[Finding]:
+        # Every seed meets the same perturbed photos.
+        trial = Trial(self.models, self.splits.test, "").on_at_most(PERTURBED_PHOTOS)
+        for name, outcome in trial.outcomes(trial.read(trial.perturbed("seen"))).items():
+            before, after = (side.argmax(axis=1) == trial.samples.labels for side in outcome.logits)
+            figures = {
+                "tcpc": outcome.tcpc,
+                "topc": outcome.topc,
+                "top10_overlap": top_k_overlap(outcome.before, outcome.after),
+                "accuracy": before,
+                "perturbed_accuracy": after,
+            }
+            yield from ((studies.STABILITY, name, *figure) for figure in figures.items())
+
+
+def compare_methods(
+    data: str | os.PathLike[str],
+    concept_labels: str | os.PathLike[str],
+    out: str | os.PathLike[str],
+    *,
+    seeds: int = 3,
+    overwrite: bool = False,
+    **settings: Any,
+) -> Report:
+    """Train and measure every method, and save the tables and figures in `out`.
+
+    Each of `settings`, which are training's, applies to the methods that have it.
+    """
+    if seeds < 1:
+        raise FvlcError("The number of seeds must be 1 or more.")
+    check_free(Path(out).expanduser(), overwrite)
+    log_report(dataset := read_dataset(data))
+    if not any(example.split == "test" for example in dataset.examples):
+        raise FvlcError("The data has no test photos. Give a standard set, or a test folder.")
+    labels, shared = read_concept_labels(concept_labels, dataset), ("encoder", "device")
+    found: dict[tuple[str, str, str], list[Any]] = defaultdict(list)
+    for seed in range(seeds):
+        given = {name: settings[name] for name in shared if name in settings}
+        options = Options.of(seed=seed, most_measured=TEST_PHOTOS, **given)
+        splits = splits_of(dataset, load_encoder(options.encoder, options.device), options)
+        for title, row, figure, value in Round(
+            splits, labels, settings | {"seed": seed}
+        ).findings():
+            found[title, row, figure].append(value)
+    about = (
+        f"{len(splits.classes)} classes and {len(labels.concepts)} concepts, on {options.encoder}. "
+        f"{len(splits.train):,} photos train and {len(splits.validation):,} validate. Means of "
+        f"{seeds} seeds; the intervals resample photos and seeds."
+    )
+    report = Report(about, tuple(_tables(found, about)))
+    report.save(out, overwrite=True)
+    return report
+
+
+def _accuracies(corrector: Corrector) -> dict[str, Any]:
+    plain, *_, corrected = corrector.curve("Random").values()
+    right = corrector.concepts_right()
+    return {"accuracy": plain, "concept_accuracy": right, "corrected_accuracy": corrected}
+
+
+def _tables(found: Mapping[tuple[str, str, str], list[Any]], about: str) -> Iterator[Measurement]:
+    notes = {
+        studies.ACCURACY: held.ALIGNMENT,
+        studies.LAMBDA: "Each row is a lambda.",
+        studies.RANDINT: "By the number of concepts corrected, in random order.",
+        **studies.ESTIMATORS,
+        studies.STABILITY: protocol_of("seen"),
+    }
+    for title in dict.fromkeys(title for title, _, _ in found):
+        cells = {key[1:]: runs for key, runs in found.items() if key[0] == title}
+        bootstrap = Bootstrap(max(np.size(runs[0]) for runs in cells.values()))
+        draws: dict[str, dict[str, Floats]] = defaultdict(dict)
+        for (row, figure), runs in cells.items():
+            draws[row][figure] = (
+                bootstrap.mean_over_runs(runs)
+                if np.ndim(runs[0])
+                else Bootstrap(len(runs)).mean(np.array(runs))
+            )
+        yield bootstrap.measurement(title, "Test photos", f"{about} {notes.get(title, HOW)}", draws)

@@ -1,0 +1,144 @@
+"""The tables of the comparison of methods, by title, and the charts that they get."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import altair as alt
+
+from fvlc_core.evaluation.tables import FIGURES
+from fvlc_core.looks import NEUTRAL, VARIANTS
+from fvlc_core.models.card import Measurement
+from fvlc_core.training.corrections import CORRECTIONS
+
+ACCURACY = "Task and concept accuracy"
+LAMBDA = "Joint training across lambda"
+RANDINT = "CEM with and without RandInt"
+INFORMATION, SCALED_INFORMATION = "Mutual information", "Mutual information, scale-free"
+STABILITY = "Stability of every method"
+PROBE, COMMONEST = "Linear probe", "Commonest label"
+_BOUND = "Kolchinsky and Tracey's (2017) kernel upper bound, with a noise variance of "
+ESTIMATORS = {
+    INFORMATION: f"{_BOUND}a hundredth of the bottleneck's width, as in the paper.",
+    SCALED_INFORMATION: f"{_BOUND}a tenth of the bottleneck's total variance.",
+}
+HEIGHT = 360
+# Label-free CBM is the base variant. The rest are Tol's and Okabe and Ito's other colours.
+COLOURS = {look.title: look.colour for look in VARIANTS.values()}
+COLOURS["Label-free CBM"] = COLOURS["Base"]
+OTHERS = ("#0072b2", "#7d6ff0", "#aa4499", "#d55e00", "#999933", "#a6761d", "#cc79a7", "#8c8c9e")
+SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down")
+
+
+def corrections(order: str) -> str:
+    return f"{CORRECTIONS}: {order.lower()} order"
+
+
+def curves(measurement: Measurement, only: Sequence[str] = ()) -> alt.LayerChart:
+    """Accuracy against the number of concepts corrected, with a line for each row."""
+    points = [
+        {"row": row, "count": int(count), "value": value, "low": low, "high": high}
+        for row, figures in measurement.figures.items()
+        for count, value in figures.items()
+        for low, high in [measurement.intervals[row][count]]
+        if row in only or not only
+    ]
+    chart = alt.Chart(alt.Data(values=points)).encode(
+        alt.X("count:Q", title="Concepts corrected", scale={"nice": False}),
+        _colour(list(measurement.figures), only),
+    )
+    accuracy = alt.Y("value:Q", title="Accuracy", scale={"zero": False}, axis={"format": "%"})
+    return alt.LayerChart(
+        layer=[
+            chart.mark_area(opacity=0.12).encode(y="low:Q", y2="high:Q"),
+            chart.mark_line(point=True).encode(accuracy, tooltip=["row:N", "count:Q", "value:Q"]),
+        ],
+        height=HEIGHT,
+    )
+
+
+def against_accuracy(measurement: Measurement, across: str) -> alt.LayerChart:
+    """A point for each method, under a dashed line for the probe."""
+    rows = {row: f for row, f in measurement.figures.items() if {across, "accuracy"} <= set(f)}
+    points = _plane([{"row": row, **f} for row, f in rows.items()], across, "accuracy")
+    marks = [SHAPES[place % len(SHAPES)] for place in range(len(rows))]
+    shape = alt.Shape("row:N", scale={"domain": list(rows), "range": marks}, title=None)
+    probe = alt.Chart(alt.Data(values=[measurement.figures[PROBE]])).encode(y="accuracy:Q")
+    return alt.LayerChart(
+        layer=[
+            probe.mark_rule(strokeDash=[4, 4], color=NEUTRAL),
+            probe.mark_text(text=PROBE, align="left", dy=-8, x=4, color=NEUTRAL),
+            points.mark_point(filled=True, size=130, opacity=1).encode(_colour(list(rows)), shape),
+        ],
+        height=HEIGHT,
+    )
+
+
+def lambdas(measurement: Measurement) -> alt.LayerChart:
+    points = [
+        {"lambda": weight, "row": FIGURES[name], "value": value}
+        for weight, figures in measurement.figures.items()
+        for name, value in figures.items()
+    ]
+    lines = alt.Chart(alt.Data(values=points)).encode(
+        alt.X("lambda:O", title="Lambda", sort=None, axis={"labelAngle": 0}),
+        alt.Y("value:Q", title=None, axis={"format": "%"}),
+        _colour(list(dict.fromkeys(str(point["row"]) for point in points))),
+        tooltip=["row:N", "value:Q"],
+    )
+    return alt.LayerChart(layer=[lines.mark_line(point=True)], height=HEIGHT)
+
+
+def information_plane(measurement: Measurement) -> alt.LayerChart:
+    """Each embedding size's path through training, which ends at its large point."""
+    points = [
+        {"row": row.partition(",")[0], "order": order, **figures}
+        for order, (row, figures) in enumerate(measurement.figures.items())
+    ]
+    ends = {point["row"]: point for point in points}
+    paths, last = (
+        _plane(rows, "about_photo", "about_class").encode(_colour(list(map(str, ends))))
+        for rows in (points, list(ends.values()))
+    )
+    return alt.LayerChart(
+        layer=[
+            paths.mark_line(point=True).encode(order="order:Q"),
+            last.mark_point(filled=True, size=160, opacity=1),
+        ],
+        height=HEIGHT,
+    )
+
+
+def charts_of(measurement: Measurement) -> dict[str, alt.LayerChart]:
+    """By title, the charts that are particular to a table; none for most."""
+    title = measurement.title
+    drawers: dict[str, Callable[[Measurement], alt.LayerChart]] = {}
+    if title == ACCURACY:
+        drawers = {
+            title: partial(against_accuracy, across="concept_accuracy"),
+            FIGURES["alignment"]: partial(against_accuracy, across="alignment"),
+        }
+    elif title == RANDINT or title.startswith(CORRECTIONS):
+        drawers = {title: curves}
+    elif title in (LAMBDA, *ESTIMATORS):
+        drawers = {title: lambdas if title == LAMBDA else information_plane}
+    return {name: draw(measurement) for name, draw in drawers.items()}
+
+
+def _plane(points: Sequence[object], across: str, up: str) -> alt.Chart:
+    scale = alt.Scale(zero=False, nice=False, padding=16)
+    chart: alt.Chart = alt.Chart(alt.Data(values=list(points))).encode(
+        alt.X(f"{across}:Q", title=FIGURES[across], scale=scale),
+        alt.Y(f"{up}:Q", title=FIGURES[up], scale=scale),
+        tooltip=["row:N", f"{across}:Q", f"{up}:Q"],
+    )
+    return chart
+
+
+def _colour(rows: Sequence[str], only: Sequence[str] = ()) -> alt.Color:
+    """A row keeps its colour when only some are shown."""
+    spare = iter(OTHERS * len(rows))
+    colours = {row: COLOURS.get(row) or next(spare) for row in rows}
+    shown = [row for row in rows if row in only or not only]
+    scale = alt.Scale(domain=shown, range=[colours[row] for row in shown])
+    legend = alt.Legend(orient="bottom", columns=2, labelLimit=200, symbolOpacity=1)
+    return alt.Color("row:N", scale=scale, legend=legend, title=None)

@@ -1,0 +1,68 @@
+"""A model's validation photos, as features, to try edits on. No export carries them."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import safetensors.numpy
+
+from fvlc_core import settings
+from fvlc_core.arrays import Floats, Indices, Mask
+from fvlc_core.data.photos import Photo
+from fvlc_core.models.card import CARD_FILE, Card, read_card
+from fvlc_core.models.review import Shown, review_file
+from fvlc_core.models.tensors import Tensors, from_levels, to_bytes, to_levels
+from fvlc_core.storage import write_whole
+
+
+@dataclass(frozen=True, eq=False)
+class Validation:
+    features: Floats
+    labels: Indices
+    photos: Sequence[Photo]  # A shipped model's have no path.
+
+    def where(self, chosen: Mask) -> "Validation":
+        photos = [photo for photo, keep in zip(self.photos, chosen, strict=True) if keep]
+        return Validation(self.features[chosen], self.labels[chosen], photos)
+
+
+def read_validation(card: Card) -> Validation | None:
+    with suppress(OSError, KeyError, safetensors.SafetensorError, msgspec.DecodeError):
+        tensors = safetensors.numpy.load_file(_shipped_file(card) or validation_file(card))
+        shown = msgspec.json.decode(tensors["photos"].tobytes(), type=list[Shown])
+        features = tensors["features"] if "features" in tensors else from_levels(tensors)
+        return Validation(features, tensors["labels"], [entry.photo for entry in shown])
+    return None
+
+
+def write_validation(validation: Validation, card: Card) -> None:
+    shown = list(map(Shown.of, validation.photos))
+    _write(validation_file(card), {"features": validation.features}, validation.labels, shown)
+
+
+def ship_validation(validation: Validation, name: str) -> None:
+    shown = [Shown("", photo.digest) for photo in validation.photos]
+    _write(_shipped_as(name), to_levels(validation.features), validation.labels, shown)
+
+
+def validation_file(card: Card) -> Path:
+    return review_file(card).with_suffix(".safetensors")
+
+
+def _write(file: Path, features: Tensors, labels: Indices, shown: list[Shown]) -> None:
+    photos = np.frombuffer(msgspec.json.encode(shown), np.uint8)
+    write_whole(file, to_bytes({**features, "labels": labels, "photos": photos}))
+
+
+def _shipped_file(card: Card) -> Path | None:
+    folders = (file.parent for file in settings.shipped_models().glob(f"*/{CARD_FILE}"))
+    same = (f for f in folders if read_card(f).weights_sha256 == card.weights_sha256)
+    return next((_shipped_as(folder.name) for folder in same), None)
+
+
+def _shipped_as(name: str) -> Path:
+    # "birds-cem" was validated on the same photos as "birds".
+    return settings.assets() / "validation" / f"{name.partition('-')[0]}.safetensors"

@@ -1,0 +1,115 @@
+"""Concept bottleneck models with labelled concepts (Koh et al., ICML 2020), on frozen features.
+
+In all three, the head reads probabilities, so a correction sets a concept to 0 or 1.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy
+
+from fvlc_core.concepts.logistic import concept_loss, minimise
+from fvlc_core.data.concept_labels import ConceptLabels
+from fvlc_core.models.bottleneck import Head
+from fvlc_core.models.checkpoint import Checkpoint
+from fvlc_core.models.families import Logistic
+from fvlc_core.options import Options
+from fvlc_core.progress import track
+from fvlc_core.training.packaging import Parts, package
+from fvlc_core.training.splits import Splits
+from fvlc_core.training.supervision import Supervision, array_of
+
+RIDGES, HEAD_RIDGE = np.geomspace(1, 1e-3, 7), 1e-3
+JOINT_STEPS = 300
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    weights: Tensor
+    bias: Tensor
+
+    @classmethod
+    def between(cls, inputs: Tensor, outputs: Tensor) -> "Linear":
+        size = outputs.shape[1]
+        return cls(inputs.new_zeros(size, inputs.shape[1]), inputs.new_zeros(size))
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        return torch.addmm(self.bias, inputs, self.weights.T)
+
+    def penalty(self, ridge: float) -> Tensor:
+        return ridge / 2 * self.weights.square().sum()
+
+
+def train_cbm(splits: Splits, labels: ConceptLabels, options: Options) -> Checkpoint:
+    features = splits.train.features
+    mean, std = features.mean(axis=0), features.std(axis=0).clip(min=1e-6)
+    train, validation = (
+        Supervision.of(samples, (samples.features - mean) / std, labels, splits)
+        for samples in (splits.train, splits.validation)
+    )
+    predictor, ridge = fit_predictor(train, validation)
+    predicted = predictor(train.inputs).sigmoid()
+    if options.method == "cbm-joint":
+        predictor, head = fit_jointly(train, ridge, options.joint_lambda, options.seed)
+    elif options.method == "cbm-sequential":
+        head = fit_classes(predicted, train.targets)
+    else:
+        true = torch.where(train.concepts.isnan(), predicted, train.concepts)
+        head = fit_classes(true, train.targets)
+    parts = Parts(
+        labels.concepts,
+        "labels",
+        (array_of(predictor.weights) / std).astype(np.float32),
+        Logistic(array_of(predictor.bias)),
+        Head(array_of(head.weights), array_of(head.bias)),
+        gives_probabilities=True,
+    )
+    return package(parts, splits, options)
+
+
+def fit_predictor(train: Supervision, validation: Supervision) -> tuple[Linear, float]:
+    """With the ridge that predicts the validation photos' labels best."""
+    predictor, fits = Linear.between(train.inputs, train.concepts), []
+
+    def loss(ridge: float) -> Tensor:
+        return concept_loss(predictor(train.inputs), train.concepts) + predictor.penalty(ridge)
+
+    ridges = RIDGES[3:4] if validation.concepts.isnan().all() else RIDGES
+    for ridge in track(list(ridges), "Fitting the concepts", "fit"):
+        minimise(partial(loss, ridge), [predictor.weights, predictor.bias])
+        fits.append((Linear(predictor.weights.clone(), predictor.bias.clone()), float(ridge)))
+    return min(
+        fits, key=lambda fit: float(concept_loss(fit[0](validation.inputs), validation.concepts))
+    )
+
+
+def fit_classes(concepts: Tensor, targets: Tensor) -> Linear:
+    head = Linear.between(concepts, targets)
+    minimise(
+        lambda: cross_entropy(head(concepts), targets) + head.penalty(HEAD_RIDGE),
+        [head.weights, head.bias],
+    )
+    return head
+
+
+def fit_jointly(
+    train: Supervision, ridge: float, weight: float, seed: int
+) -> tuple[Linear, Linear]:
+    """The task loss + `weight` x the mean concept loss. At 0, the concepts mean nothing."""
+    predictor = Linear.between(train.inputs, train.concepts)
+    head, count = Linear.between(train.concepts, train.targets), train.concepts.shape[1]
+    # From all zeros, the task loss alone would have no slope.
+    start = torch.randn(head.weights.shape, generator=torch.Generator().manual_seed(seed))
+    head.weights.copy_(0.1 * start)
+
+    def loss() -> Tensor:
+        logits = predictor(train.inputs)
+        task = cross_entropy(head(logits.sigmoid()), train.targets) + head.penalty(HEAD_RIDGE)
+        concepts = weight * concept_loss(logits, train.concepts)
+        return task + (concepts + (1 + weight) * predictor.penalty(ridge)) / count
+
+    minimise(loss, [predictor.weights, predictor.bias, head.weights, head.bias], JOINT_STEPS)
+    return predictor, head

@@ -1,0 +1,145 @@
+"""TCAV: worked numbers, its significance test, and Captum on the same activations."""
+
+import json
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+import torch
+from captum.concept import TCAV, Classifier, Concept
+from sklearn.linear_model import LogisticRegression
+from torch.utils.data import DataLoader
+
+import fvlc_core as fvlc
+from fvlc_core.cli.main import main
+from fvlc_core.concepts.cavs import RIDGE, fit_cavs
+from fvlc_core.concepts.tcav import Scores, score_concept, tcav_scores
+from fvlc_core.concepts.textures import draw_texture
+from fvlc_core.data.pool import pool
+from fvlc_core.encoders.catalogue import load_classifier
+from fvlc_core.evaluation.inside import Inside, as_classifier, in_tensors
+from fvlc_core.settings import PLAIN_CLASSIFIER
+from tests.conftest import SHARED, needs_samples
+
+
+def made_up(seed, shift=0):
+    """Examples, random photos, and gradients that lean along the first of 30 channels."""
+    rng, first = np.random.default_rng(seed), np.eye(30)[0]
+    examples, random, gradients = (rng.normal(size=(count, 30)) for count in (20, 60, 25))
+    return examples + shift * first, random, {"A": gradients + 6 * first}
+
+
+def test_a_worked_example():
+    activations = np.array([[2.0, 1], [2, -1], [0, 1], [0, -1], [-50, 0]])
+    labels = np.array([[1, 1], [1, 1], [0, 1], [0, 1], [np.nan, 1]])
+    cavs = fit_cavs(activations, labels)
+    assert cavs == pytest.approx(np.array([[1, 0], [0, 0]]), abs=1e-4)
+    assert tcav_scores(np.array([[1, 5], [0.1, -5], [2, 0], [-1, 5]]), cavs[:1]).tolist() == [0.75]
+
+
+def test_a_real_concept_is_significant_and_one_seed_repeats_exactly():
+    first, again, other = (score_concept(*made_up(0, shift=2), seed=s)["A"] for s in (0, 0, 1))
+    assert first.significant and first.concept.mean() > 0.95 and first.random.std() > 0.1
+    assert np.array_equal(first.random, again.random) and first.p_value == again.p_value
+    assert not np.array_equal(first.random, other.random)
+
+
+def test_meaningless_concepts_seldom_pass_though_the_t_test_passes_many():
+    scores = [score_concept(*made_up(seed))["A"] for seed in range(40)]
+    assert np.mean([score.significant for score in scores]) <= 0.125
+    assert np.mean([score.t_test < 0.05 for score in scores]) > 0.3
+
+
+def test_a_p_value_that_is_not_a_number_is_not_significant():
+    examples, random, _ = made_up(0, shift=2)
+    flat = score_concept(examples, random, {"A": np.zeros((5, 30))})["A"]
+    assert np.isnan([flat.p_value, flat.t_test]).all() and not flat.significant
+    assert not Scores(np.ones(5), np.zeros(5), np.nan).significant
+
+
+class Pooled(torch.nn.Module):
+    """Shows Captum a layer as we read it. Moving `means` moves every place alike."""
+
+    def __init__(self, inside):
+        super().__init__()
+        self.inside, self.means = inside, torch.nn.Identity()
+
+    def forward(self, pixels):
+        def through_means(module, inputs, output):
+            means = output.mean(dim=(2, 3))
+            return output + (self.means(means) - means.detach())[..., None, None]
+
+        classifier = self.inside.classifier
+        with classifier.layers[self.inside.layer].module.register_forward_hook(through_means):
+            return classifier.logits(pixels.requires_grad_())
+
+
+class Logistic(Classifier):
+    """The same objective as ours, solved by scikit-learn."""
+
+    def train_and_eval(self, dataloader, **_):
+        inputs, labels = (
+            torch.cat(part).detach().numpy() for part in zip(*dataloader, strict=True)
+        )
+        inputs = inputs - inputs.mean(axis=0)
+        inputs /= np.sqrt(np.square(inputs).sum(axis=1).mean())
+        self.fitted = LogisticRegression(C=1 / (RIDGE * len(labels)), tol=1e-8).fit(inputs, labels)
+        return {}
+
+    def weights(self):
+        return torch.tensor(np.concatenate([-self.fitted.coef_, self.fitted.coef_])).float()
+
+    def classes(self):
+        return self.fitted.classes_.tolist()
+
+
+def test_the_scores_are_captums(tmp_path):
+    inside = Inside(classifier := load_classifier(PLAIN_CLASSIFIER), "layer2")
+    sets = draw_texture("dotted")[:12], pool()[:12], pool()[12:36]
+    examples, random, tested = (torch.cat([*in_tensors(classifier, s, "")]) for s in sets)
+    concepts = [Concept(n, str(n), DataLoader(s, 12)) for n, s in enumerate([examples, random])]
+    captum = TCAV(Pooled(inside), "means", classifier=Logistic(), save_path=str(tmp_path))
+    labels = np.repeat([[1.0], [0]], 12, axis=0)
+    cavs = fit_cavs(np.concatenate([inside.activations(s) for s in sets[:2]]), labels)
+    scores = set()
+    for label in ("dalmatian", "zebra", "lemon"):
+        with warnings.catch_warnings(action="ignore"):
+            theirs = captum.interpret(tested, [concepts], classifier.classes.index(label))
+        [ours] = tcav_scores(inside.gradients(sets[2], label), cavs)
+        assert ours == pytest.approx(float(theirs["0-1"]["means"]["sign_count"][0]))
+        scores.add(ours)
+    assert len(scores) == 3
+
+
+def test_a_gradient_predicts_the_logit_and_disturbs_no_other_thread():
+    inside = Inside(as_classifier(model := fvlc.load("birds-cem")), "block6")
+    [pixels], layer = in_tensors(inside.classifier, pool()[:1], ""), model.encoder.layers["block6"]
+    [gradient] = torch.tensor(inside.gradients(pool()[:1], model.classes[0]))
+    step, before = 1e-3 * gradient / gradient.norm(), inside.classifier.logits(pixels)
+    with layer._tapped(lambda output: output + step), ThreadPoolExecutor(1) as other:
+        after, beside = (
+            inside.classifier.logits(pixels),
+            other.submit(inside.classifier.logits, pixels),
+        )
+        assert torch.allclose(beside.result(), before, atol=1e-5)
+    assert float((after - before)[0, 0]) == pytest.approx(float(gradient @ step), rel=0.05)
+
+
+def test_the_command_tests_a_trained_model(zoo, zoo_model, tmp_path, capsys):
+    for name, source in {"antlers": "<b>moose", "random": "=rocket"}.items():
+        (tmp_path / name).symlink_to(zoo / source)
+    command = ["tcav", str(zoo_model), str(tmp_path), str(zoo), "--runs", "3", "--layer"]
+    assert main([*command, "block11", "--json"]) == 0
+    [table] = json.loads(capsys.readouterr().out)["measurements"]
+    assert table["title"] == "TCAV: antlers" and "10 random photos" in table["protocol"]
+    assert (table["figures"]["<b>moose"]["tcav"], table["figures"]["=rocket"]["tcav"]) == (1, 0)
+    assert main([*command, "block12"]) == 2
+    assert "Choose from: block1," in capsys.readouterr().err
+
+
+@needs_samples
+def test_a_timm_classifier_on_real_textures():
+    report = fvlc.tcav(PLAIN_CLASSIFIER, SHARED / "textures", SHARED / "objects")
+    assert len(report.measurements) == 5
+    assert all(f["random_spread"] > 0 for m in report.measurements for f in m.figures.values())
