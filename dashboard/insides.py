@@ -120,7 +120,7 @@ def _by_class(answers: Iterable[str]) -> dict[str, Callable[[], PictureSet]]:
     return {label: partial(_standing_for, *photos[label]) for label in photos if label}
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=16)
 def _standing_for(*photos: Photo) -> PictureSet:
     if len(photos) >= PER_CLASS:
         return PictureSet(photos, f"{len(photos)} photos", photos)

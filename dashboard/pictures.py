@@ -29,7 +29,7 @@ class PictureSet:
     about: str
     sources: Sequence[Photo] = ()  # The shipped photos that it was cut from.
     # What was measured of them goes when they do.
-    measured: LRUCache[object, Floats] = field(default_factory=lambda: LRUCache(32))
+    measured: LRUCache[object, Floats] = field(default_factory=lambda: LRUCache(3))
 
 
 def uploaded_set(label: str, purpose: str) -> PictureSet | None:

@@ -9,7 +9,8 @@ from PIL import Image, ImageOps
 from playwright.sync_api import expect
 
 import fvlc_core as fvlc
-from fvlc_core.models.model import load_variants
+from fvlc_core.evaluation.report import shipped_study
+from fvlc_core.models.model import Model, load_variants
 from fvlc_core.models.registry import register
 from fvlc_core.stability.effects import swapped_concepts
 from tests.browser import TOKEN, go_to, headline, listens, phone_photo, pick, serve, upload
@@ -278,6 +279,92 @@ def test_users_words_stay_text_on_every_page(page, url):
         expect(headline(page)).to_contain_text(f"With {count} concept")
 
 
+@pytest.mark.parametrize("name", ["birds-cbm", "birds-cem", "birds-pcbm-h"])
+def test_every_family_works_on_explain_stability_and_intervene(page, url, name):
+    page.goto(url)
+    pick(page, "Model", name)
+    [result] = fvlc.load(name).explain([GALLERY / "cat.jpg"])
+    residual = [] if result.residual is None else ["Explained by no concept"]
+    expect(page.locator(".st-key-concepts .ytick")).to_have_text(
+        [*result.top_concepts(10), *residual]
+    )
+    go_to(page, "Stability")
+    expect(shown_tcpcs(page)).to_have_text(
+        tcpcs(name, GALLERY / "cat.jpg", fvlc.Perturbation("noise", 0.7))
+    )
+    show(page, "Four properties")
+    expect(page.get_by_text("of 4 hold")).to_be_visible()
+    go_to(page, "Intervene")
+    concept = result.levers()[0]
+    page.get_by_role("button", name=f"Set {concept} to absent").click()
+    expect(headline(page)).to_contain_text("1 concept changed")
+    absent = result.bottleneck.marks.absent[result.bottleneck.concepts.index(concept)]
+    assert_browser_equals(page, result.intervene({concept: absent.round(2)}))
+    expect(page.locator(".residual .name")).to_have_text(residual)
+
+
+def test_a_visitor_mends_a_model_for_themselves_alone(page, browser, url, home):
+    page.goto(f"{url}/models")
+    pick(page, "Model", "shortcut")
+    page.get_by_text("Mend", exact=True).click()
+    expect(page.locator(".st-key-weights .ytick").first).to_have_text("a sunflower")
+    start, stored = fvlc.mend("shortcut"), set(home.rglob("*"))
+
+    def click(button, mending):
+        page.get_by_role("button", name=button, exact=True).filter(visible=True).click()
+        fixed, broken = len((preview := mending.preview()).fixed), len(preview.broken)
+        expect(headline(page)).to_contain_text(f"fix {fixed} and break {broken} of {preview.count}")
+
+    click("PruneNormalize", pruned := start.prune("dog", "a sunflower", normalize=True))
+    click("Fine-tune", pruned.fine_tune())
+    click("Undo", pruned)
+    page.get_by_role("button", name="Save as a new model").filter(visible=True).click()
+    expect(headline(page)).to_contain_text("“shortcut-mended (yours)” is right on")
+    go_to(page, "Explain")
+    page.get_by_role("img", name="sunflower").click()
+    [result] = Model(pruned.checkpoint, "base").explain([GALLERY / "sunflower.jpg"])
+    expect(headline(page)).to_contain_text(f"“{result.label}” ({result.probabilities.max():.0%})")
+    assert result.label != "dog" and set(home.rglob("*")) == stored
+    with browser.new_context() as context:
+        (other := context.new_page()).goto(url)
+        other.get_by_role("combobox", name="Model").click()
+        other.keyboard.type("shortcut")
+        expect(other.get_by_role("option")).to_have_text(["Model: shortcut"])
+        other.get_by_role("option").click()
+        expect(other.get_by_text("a sunflower pasted")).to_be_visible()
+        other.get_by_role("img", name="sunflower").click()
+        expect(headline(other)).to_contain_text("“dog” (>99%)")
+
+
+def test_the_models_page_compares_the_methods(page, url):
+    page.goto(f"{url}/models")
+    page.get_by_text("Compare methods").click()
+    cem = shipped_study("methods").measurements[0].figures["CEM"]["accuracy"]
+    expect(page.locator("table").first).to_contain_text(f"CEM{cem:.3f} (")
+    expect(page.locator(".vega-embed svg.marks")).to_have_count(9)
+
+
+def test_the_concepts_page_ranks_photos_and_tests_uploaded_examples(page, url, zoo, activity):
+    page.goto(f"{url}/concepts")
+    expect(headline(page)).to_contain_text("“fur” speaks for")
+    expect(page.locator(".tiles img")).to_have_count(12)
+    pick(page, "Pick a concept", "<b>a snowy peak", closing=False)
+    expect(headline(page)).to_have_text("“<b>a snowy peak” is not one of this model's concepts.")
+    page.get_by_text("Test with TCAV").click()
+    expect(headline(page)).to_contain_text("“Dotted”")
+    expect(page.locator(".mark-symbol.role-mark path")).to_have_count(3 * 2 * 20)
+
+    before, rows = activity.read_text(), page.locator("table").inner_text()
+    page.get_by_text("Your own", exact=True).click()
+    expect(headline(page)).to_have_text("Upload examples of your concept.")
+    page.locator("input[type=file]").first.set_input_files([*zoo.glob("cat/*"), __file__])
+    expect(page.locator(".notice")).to_contain_text("test_dashboard.py is not")
+    expect(headline(page)).to_contain_text("Your concept")
+    expect(page.locator("table")).not_to_have_text(rows, use_inner_text=True)
+    expect(page.locator("tr").last).to_contain_text(re.compile(r"± .*± .*significant.*16 crops"))
+    assert activity.read_text() == before
+
+
 def test_a_damaged_model_is_a_sentence_and_the_others_still_work(page, url, zoo_model, tmp_path):
     broken = shutil.copytree(zoo_model, tmp_path / "broken")
     (broken / "weights.safetensors").write_bytes(b"")
@@ -292,13 +379,19 @@ def test_a_damaged_model_is_a_sentence_and_the_others_still_work(page, url, zoo_
 
 @pytest.mark.parametrize(
     ("path", "last"),
-    [("", ".ytick"), ("stability", ".ytick"), ("intervene", ".slider"), ("models", ".sankey-node")],
+    [
+        ("", ".ytick"),
+        ("stability", ".ytick"),
+        ("intervene", ".slider"),
+        ("models", ".sankey-node"),
+        ("concepts", ".ytick"),
+    ],
 )
 def test_a_phone_needs_no_sideways_scrolling(page, url, path, last):
     page.set_viewport_size({"width": 390, "height": 844})
     page.goto(f"{url}/{path}")
     expect(page.locator(last).last).to_be_attached()
-    first = "stSelectbox" if path == "models" else "stFileUploaderDropzone"
+    first = "stSelectbox" if path in ("models", "concepts") else "stFileUploaderDropzone"
     expect(page.get_by_test_id(first)).to_be_in_viewport()
     expect(page.get_by_test_id("stMainMenu")).to_be_in_viewport()
     assert page.get_by_test_id("stMain").evaluate("main => main.scrollWidth <= main.clientWidth")

@@ -58,25 +58,23 @@ def test_a_p_value_that_is_not_a_number_is_not_significant():
     assert not Scores(np.ones(5), np.zeros(5), np.nan).significant
 
 
-class Pooled(torch.nn.Module):
-    """Shows Captum a layer as we read it. Moving `means` moves every place alike."""
-
+class Whole(torch.nn.Module):
     def __init__(self, inside):
         super().__init__()
-        self.inside, self.means = inside, torch.nn.Identity()
+        self.logits, self.layer = (
+            inside.classifier.logits,
+            inside.classifier.layers[inside.layer].module,
+        )
 
     def forward(self, pixels):
-        def through_means(module, inputs, output):
-            means = output.mean(dim=(2, 3))
-            return output + (self.means(means) - means.detach())[..., None, None]
-
-        classifier = self.inside.classifier
-        with classifier.layers[self.inside.layer].module.register_forward_hook(through_means):
-            return classifier.logits(pixels.requires_grad_())
+        return self.logits(pixels)
 
 
 class Logistic(Classifier):
     """The same objective as ours, solved by scikit-learn."""
+
+    def __init__(self):
+        self.fitted = None
 
     def train_and_eval(self, dataloader, **_):
         inputs, labels = (
@@ -95,19 +93,19 @@ class Logistic(Classifier):
 
 
 def test_the_scores_are_captums(tmp_path):
-    inside = Inside(classifier := load_classifier(PLAIN_CLASSIFIER), "layer2")
+    inside = Inside(classifier := load_classifier(PLAIN_CLASSIFIER), "layer3")
     sets = draw_texture("dotted")[:12], pool()[:12], pool()[12:36]
     examples, random, tested = (torch.cat([*in_tensors(classifier, s, "")]) for s in sets)
     concepts = [Concept(n, str(n), DataLoader(s, 12)) for n, s in enumerate([examples, random])]
-    captum = TCAV(Pooled(inside), "means", classifier=Logistic(), save_path=str(tmp_path))
-    labels = np.repeat([[1.0], [0]], 12, axis=0)
-    cavs = fit_cavs(np.concatenate([inside.activations(s) for s in sets[:2]]), labels)
+    captum = TCAV(Whole(inside), "layer", classifier=Logistic(), save_path=str(tmp_path))
+    shown, against = map(inside.activations, sets[:2])
+    cavs = fit_cavs(np.concatenate([shown, against]), np.repeat([[1.0], [0]], 12, axis=0))
     scores = set()
     for label in ("dalmatian", "zebra", "lemon"):
         with warnings.catch_warnings(action="ignore"):
             theirs = captum.interpret(tested, [concepts], classifier.classes.index(label))
         [ours] = tcav_scores(inside.gradients(sets[2], label), cavs)
-        assert ours == pytest.approx(float(theirs["0-1"]["means"]["sign_count"][0]))
+        assert ours == pytest.approx(float(theirs["0-1"]["layer"]["sign_count"][0]))
         scores.add(ours)
     assert len(scores) == 3
 
@@ -117,7 +115,10 @@ def test_a_gradient_predicts_the_logit_and_disturbs_no_other_thread():
     [pixels], layer = in_tensors(inside.classifier, pool()[:1], ""), model.encoder.layers["block6"]
     [gradient] = torch.tensor(inside.gradients(pool()[:1], model.classes[0]))
     step, before = 1e-3 * gradient / gradient.norm(), inside.classifier.logits(pixels)
-    with layer._tapped(lambda output: output + step), ThreadPoolExecutor(1) as other:
+    with (
+        layer._tapped(lambda output: output + step.view_as(output)),
+        ThreadPoolExecutor(1) as other,
+    ):
         after, beside = (
             inside.classifier.logits(pixels),
             other.submit(inside.classifier.logits, pixels),
@@ -133,7 +134,7 @@ def test_the_command_tests_a_trained_model(zoo, zoo_model, tmp_path, capsys):
     assert main([*command, "block11", "--json"]) == 0
     [table] = json.loads(capsys.readouterr().out)["measurements"]
     assert table["title"] == "TCAV: antlers" and "10 random photos" in table["protocol"]
-    assert (table["figures"]["<b>moose"]["tcav"], table["figures"]["=rocket"]["tcav"]) == (1, 0)
+    assert table["figures"]["<b>moose"]["tcav"] > 0.9 > 0.1 > table["figures"]["=rocket"]["tcav"]
     assert main([*command, "block12"]) == 2
     assert "Choose from: block1," in capsys.readouterr().err
 

@@ -74,8 +74,9 @@ def expect_ready(page, name):
 def models_offered(page, url):
     page.goto(f"{url}/models")
     page.get_by_role("combobox", name="Model").click()
-    expect(page.get_by_role("option").first).to_be_visible()
-    return [name.removeprefix("Model: ") for name in page.get_by_role("option").all_inner_texts()]
+    options = page.get_by_role("option")
+    expect(options.first).to_be_visible()
+    return [name.removeprefix("Model: ") for name in options.all_inner_texts()]
 
 
 def edit(page, row, column, words):
@@ -194,10 +195,10 @@ def test_a_language_model_is_asked_and_a_concept_added_in_the_editor(owner):
         enter(owner, "Its key", "sk-typed-on-the-page")
         assert not server.requests
         click(owner, "Propose from these sources")
-    expect(owner.get_by_text("2. Concepts: 2 kept")).to_be_visible()
+    expect(owner.get_by_text("Concepts: 2 kept")).to_be_visible()
     expect(owner.get_by_text("Filters dropped 1 like a class")).to_be_visible()
     edit(owner, 3, 1, "antlers")
-    expect(owner.get_by_text("2. Concepts: 3 kept")).to_be_visible()
+    expect(owner.get_by_text("Concepts: 3 kept")).to_be_visible()
     train(owner)
     expect_ready(owner, "cat-moose")
     assert fvlc.load("cat-moose").concepts == ("fur", "four legs", "antlers")
@@ -227,6 +228,34 @@ def test_the_page_asks_what_a_zip_or_a_table_leaves_unclear(owner, zoo, tmp_path
     expect(owner.locator(".notice")).to_contain_text("is not a folder or a zip")
 
 
+def test_labels_and_examples_teach_other_methods(owner, zoo, zoo_table):
+    click(owner, "On the server")
+    enter(owner, "A folder or a zip", str(zoo))
+    pick(owner, "Method", "Joint CBM")
+    expect(owner.locator(".st-key-train button")).to_be_disabled()
+    upload(owner, b"class,fur,paws\ncat,1,1\n=rocket,0,0\n", "<b>short.csv")
+    expect(owner.locator(".notice").first).to_contain_text("<b>short.csv has no row for these")
+    upload(owner, zoo_table.read_bytes(), "concepts.CSV")
+    expect(owner.get_by_text("3 concepts, labelled for 3 classes")).to_be_visible()
+    click(owner, "Every setting")
+    enter(owner, "Lambda: weight", "3")
+    enter(owner, re.compile("^Name$"), "joint")
+    train(owner)
+    expect_ready(owner, "joint")
+    expect(owner.locator(".role-legend-label").get_by_text("Most uncertain")).to_be_visible()
+    assert fvlc.load("joint").card.settings["joint_lambda"] == 3
+
+    click(owner, "New run")
+    pick(owner, "Method", "PCBM-h")
+    click(owner, "Examples")
+    pick(owner, "such a folder", str(zoo), closing=False)
+    expect(owner.get_by_text("3 concepts, by example")).to_be_visible()
+    enter(owner, re.compile("^Name$"), "hybrid")
+    train(owner)
+    expect_ready(owner, "hybrid")
+    assert fvlc.load("hybrid").card.taught_by == "examples"
+
+
 def test_a_model_and_its_photos_are_the_owners_until_they_say_otherwise(
     page, visitor, url, zoo, zoo_concepts, tmp_path
 ):
@@ -245,6 +274,10 @@ def test_a_model_and_its_photos_are_the_owners_until_they_say_otherwise(
     expect(visitor.locator(".tiles img")).to_have_count(0)
     expect(visitor.get_by_role("button", name=re.compile("Delete|Import|Export"))).to_have_count(0)
     expect(visitor.get_by_text("Published")).to_have_count(0)
+
+    go_to(visitor, "Concepts")
+    expect(visitor.locator(".tiles figcaption").first).to_contain_text(re.compile("CC0|public"))
+    expect(visitor.get_by_text("Its validation photos")).to_have_count(0)
 
     click(page, "Published with photos")
     go_to(visitor, "Explain")

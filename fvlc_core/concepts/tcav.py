@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from scipy.stats import ttest_ind
 
 from fvlc_core.arrays import Floats, Indices, unit_rows
@@ -70,11 +71,14 @@ def score_concept(
         whole,
         *(rng.permutation(whole) for _ in range(SHUFFLES)),
     ]
-    cavs = fit_cavs(np.concatenate([examples, random]), np.column_stack(labels))
+    # A CAV lies among the photos that it is fitted on, which are far fewer than a layer's numbers.
+    basis, coordinates = torch.linalg.qr(torch.tensor(np.concatenate([examples, random]).T))
+    cavs = fit_cavs(coordinates.T.numpy(), np.column_stack(labels))
     real, baseline, shuffled = np.split(cavs, [runs, 2 * runs])
 
     def scored(rows: Floats) -> Scores:
-        closeness = np.abs(unit_rows(rows).mean(axis=0) @ shuffled.T)
+        rows = unit_rows(rows) @ basis.numpy()
+        closeness = np.abs(rows.mean(axis=0) @ shuffled.T)
         # With no gradient at all, as for a class that has no weights, there is nothing to test.
         p_value = (closeness >= closeness[0]).mean() if closeness.any() else np.nan
         return Scores(tcav_scores(rows, real), tcav_scores(rows, baseline), float(p_value))

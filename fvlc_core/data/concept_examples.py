@@ -13,7 +13,7 @@ from fvlc_core.data.photos import Photo, files_under
 from fvlc_core.data.pixels import decode_each
 from fvlc_core.errors import FvlcError, ImageError
 
-LEAST_EXAMPLES, MOST_EXAMPLES = 5, 1000
+LEAST_EXAMPLES, MOST_EXAMPLES = 5, 500
 POSITIVE = re.compile("pos(itives?)?", re.IGNORECASE)
 NEGATIVE = re.compile(r"neg(atives?)?|random[\d\W_]*", re.IGNORECASE)
 

@@ -9,6 +9,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import Module
+from torch.nn.functional import adaptive_avg_pool2d
+
+# An early layer has up to a million numbers a photo.
+MOST_SIDE = 14
 
 
 class _Reached(Exception):
@@ -17,26 +21,24 @@ class _Reached(Exception):
 
 @dataclass(frozen=True, eq=False)
 class Layer:
-    """It is read as one number a channel: the mean over all places in the photo."""
+    """It is read whole, as one row a photo. Only a large map is first averaged down."""
 
     module: Module
-    channels_last: bool = (
-        False  # In a map of rows and columns. In a list of tokens they always are.
-    )
+    channels_last: bool = False
 
     def activations(self, run: Callable[[], object]) -> Tensor:
-        means = []
+        rows = []
 
         def stop(output: Tensor) -> None:
-            means.append(self._pooled(output))
+            rows.append(self._flat(output))
             raise _Reached
 
         with torch.no_grad(), self._tapped(stop), suppress(_Reached):
             run()
-        return means[0]
+        return rows[0]
 
     def gradients(self, run: Callable[[], Tensor]) -> Tensor:
-        """For each photo, how its value from `run` rises as a channel is raised at every place."""
+        """Of each photo's value from `run`."""
         leaves = []
 
         def cut(output: Tensor) -> Tensor:
@@ -45,11 +47,13 @@ class Layer:
 
         with self._tapped(cut):
             [gradient] = torch.autograd.grad(run().sum(), leaves)
-        return self._pooled(gradient, torch.sum)
+        return self._flat(gradient)
 
-    def _pooled(self, output: Tensor, pool: Callable[..., Tensor] = torch.mean) -> Tensor:
-        channels_first = output.movedim(-1, 1) if self.channels_last or output.ndim == 3 else output
-        return pool(channels_first.flatten(2), dim=2)
+    def _flat(self, output: Tensor) -> Tensor:
+        if output.ndim == 4:
+            maps = output.movedim(-1, 1) if self.channels_last else output
+            output = adaptive_avg_pool2d(maps, min(MOST_SIDE, maps.shape[-1]))
+        return output.flatten(1)
 
     @contextmanager
     def _tapped(self, tap: Callable[[Tensor], Tensor | None]) -> Iterator[None]:

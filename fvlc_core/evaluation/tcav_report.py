@@ -56,7 +56,7 @@ def tcav(
         )
         protocol = (
             f"Layer {inside.layer}, seed {seed}. {runs} CAVs of {len(shown)} examples against "
-            f"draws from {len(against[name])} random photos. ± is the standard deviation."
+            f"draws from {len(against[name])} random photos. Spreads are standard deviations."
         )
         figures = {label: _figures(score) for label, score in scores.items()}
         count = sum(map(len, photos.values()))
@@ -80,9 +80,9 @@ def _class_photos(data: str | os.PathLike[str], classes: Sequence[str]) -> dict[
 def _figures(scores: Scores) -> dict[str, float]:
     figures = {
         "tcav": scores.concept.mean(),
-        "tcav_spread": scores.concept.std(ddof=1),
+        "tcav_spread": scores.concept.std(ddof=1).round(9),
         "random": scores.random.mean(),
-        "random_spread": scores.random.std(ddof=1),
+        "random_spread": scores.random.std(ddof=1).round(9),
         "p_value": scores.p_value,
         "significant": scores.significant,
         "t_test": scores.t_test,
