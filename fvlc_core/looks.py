@@ -16,6 +16,9 @@ VARIANTS = {
     "fvlc": Look("FVLC", "#56b4e9", "Trained against tiny changes, as published."),
     "fvlc-plus": Look("FVLC+", "#009e73", "Fitted to ignore changes that photos really meet."),
 }
+# By title. Among other methods, Base goes by its method's name.
+COLOURS = {look.title: look.colour for look in VARIANTS.values()}
+COLOURS["Label-free CBM"] = COLOURS["Base"]
 NEUTRAL = "#9a9aab"
 
 

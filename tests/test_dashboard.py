@@ -346,7 +346,7 @@ def test_the_models_page_compares_the_methods(page, url):
 
 def test_the_concepts_page_ranks_photos_and_tests_uploaded_examples(page, url, zoo, activity):
     page.goto(f"{url}/concepts")
-    expect(headline(page)).to_contain_text("“fur” speaks for")
+    expect(headline(page)).to_contain_text("“feathers” speaks for")
     expect(page.locator(".tiles img")).to_have_count(12)
     pick(page, "Pick a concept", "<b>a snowy peak", closing=False)
     expect(headline(page)).to_have_text("“<b>a snowy peak” is not one of this model's concepts.")

@@ -253,6 +253,12 @@ def test_one_call_compares_every_method(zoo, zoo_table, tmp_path, monkeypatch):
     }
 
 
+@pytest.mark.parametrize("name", FAMILY[:3])
+def test_a_bird_model_sees_no_bird_in_everyday_photos(name):
+    photos = (GALLERY / f"{photo}.jpg" for photo in fvlc.load().card.gallery)
+    assert not any(result.fits for result in fvlc.load(name).explain(photos))
+
+
 @pytest.mark.parametrize("name", FAMILY)
 def test_a_shipped_model_repeats_its_cards_accuracy_on_its_validation_features(name):
     mending = fvlc.mend(name)

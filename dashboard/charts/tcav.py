@@ -23,10 +23,11 @@ def tcav_strips(scores: Mapping[str, Scores]) -> alt.LayerChart:
     ]
     # Bare, a name such as "__proto__" would be looked up by Vega as a property.
     names = f"{json.dumps([f'{label} ' for label in scores])}[datum.value]"
+    axis = {"labelExpr": names, "labelLimit": 130, "labelFontSize": 14}
     colours = alt.Scale(domain=list(KINDS), range=list(KINDS.values()))
     legend = alt.Legend(orient="top", direction="vertical", labelLimit=260, symbolOpacity=1)
     rows = alt.Chart(alt.Data(values=points)).encode(
-        alt.Y("row:O", title=None, axis={"labelExpr": names, "labelLimit": 130}),
+        alt.Y("row:O", title=None, scale={"paddingInner": 0.5}, axis=axis),
         alt.YOffset("kind:N", sort=list(KINDS)),
         alt.Color("kind:N", scale=colours, legend=legend, title=None),
     )
@@ -35,7 +36,7 @@ def tcav_strips(scores: Mapping[str, Scores]) -> alt.LayerChart:
         layer=[
             DASHED.encode(x=alt.datum(0.5)),
             rows.mark_circle(size=110, opacity=0.25).encode(across),
-            rows.mark_tick(thickness=4, size=24, opacity=1).encode(x="mean(score):Q"),
+            rows.mark_tick(thickness=4, size=18, opacity=1).encode(x="mean(score):Q"),
         ],
         height=80 * len(scores) + 110,
     )

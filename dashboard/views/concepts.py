@@ -21,7 +21,7 @@ from . import tcav
 LOOK, TEST = "Look at a concept", "Test with TCAV"
 OWN, POOL = "Its validation photos", "Photos of all sorts"
 PHOTOS_SHOWN, CLASSES_SHOWN = 6, 10
-FIRST = ("fur", "feathers", "primary color: black")
+FIRST = ("feathers", "primary color: black")
 
 
 def show() -> None:
@@ -61,7 +61,7 @@ def _look(name: str) -> tuple[str, str]:
     concept = known_as(model, tidy(typed or "") or first)
     scores, weights = scores_of(model, concept, features), classes_using(model, concept)
     left, right = st.columns([7, 5], gap="large")
-    with left:
+    with left.container(key="ranked"):
         for title, about, sign in (
             ("Highest", "If these do not show it, the concept does not mean its name.", 1),
             ("Lowest", "", -1),
@@ -73,7 +73,9 @@ def _look(name: str) -> tuple[str, str]:
             )
     with right:
         if weights:
-            text.heading("Classes that use it", "Grey speaks against a class.")
+            text.heading(
+                "Classes that use it", "Grey speaks against a class." * (min(weights.values()) < 0)
+            )
             _bars(weights, "Weight", "users")
         elif validation:
             text.heading("Classes that show it most", "Its mean over their validation photos.")

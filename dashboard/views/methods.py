@@ -58,7 +58,7 @@ def show() -> tuple[str, str]:
         ("topc", "Stability of the answers", "This is on the same scale for every method."),
     ):
         chart = with_intervals(report[studies.STABILITY], [figure])
-        draw(title, f"{about} Lower is steadier.", chart.properties(height=330))
+        draw(title, f"{about} Lower is steadier.", chart.properties(height=400))
     with next(cells):
         text.heading("The methods", "“Text” marks a bank made from the attributes' names alone.")
         text.facts({method.title: method.about for method in METHODS.values()})

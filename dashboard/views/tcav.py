@@ -66,16 +66,15 @@ def show(name: str) -> tuple[str, str]:
 
 
 def summary(concept: str, scores: Mapping[str, Scores], layer: str) -> tuple[str, str]:
-    effects = [
-        f"{'raises' if score.concept.mean() > 0.5 else 'lowers'} “{label}”"
-        for label, score in scores.items()
-        if score.significant
-    ]
-    about = f"At the layer {layer}. A score that random directions often reach proves nothing."
-    if effects:
-        return f"{concept} {text.listed(effects)}, by more than chance.", about
-    classes = " or ".join(f"“{label}”" for label in scores)
-    return f"{concept} moves {classes} no more than chance does.", about
+    moved: dict[str, list[str]] = {}
+    for label, score in scores.items():
+        if score.significant:
+            verb = "raises" if score.concept.mean() > 0.5 else "lowers"
+            moved.setdefault(verb, []).append(f"“{label}”")
+    about = f"Measured at {layer}. A score that random directions often reach proves nothing."
+    if effects := [f"{verb} {text.listed(labels)}" for verb, labels in moved.items()]:
+        return f"{concept} {', and '.join(effects)}, by more than chance.", about
+    return f"{concept} has no effect here that chance could not explain.", about
 
 
 def _examples() -> tuple[str, PictureSet | None]:

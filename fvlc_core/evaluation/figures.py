@@ -6,7 +6,7 @@ import altair as alt
 
 from fvlc_core.evaluation.studies import charts_of
 from fvlc_core.evaluation.tables import FIGURES
-from fvlc_core.looks import NEUTRAL, VARIANTS, title_of
+from fvlc_core.looks import COLOURS, NEUTRAL, VARIANTS, title_of
 from fvlc_core.models.card import Measurement
 from fvlc_core.storage import file_name
 
@@ -17,7 +17,7 @@ CHEAT_COLOUR = "#cc79a7"
 
 def colour_by(field: str, subjects: Iterable[str], legend: bool = False) -> alt.Color:
     """Each variant in its own colour, and anything else in grey."""
-    colours = {title_of(s): VARIANTS[s].colour if s in VARIANTS else NEUTRAL for s in subjects}
+    colours = {title: COLOURS.get(title, NEUTRAL) for title in map(title_of, subjects)}
     scale = alt.Scale(domain=list(colours), range=list(colours.values()))
     shown = alt.Legend(title=None, orient="top") if legend else None
     return alt.Color(f"{field}:N", scale=scale, legend=shown)

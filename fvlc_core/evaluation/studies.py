@@ -6,7 +6,7 @@ from functools import partial
 import altair as alt
 
 from fvlc_core.evaluation.tables import FIGURES
-from fvlc_core.looks import NEUTRAL, VARIANTS
+from fvlc_core.looks import COLOURS, NEUTRAL
 from fvlc_core.models.card import Measurement
 from fvlc_core.training.corrections import CORRECTIONS
 
@@ -21,10 +21,8 @@ ESTIMATORS = {
     INFORMATION: f"{_BOUND}a hundredth of the bottleneck's width, as in the paper.",
     SCALED_INFORMATION: f"{_BOUND}a tenth of the bottleneck's total variance.",
 }
-HEIGHT = 360
-# Label-free CBM is the base variant. The rest are Tol's and Okabe and Ito's other colours.
-COLOURS = {look.title: look.colour for look in VARIANTS.values()}
-COLOURS["Label-free CBM"] = COLOURS["Base"]
+HEIGHT, LEGEND_ROW = 340, 28  # A page counts the legend into a chart's height.
+# From Tol, and from Okabe and Ito: none is a variant's.
 OTHERS = ("#0072b2", "#7d6ff0", "#aa4499", "#d55e00", "#999933", "#a6761d", "#cc79a7", "#8c8c9e")
 SHAPES = ("circle", "square", "triangle-up", "diamond", "cross", "triangle-down")
 
@@ -52,7 +50,7 @@ def curves(measurement: Measurement, only: Sequence[str] = ()) -> alt.LayerChart
             chart.mark_area(opacity=0.12).encode(y="low:Q", y2="high:Q"),
             chart.mark_line(point=True).encode(accuracy, tooltip=["row:N", "count:Q", "value:Q"]),
         ],
-        height=HEIGHT,
+        height=_height(len(only or measurement.figures)),
     )
 
 
@@ -69,7 +67,7 @@ def against_accuracy(measurement: Measurement, across: str) -> alt.LayerChart:
             probe.mark_text(text=PROBE, align="left", dy=-8, x=4, color=NEUTRAL),
             points.mark_point(filled=True, size=130, opacity=1).encode(_colour(list(rows)), shape),
         ],
-        height=HEIGHT,
+        height=_height(len(rows)),
     )
 
 
@@ -85,7 +83,7 @@ def lambdas(measurement: Measurement) -> alt.LayerChart:
         _colour(list(dict.fromkeys(str(point["row"]) for point in points))),
         tooltip=["row:N", "value:Q"],
     )
-    return alt.LayerChart(layer=[lines.mark_line(point=True)], height=HEIGHT)
+    return alt.LayerChart(layer=[lines.mark_line(point=True)], height=_height(3))
 
 
 def information_plane(measurement: Measurement) -> alt.LayerChart:
@@ -104,7 +102,7 @@ def information_plane(measurement: Measurement) -> alt.LayerChart:
             paths.mark_line(point=True).encode(order="order:Q"),
             last.mark_point(filled=True, size=160, opacity=1),
         ],
-        height=HEIGHT,
+        height=_height(len(ends)),
     )
 
 
@@ -122,6 +120,10 @@ def charts_of(measurement: Measurement) -> dict[str, alt.LayerChart]:
     elif title in (LAMBDA, *ESTIMATORS):
         drawers = {title: lambdas if title == LAMBDA else information_plane}
     return {name: draw(measurement) for name, draw in drawers.items()}
+
+
+def _height(entries: int) -> int:
+    return HEIGHT + LEGEND_ROW * ((entries + 1) // 2)
 
 
 def _plane(points: Sequence[object], across: str, up: str) -> alt.Chart:

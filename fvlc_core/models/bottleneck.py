@@ -35,13 +35,17 @@ class FeatureStatistics:
             basis @ self.mean, (basis @ self.covariance @ basis.T).astype(np.float32)
         )
 
+    def remoteness(self, features: Floats) -> Floats:
+        """The squared distance from the mean, where that of the training photos averages 1."""
+        offsets = features[..., : len(self.mean)] - self.mean
+        return np.asarray(np.square(offsets).sum(axis=-1) / (self.covariance.trace() + 1e-12))
+
     def is_familiar(self, features: Floats) -> Mask:
         """False for a photo that is twice as far from the mean as the training photos are.
 
         To a model of skin lesions, a cat can score like a mole, but it lies far from any.
         """
-        offsets = features[..., : len(self.mean)] - self.mean
-        return np.asarray(np.square(offsets).sum(axis=-1) <= 4 * self.covariance.trace())
+        return np.asarray(self.remoteness(features) <= 4)
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,13 +111,13 @@ class Head:
     def at_temperature(self, temperature: float) -> "Head":
         return Head(self.weights / temperature, self.bias / temperature)
 
-    def support(self, activations: Floats, logits: Floats | None = None) -> Floats:
+    def support(self, activations: Floats) -> Floats:
         """How well the best class fits: low for a photo of none of the classes.
 
         Probability alone only ranks the classes, so it is joined by how far the best class's own
         concepts stand out: their weighted mean activation over the root mean square of all.
         """
-        logits = self(activations) if logits is None else logits
+        logits = self(activations)
         weights = self.weights[logits.argmax(axis=-1)]
         scale = np.abs(weights).sum(axis=-1) * np.sqrt(np.square(activations).mean(axis=-1))
         standing = (weights * activations).sum(axis=-1) / scale.clip(min=1e-12)
@@ -174,6 +178,7 @@ class Bottleneck:
     least_support: Floats  # One a class.
     bypass: Bypass | None = None
     gives_probabilities: bool = False  # If not, activations are in standard deviations.
+    judged_by: FeatureStatistics | None = None  # If so, `support` does not go by the concepts.
 
     def read(self, features: Floats) -> Reading:
         return Reading(features, self.concept_map(features))
@@ -192,9 +197,17 @@ class Bottleneck:
         offset = self.decider(features)(np.zeros(len(self.concepts)))
         return Head(self.head.weights + self.bypass.slopes(features), offset)
 
-    def support(self, activations: Floats, logits: Floats) -> Floats:
-        return self.head.support(activations - self.marks.usual, logits)
+    def support(self, reading: Reading, logits: Floats) -> Floats:
+        """How well the best class fits.
 
-    def fits(self, activations: Floats, logits: Floats) -> Mask:
+        A direction that was fitted to birds reads anything at all in a photo of a dam. So for
+        such a model it is the best logit's lead over the mean, less the further off the photo is.
+        """
+        if not self.judged_by:
+            return self.head.support(reading.activations)
+        lead = logits.max(axis=-1) - logits.mean(axis=-1)
+        return np.asarray(lead / (self.judged_by.remoteness(reading.features) + 1e-12))
+
+    def fits(self, reading: Reading, logits: Floats) -> Mask:
         bar = self.least_support[logits.argmax(axis=-1)]
-        return np.asarray(self.support(activations, logits) >= bar)
+        return np.asarray(self.support(reading, logits) >= bar)

@@ -1,7 +1,7 @@
 """A checkpoint's JSON file: everything about a model but its weights. Quick to import."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -32,6 +32,7 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     gallery: tuple[str, ...] = ()  # The gallery's photos that suit it.
     method: str
     taught_by: Teacher = "words"  # Its concepts, that is.
+    support: Literal["concepts", "lead"] = "concepts"  # What says whether a class fits.
     encoder: str
     preprocessing: dict[str, Any]
     variants: tuple[str, ...]  # From the least stable to the most.

@@ -54,6 +54,7 @@ class Checkpoint:
             variant.least_support,
             variant.adjustment.bypass(*parts, self.head, variant.temperature),
             gives_probabilities=variant.usual is not None,
+            judged_by=self.statistics if self.card.support == "lead" else None,
         )
 
     def feature_spread(self, name: str) -> Floats:

@@ -68,7 +68,7 @@ def _try_out(checkpoint: Checkpoint) -> None:
         raise ValueError("The weights do not fit their card.")
     for name in checkpoint.variants:
         model = Model(checkpoint, name)
-        result = model.result(*model.bottleneck.read(checkpoint.feature_spread(name)))
-        model.bottleneck.fits(result.activations, result.logits)
+        result = model.result(*(reading := model.bottleneck.read(checkpoint.feature_spread(name))))
+        model.bottleneck.fits(reading, result.logits)
         if name not in VARIANTS or not np.isfinite([*result.logits, *result.limits[0]]).all():
             raise ValueError("A variant gives no answer.")

@@ -11,7 +11,7 @@ from scipy.special import softmax
 
 from fvlc_core.arrays import Floats, Indices, top_indices
 from fvlc_core.errors import FvlcError, place_of, unknown
-from fvlc_core.models.bottleneck import Bottleneck, Head
+from fvlc_core.models.bottleneck import Bottleneck, Head, Reading
 from fvlc_core.models.counterfactual import smallest_move
 
 Ranking = Literal["contribution", "activation"]
@@ -75,7 +75,8 @@ class Explanation:
     @property
     def fits(self) -> bool:
         """False when the photo seems to show none of the classes."""
-        return self.familiar and bool(self.bottleneck.fits(self.activations, self.logits))
+        reading = Reading(self.features, self.activations)
+        return self.familiar and bool(self.bottleneck.fits(reading, self.logits))
 
     @property
     def limits(self) -> tuple[Floats, Floats]:

@@ -91,8 +91,9 @@ class Trial:
     def doubted(self, name: str) -> Mask:
         """The photos that a variant says fit no class."""
         model = self.variants[name]
-        familiar = model.checkpoint.statistics.is_familiar(self.samples.read(model.views))
-        return np.asarray(~(familiar & model.bottleneck.fits(self.clean[name], self.logits[name])))
+        reading = Reading(self.samples.read(model.views), self.clean[name])
+        familiar = model.checkpoint.statistics.is_familiar(reading.features)
+        return np.asarray(~(familiar & model.bottleneck.fits(reading, self.logits[name])))
 
     def outcomes(self, after: Mapping[str, Reading]) -> dict[str, Outcome]:
         return {

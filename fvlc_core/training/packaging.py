@@ -43,6 +43,7 @@ def package(parts: Parts, splits: Splits, options: Options) -> Checkpoint:
         description=f"{classes} classes, learned from {len(train):,} photos.",
         method=options.method,
         taught_by=parts.taught_by,
+        support="lead",
         encoder=train.backbone.name,
         preprocessing=train.backbone.preprocessing.description,
         variants=("base",),
@@ -59,6 +60,6 @@ def package(parts: Parts, splits: Splits, options: Options) -> Checkpoint:
     bottleneck = built(variant).bottleneck("base")
     logits = bottleneck.logits(validation.features)
     temperature = fit_temperature(logits, targets_for(validation.labels, classes))
-    support = bottleneck.support(concept_map(validation.features), logits / temperature)
+    support = bottleneck.support(bottleneck.read(validation.features), logits / temperature)
     least = np.full(classes, np.quantile(support, DOUBTED_SHARE, method="weibull"))
     return built(replace(variant, temperature=temperature, least_support=least))
