@@ -123,7 +123,8 @@ def drawn() -> Iterator[list[Example]]:
     left = cifar(CIFAR10)
     for split, count in (("train", TRAINED), ("train", CHECKED), ("test", TESTED)):
         yield (chosen := sample_classes([e for e in left if e.split == split], count))
-        left = list(set(left) - set(chosen))
+        taken = set(chosen)
+        left = [example for example in left if example not in taken]
 
 
 def main() -> None:

@@ -333,7 +333,7 @@ def test_a_visitor_mends_a_model_for_themselves_alone(page, browser, url, home):
         other.get_by_role("option").click()
         expect(other.get_by_text("a sunflower pasted")).to_be_visible()
         other.get_by_role("img", name="sunflower").click()
-        expect(headline(other)).to_contain_text("“dog” (>99%)")
+        expect(headline(other)).to_contain_text("The nearest is “dog”")
 
 
 def test_the_models_page_compares_the_methods(page, url):
@@ -358,7 +358,7 @@ def test_the_concepts_page_ranks_photos_and_tests_uploaded_examples(page, url, z
     page.get_by_text("Your own", exact=True).click()
     expect(headline(page)).to_have_text("Upload examples of your concept.")
     page.locator("input[type=file]").first.set_input_files([*zoo.glob("cat/*"), __file__])
-    expect(page.locator(".notice")).to_contain_text("test_dashboard.py is not")
+    expect(page.locator(".notice")).to_contain_text("test_dashboard.py is damaged, or is not")
     expect(headline(page)).to_contain_text("Your concept")
     expect(page.locator("table")).not_to_have_text(rows, use_inner_text=True)
     expect(page.locator("tr").last).to_contain_text(re.compile(r"± .*± .*significant.*16 crops"))
@@ -392,7 +392,7 @@ def test_a_phone_needs_no_sideways_scrolling(page, url, path, last):
     page.goto(f"{url}/{path}")
     expect(page.locator(last).last).to_be_attached()
     first = "stSelectbox" if path in ("models", "concepts") else "stFileUploaderDropzone"
-    expect(page.get_by_test_id(first)).to_be_in_viewport()
+    expect(page.get_by_test_id(first).first).to_be_in_viewport()
     expect(page.get_by_test_id("stMainMenu")).to_be_in_viewport()
     assert page.get_by_test_id("stMain").evaluate("main => main.scrollWidth <= main.clientWidth")
 

@@ -168,7 +168,7 @@ def _tcav(parser: ArgumentParser) -> None:
     add("model", metavar="MODEL", help="a name or a folder, or timm:NAME for a plain classifier")
     add("concepts", metavar="CONCEPTS", help="a folder of examples, or one with a folder a concept")
     add("data", metavar="DATA", help="photos of the classes to test, with a subfolder a class")
-    add("--layer", help="default: the one halfway up")
+    add("--layer", help="default: the one three quarters of the way up")
     _count(parser, "--runs", "CAVs to fit for each concept (default: 20)")
     add("--seed", type=int, default=0, help="default: %(default)s")
     _formats(parser, "json", "csv", "latex")

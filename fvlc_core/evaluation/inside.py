@@ -40,7 +40,7 @@ def as_classifier(model: Model) -> Classifier:
 def usual_layer(classifier: Classifier) -> str:
     if not classifier.layers:
         raise FvlcError("This network does not show its inner layers.")
-    return list(classifier.layers)[len(classifier.layers) // 2]
+    return list(classifier.layers)[3 * len(classifier.layers) // 4]
 
 
 @dataclass(frozen=True, eq=False)

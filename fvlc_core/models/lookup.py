@@ -1,7 +1,5 @@
 """One concept, the model's own or any other words: its scores, and the classes that it serves."""
 
-import numpy as np
-
 from fvlc_core.arrays import Floats
 from fvlc_core.concepts.embedding import embed_concepts
 from fvlc_core.encoders.clip import as_clip
@@ -27,7 +25,7 @@ def classes_using(model: Model, concept: str) -> dict[str, float]:
     if concept not in model.concepts:
         return {}
     weights = model.bottleneck.head.weights[:, model.concepts.index(concept)]
-    return _ranked({model.classes[n]: weights[n] for n in np.flatnonzero(weights).tolist()})
+    return _ranked({c: w for c, w in zip(model.classes, weights.tolist(), strict=True) if w})
 
 
 def highest_in(model: Model, concept: str, photos: Validation, count: int = 10) -> dict[str, float]:
