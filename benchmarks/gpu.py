@@ -20,19 +20,21 @@ from fvlc_core import settings
 from fvlc_core.arrays import Floats
 from fvlc_core.cli.output import print_table
 from fvlc_core.concepts.lists import ANY_CLASS
+from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.data.datasets import read_dataset
 from fvlc_core.data.examples import Dataset
 from fvlc_core.data.images import read_image
 from fvlc_core.data.pixels import Preprocessing, to_image
 from fvlc_core.encoders.clip import Encoder
 from fvlc_core.encoders.devices import choose_device
+from fvlc_core.evaluation.inside import Inside, as_classifier
 from fvlc_core.models.checkpoint import read_checkpoint
 from fvlc_core.models.model import variants_of
 from fvlc_core.options import Options
 from fvlc_core.stability.attacks import CPU, attack_pixels
 from fvlc_core.stability.metrics import relative_change
 from fvlc_core.stability.perturbations import Perturbation
-from fvlc_core.training.fit import fit_and_save
+from fvlc_core.training.fit import fit, fit_and_save
 from fvlc_core.training.material import splits_of
 from fvlc_core.training.probe import fit_probe
 from fvlc_core.training.projection import Lessons, fit_projection
@@ -93,6 +95,12 @@ def run_on(device: torch.device, dataset: Dataset) -> tuple[dict[str, float], di
     results["Projection scores"] = fit_projection(next(lessons), next(lessons), 0, device)[1]
     probe = fit_probe(splits.train, splits.validation, len(CLASSES))
     results["Probe"] = probe(splits.validation.features)
+    labels = ConceptLabels("abcd", CLASSES, np.eye(4, dtype=np.float32), by_class=True)
+    for method in ("cbm-joint", "cem", "pcbm-h"):
+        fitted = timed(method, partial(fit, splits, labels, Options.of(method=method)))
+        results[method] = fitted.bottleneck("base").logits(splits.validation.features)
+    inside = Inside(as_classifier(model), "block9")
+    results["TCAV's gradients"] = inside.gradients(splits.validation.photos[:8], CLASSES[0])
     shown = [(image, 0) for image in pixels]
     with little_memory(device):
         results["Encode in little memory"] = np.array(encoder.run(shown))

@@ -47,7 +47,6 @@ def may_see_photos(name: str) -> bool:
 
 def keep(mending: Mending, source: str, called: str) -> str:
     """Put a mended copy of the model `source` on this visitor's shelf, and return its name."""
-    # No listed model has brackets in its name.
     if (name := f"{file_name(called)} (yours)") in _own():
         raise FvlcError(f"You already have a model called “{name}”. Choose another name.")
     if len(_own()) >= MOST_OWN:

@@ -64,19 +64,24 @@ def choose() -> Choice:
 
 def choose_model() -> str:
     names = shelf.names()
-    if (wanted := state.pop("next-model", None)) in names:
-        state.model = wanted
-    chosen = st.selectbox(
+    # Streamlit forgets, on the next page, a value that the visitor did not pick themselves.
+    # And what the browser sends back is not taken on trust.
+    wanted = state.get("chosen-model")
+    state.model = state["chosen-model"] = chosen = wanted if wanted in names else names[0]
+    st.selectbox(
         "Model",
         names,
         format_func="Model: {}".format,
         key="model",
+        on_change=lambda: switch_to(state.model),
         label_visibility="collapsed",
-        width=215,
-        persist_state="session",
+        width=240,
     )
-    # What the browser sends back is not taken on trust.
-    return chosen if chosen in names else names[0]
+    return str(chosen)
+
+
+def switch_to(model: str) -> None:
+    state["chosen-model"] = model
 
 
 def choose_variant(choice: Choice) -> None:

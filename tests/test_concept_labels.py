@@ -54,10 +54,11 @@ def by_photo(labels):
         CLEAN.encode("utf-16"),
         "\ufeff" + CLEAN.replace("\n", "\r\n") + "\r\n,,\r\n",
         "sep=;\nSpecies;wings;fur\nblue jay;WAHR;FALSCH\nCafé Cat;nein;ja\n7;0,5;#N/A\n",
-        "My table,,,\n,,,\n,class,wings,fur\n0,Blue-jay,Yes,no\n1,café_cat,N,Y\n2,007,50%,?\n",
+        "My table,,,\n,,,\n,class,wings,fur\n0,Blue-jay,Yes,no\n1,café_cat,N,Y\n2,'007,50%,?\n",
         "wings\tnotes\tlabel\tfur\tclass id\n1\tloud\tblue jay\t0\t1\n"
         "0\t\tcafé cat\t1\t2\n.5\tshy\t7\tNA\t3\n",
         "concept,blue jay,café cat,007\nwings,1,0,0.5\nfur,0,1,\n",
+        CLEAN.replace("0.5", "\uff10.\uff15") + "Total,1.5,2\n",
         CLEAN + "dodo,1,1\n007,0.5,\nclass,wings,fur\n",
     ],
 )
@@ -104,7 +105,8 @@ def test_labels_by_photo_leave_the_other_photos_unknown(read, content):
     [
         (CLEAN.replace("café cat", "cafe kat"), "no row for these classes: café cat"),
         (CLEAN.replace("0.5", "O.5"), "'wings' is 'O.5' for '007'"),
-        (CLEAN.replace("0.5", "-1"), "-1 could mean absent or unknown"),
+        (CLEAN.replace("0.5", "-1"), "0, 1 and -1, which could be a grade"),
+        (CLEAN.replace("0.5", "99"), "0, 1 and 99"),
         (CLEAN.replace("fur", "Wings"), "more than one column headed 'wings'"),
         (CLEAN + "blue jay,0,0\n", "two rows for 'blue jay'"),
         (CLEAN.partition("\n")[2], "needs a row of headings"),

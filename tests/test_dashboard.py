@@ -351,7 +351,7 @@ def test_the_concepts_page_ranks_photos_and_tests_uploaded_examples(page, url, z
     pick(page, "Pick a concept", "<b>a snowy peak", closing=False)
     expect(headline(page)).to_have_text("“<b>a snowy peak” is not one of this model's concepts.")
     page.get_by_text("Test with TCAV").click()
-    expect(headline(page)).to_contain_text("“Dotted”")
+    expect(headline(page)).to_contain_text("“Striped”")
     expect(page.locator(".mark-symbol.role-mark path")).to_have_count(3 * 2 * 20)
 
     before, rows = activity.read_text(), page.locator("table").inner_text()

@@ -145,6 +145,12 @@ def test_missing_labels_are_not_taken_for_absent(splits, method):
         trained(splits, method, ConceptLabels("abc", keys, values, by_class=False))
 
 
+def test_a_rare_classs_concepts_are_learned_too(splits):
+    lopsided = (splits.train.labels == 2) | (np.arange(400) < 24)
+    model = trained(replace(splits, train=splits.train.where(lopsided)), "cbm-independent")
+    assert accuracy(model, splits.test.where(splits.test.labels < 2)) > 0.75
+
+
 def test_a_graded_label_is_learned_as_a_grade(splits):
     graded = replace(LABELS, values=TABLE * [0.3, 1, 1])
     activations = trained(splits, "cbm-sequential", graded).bottleneck.concept_map(

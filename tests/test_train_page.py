@@ -255,6 +255,18 @@ def test_labels_and_examples_teach_other_methods(owner, zoo, zoo_table):
     expect_ready(owner, "hybrid")
     assert fvlc.load("hybrid").card.taught_by == "examples"
 
+    owner.get_by_role("button", name="Try it").click()
+    expect(owner.get_by_text("3 classes, learned from")).to_be_visible()
+    go_to(owner, "Models")
+    expect(headline(owner)).to_contain_text("“hybrid”")
+    click(owner, "Mend")
+    enter(owner, re.compile("^Weight$"), "-99")
+    click(owner, "Set weight")
+    expect(owner.locator(".tiles figcaption").first).to_contain_text("<b>moose → ")
+    click(owner, "Save as a new model")
+    expect(headline(owner)).to_contain_text("“hybrid-mended” is right on")
+    assert fvlc.load("hybrid-mended").card.edits and not fvlc.load("hybrid").card.edits
+
 
 def test_a_model_and_its_photos_are_the_owners_until_they_say_otherwise(
     page, visitor, url, zoo, zoo_concepts, tmp_path

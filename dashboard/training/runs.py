@@ -10,7 +10,7 @@ from fvlc_core.jobs.queue import Status
 from fvlc_core.jobs.records import Progress, Run
 from fvlc_core.models.registry import name_of
 
-from .. import library, review, text
+from .. import library, review, text, visitor
 from ..charts.training import loss_curves
 from ..views.models import corrections, summary
 
@@ -43,7 +43,7 @@ def actions(status: Status) -> None:
     run = status.run
     if name := status.state == "Finished" and name_of(run.model_folder):
         if st.button("Try it", type="primary", icon=":material/image_search:"):
-            st.session_state["next-model"] = name
+            visitor.switch_to(name)
             st.switch_page(st.session_state.home_page)
     elif status.state in ("Failed", "Cancelled") and st.button("Retry", icon=":material/replay:"):
         queue.retry(run)

@@ -107,8 +107,10 @@ def _path(label: str, draft: Draft, teacher: Teacher, read: Callable[[Path], Rea
     key = f"{teacher}-path-{draft.id}"
 
     def changed() -> None:
+        # Emptied, as an upload is, so that the same path can be read again after an edit.
+        given, state[key] = state[key] or "", None
         # Windows copies a path with quotes around it.
-        if typed := (state[key] or "").strip().strip("\"'"):
+        if typed := given.strip().strip("\"'"):
             state.unread = (draft.folder or Path()) / Path(typed).expanduser()
 
     offered = draft.tables if teacher == "labels" else []

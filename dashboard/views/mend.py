@@ -17,7 +17,7 @@ from fvlc_core.models.registry import free_name
 from fvlc_core.storage import file_name
 from fvlc_core.training.edits import HEAVIEST
 
-from .. import access, review, shelf, text, uploads
+from .. import access, review, shelf, text, uploads, visitor
 from ..charts.layout import CONFIG
 from ..charts.weights import weight_changes
 from ..waiting import progress_bar
@@ -165,7 +165,8 @@ def _saver(mending: Mending, name: str) -> None:
         text.notice(str(error))
     else:
         state.mending = replace(mending, edits=())
-        state["next-model"], state["next-view"] = saved, "Card"
+        state["next-view"] = "Card"
+        visitor.switch_to(saved)
         st.rerun()
 
 

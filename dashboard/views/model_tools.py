@@ -10,7 +10,7 @@ from fvlc_core.models.registry import find_model, is_shipped
 from fvlc_core.models.removal import delete_model
 from fvlc_core.models.sharing import Sharing, share, sharing_of
 
-from .. import text, uploads
+from .. import text, uploads, visitor
 
 state = st.session_state
 
@@ -57,7 +57,7 @@ def _import() -> None:
         label, key=uploads.key("model"), max_upload_size=sum(limit.values())
     ):
         try:
-            state["next-model"] = import_model(file, file.name)
+            visitor.switch_to(import_model(file, file.name))
         except FvlcError as error:
             text.notice(str(error))
         else:

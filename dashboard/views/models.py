@@ -54,10 +54,6 @@ def show() -> None:
             )
             or "Card"
         )
-        if shelf.is_own(name):
-            st.button("Delete", icon=":material/delete:", on_click=shelf.drop, args=[name])
-        elif access.is_owner() and view == "Card":
-            model_tools.show(name)
     # A container of its own for each, so that one's charts never linger in another's place.
     with st.container(key=f"view-{list(views).index(view)}"):
         lead = views[view](name)
@@ -68,6 +64,11 @@ def show() -> None:
 def _card(name: str) -> tuple[str, str]:
     *_, model = shelf.variants_of(name).values()
     card = model.card
+    with st.container(horizontal=True, vertical_alignment="center"):
+        if shelf.is_own(name):
+            st.button("Delete", icon=":material/delete:", on_click=shelf.drop, args=[name])
+        elif access.is_owner():
+            model_tools.show(name)
     if card.caution:
         text.notice(card.caution)
 

@@ -81,7 +81,8 @@ def _examples() -> tuple[str, PictureSet | None]:
     choice = st.pills(
         "Concept",
         [*TEXTURES, YOURS],
-        default="dotted",
+        default="striped",
+        wrap=True,
         format_func=str.capitalize,
         required=True,
         key="texture",

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -19,8 +20,9 @@ from fvlc_core.data.names import plain_name
 from fvlc_core.data.tables import read_sheets
 from fvlc_core.errors import FvlcError, some
 
+COUNTS = re.compile("(class|label)?(id|index|number)|unnamed|total|sum")
 # Headings of columns that may hold numbers, and yet are no concept.
-NO_CONCEPT = (LABEL, IMAGE, SPLIT, *GROUPS, re.compile("(class|label)?(id|index|number)|unnamed"))
+NO_CONCEPT = (LABEL, IMAGE, SPLIT, *GROUPS, COUNTS)
 
 
 @dataclass(frozen=True)
@@ -99,11 +101,15 @@ def read_concept_table(
     names = [name for sheet in found for name in sheet.names]
     labels = [label for sheet in found for label in sheet.classes()]
     keys = list(map(photo_of, names, labels) if by_photo else map(class_of, names))
-    grades, notices = read_grades(_stacked(found, table), names, str(table))
+    strays = [repr(name) for name, key in zip(names, keys, strict=True) if not key]
+    # A row of totals would otherwise stretch every column's range.
+    columns = {name: list(compress(cells, keys)) for name, cells in _stacked(found, table).items()}
+    names, keys = list(compress(names, keys)), list(filter(None, keys))
+    grades, notices = read_grades(columns, names, str(table))
     if not grades:
         raise FvlcError(f"{table} has no headed column of numbers, or of yes and no.")
     rows = _merged(names, keys, np.column_stack(list(grades.values())), table)
-    if strays := [repr(name) for name, key in zip(names, keys, strict=True) if not key]:
+    if strays:
         notices.append(f"These rows of the concept labels are not used: {some(strays)}.")
     if not by_photo:
         check_covers(rows, classes, table)
@@ -116,7 +122,8 @@ def class_finder(classes: Sequence[str]) -> Callable[[str], str]:
     """From a name as someone typed it to the class that it means, if any."""
 
     def loose(name: str) -> str:
-        return loosely(plain_name(name).replace("-", " "))
+        # A spreadsheet keeps "=x" from being a formula with a leading apostrophe.
+        return loosely(plain_name(name.lstrip("'")).replace("-", " "))
 
     exact, known = set(classes), {loose(name): name for name in classes}
     return lambda cell: cell if cell in exact else known.get(loose(cell), "")
@@ -144,6 +151,5 @@ def _merged(names: list[str], keys: list[str], values: Floats, table: Path) -> d
     for name, key, row in zip(names, keys, values, strict=True):
         if key in rows and (abs(rows[key] - row) > 0).any():
             raise FvlcError(f"{table} has two rows for {name!r}, and they disagree.")
-        if key:
-            rows[key] = np.fmax(rows.get(key, row), row)
+        rows[key] = np.fmax(rows.get(key, row), row)
     return rows

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from math import nan
+from unicodedata import normalize
 
 import numpy as np
 
@@ -27,6 +28,7 @@ UNKNOWN = (
     ".",
 )
 WORDS = dict.fromkeys(PRESENT, 1.0) | dict.fromkeys(ABSENT, 0.0) | dict.fromkeys(UNKNOWN, nan)
+LEAST_CODE = 9  # Statistics programs mark an unknown value with 9, 99 or a negative number.
 NUMBER = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d{1,2})?) ?(%?)")
 
 
@@ -67,16 +69,17 @@ def _column(name: str, cells: Sequence[str], rows: Sequence[str], table: str) ->
             f"In {table}, {name!r} is {cells[odd[0]]!r} for {rows[odd[0]]!r}. Give a number, yes "
             "or no, or leave the cell empty."
         )
-    if set(known) == {-1, 0, 1}:
+    codes = [code for code in set(known) if code < 0 or code >= LEAST_CODE]
+    if len(codes) == 1 and set(known) == {0, 1, *codes}:
         raise FvlcError(
-            f"In {table}, {name!r} holds -1, 0 and 1, so -1 could mean absent or unknown. Use 0 "
-            "for absent and 1 for present, and leave an unknown cell empty."
+            f"In {table}, {name!r} holds 0, 1 and {codes[0]:g}, which could be a grade or mean "
+            "unknown. Use 0 for absent and 1 for present, and leave an unknown cell empty."
         )
     return values
 
 
 def _value(cell: str) -> float | None:
-    plain = cell.casefold().lstrip("'").replace("\u2212", "-")
+    plain = normalize("NFKC", cell).casefold().lstrip("'").replace("\u2212", "-")
     if number := NUMBER.fullmatch(plain):
         return float(number[1].replace(",", ".")) / (100 if number[2] else 1)
     return WORDS.get(plain)

@@ -41,10 +41,12 @@ def curves(measurement: Measurement, only: Sequence[str] = ()) -> alt.LayerChart
         if row in only or not only
     ]
     chart = alt.Chart(alt.Data(values=points)).encode(
-        alt.X("count:Q", title="Concepts corrected", scale={"nice": False}),
+        alt.X(
+            "count:Q", title="Concepts corrected", scale={"nice": False}, axis={"tickMinStep": 1}
+        ),
         _colour(list(measurement.figures), only),
     )
-    accuracy = alt.Y("value:Q", title="Accuracy", scale={"zero": False}, axis={"format": "%"})
+    accuracy = alt.Y("value:Q", title="Accuracy", scale={"zero": False}, axis={"format": ".1~%"})
     return alt.LayerChart(
         layer=[
             chart.mark_area(opacity=0.12).encode(y="low:Q", y2="high:Q"),

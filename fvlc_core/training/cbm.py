@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
-from fvlc_core.concepts.logistic import concept_loss, minimise
+from fvlc_core.concepts.logistic import minimise
 from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.models.bottleneck import Head
 from fvlc_core.models.checkpoint import Checkpoint
@@ -75,15 +75,13 @@ def fit_predictor(train: Supervision, validation: Supervision) -> tuple[Linear, 
     predictor, fits = Linear.between(train.inputs, train.concepts), []
 
     def loss(ridge: float) -> Tensor:
-        return concept_loss(predictor(train.inputs), train.concepts) + predictor.penalty(ridge)
+        return train.loss(predictor(train.inputs)) + predictor.penalty(ridge)
 
     ridges = RIDGES[3:4] if validation.concepts.isnan().all() else RIDGES
     for ridge in track(list(ridges), "Fitting the concepts", "fit"):
         minimise(partial(loss, ridge), [predictor.weights, predictor.bias])
         fits.append((Linear(predictor.weights.clone(), predictor.bias.clone()), float(ridge)))
-    return min(
-        fits, key=lambda fit: float(concept_loss(fit[0](validation.inputs), validation.concepts))
-    )
+    return min(fits, key=lambda fit: float(validation.loss(fit[0](validation.inputs))))
 
 
 def fit_classes(concepts: Tensor, targets: Tensor) -> Linear:
@@ -108,7 +106,7 @@ def fit_jointly(
     def loss() -> Tensor:
         logits = predictor(train.inputs)
         task = cross_entropy(head(logits.sigmoid()), train.targets) + head.penalty(HEAD_RIDGE)
-        concepts = weight * concept_loss(logits, train.concepts)
+        concepts = weight * train.loss(logits)
         return task + (concepts + (1 + weight) * predictor.penalty(ridge)) / count
 
     minimise(loss, [predictor.weights, predictor.bias, head.weights, head.bias], JOINT_STEPS)

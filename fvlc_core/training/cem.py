@@ -9,7 +9,6 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from fvlc_core.arrays import Floats
-from fvlc_core.concepts.logistic import concept_loss
 from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.models.bottleneck import ConceptMap, Head
 from fvlc_core.models.checkpoint import Checkpoint
@@ -69,15 +68,15 @@ def cem_after(
     )
     # The network has far more weights than a small set has photos, and noise stands in for more.
     noise = min(MOST_NOISE, 3 * (inputs.shape[1] / len(inputs)) ** 0.5)
+    device, weight = train.backbone.device, options.cem_alpha / len(labels.concepts)
     for step in track(range(1, options.cem_steps + 1), "Fitting the embeddings", "step"):
         rows = torch.randint(len(inputs), [BATCH], generator=rng)
-        batch, concepts, targets = (part[rows] for part in vars(lessons).values())
-        batch += noise * torch.randn(batch.shape, generator=rng).to(batch)
-        corrected = torch.rand(concepts.shape, generator=rng).to(batch) < options.randint
-        scores, logits = network(batch, concepts.masked_fill(~corrected, torch.nan))
-        weight = options.cem_alpha / concepts.shape[1]
+        batch = Supervision(*(part[rows] for part in vars(lessons).values()))
+        noisy = batch.inputs + noise * torch.randn(batch.inputs.shape, generator=rng).to(device)
+        corrected = torch.rand(batch.concepts.shape, generator=rng).to(device) < options.randint
+        scores, logits = network(noisy, batch.concepts.masked_fill(~corrected, torch.nan))
         optimiser.zero_grad()
-        (cross_entropy(logits, targets) + weight * concept_loss(scores, concepts)).backward()
+        (cross_entropy(logits, batch.targets) + weight * batch.loss(scores)).backward()
         optimiser.step()
         schedule.step()
         if step in steps:

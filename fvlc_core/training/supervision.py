@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from fvlc_core.arrays import Floats
+from fvlc_core.concepts.logistic import concept_loss, shares
 from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.errors import FvlcError, some
 from fvlc_core.stability.samples import Samples
@@ -28,6 +29,11 @@ class Supervision:
         targets = targets_for(samples.labels, len(splits.classes), balanced=True)
         device, arrays = samples.backbone.device, (inputs, truth(labels, samples, splits), targets)
         return cls(*(torch.tensor(array, dtype=torch.float32, device=device) for array in arrays))
+
+    def loss(self, logits: Tensor) -> Tensor:
+        """Of the concepts. Classes weigh the same, or a rare one's would seldom be predicted."""
+        weights = ~self.concepts.isnan() * self.targets.sum(dim=1, keepdim=True)
+        return concept_loss(logits, self.concepts, shares(weights))
 
 
 def truth(labels: ConceptLabels, samples: Samples, splits: Splits) -> Floats:
