@@ -1,7 +1,14 @@
 """Upload widgets that hold a file only until it has been taken."""
 
+from collections.abc import Callable
+from pathlib import Path
+
 import streamlit as st
 from streamlit.runtime.scriptrunner import get_script_run_ctx
+from streamlit.runtime.uploaded_file_manager import UploadedFile
+
+from fvlc_core.data import archives
+from fvlc_core.errors import ZipNamesError
 
 # An upload is held in memory, twice over at its peak.
 OWNER_MEGABYTES = 2000
@@ -16,3 +23,21 @@ def forget() -> None:
     st.session_state.uploads = st.session_state.get("uploads", 0) + 1
     if context := get_script_run_ctx():
         context.uploaded_file_mgr.remove_session_files(context.session_id)
+
+
+def unpacked(file: UploadedFile) -> Path | None:
+    """The owner's zip as a folder, once it is known how its names read."""
+    return asking_for_names(lambda names: archives.unpack(file, file.name, names))
+
+
+def asking_for_names(unpack: Callable[[str | None], Path]) -> Path | None:
+    try:
+        return unpack(None)
+    except ZipNamesError as error:
+        encoding = st.selectbox(
+            "This zip does not say how its names are encoded. Which of these reads right?",
+            list(error.readings),
+            index=None,
+            format_func=lambda name, readings=error.readings: f"{readings[name]} ({name})",  # type: ignore[misc]
+        )
+        return unpack(encoding) if encoding else None

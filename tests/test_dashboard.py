@@ -128,6 +128,10 @@ def test_words_and_attacks_are_live_on_the_stability_page(page, url):
     old, new = (page.locator(f"[data-testid=glide-cell-{i}-0]").text_content() for i in (0, 1))
     assert swaps[old] == new
     expect(page.get_by_text("unaffected by construction")).to_be_visible()
+    pick(page, "Model", "birds-cbm")  # Its concepts are no words.
+    expect(headline(page)).to_contain_text("Noise")
+    pick(page, "Model", "cifar10")
+    expect(shown_tcpcs(page)).to_have_count(3)
 
     pick(page, "Perturbation", "Attack on pixels")
     expect(page.get_by_role("progressbar")).to_be_visible()
@@ -294,6 +298,8 @@ def test_every_family_works_on_explain_stability_and_intervene(page, url, name):
     )
     show(page, "Four properties")
     expect(page.get_by_text("of 4 hold")).to_be_visible()
+    show(page, "The paper's figure")
+    expect(page.get_by_text(f"The weights toward “{result.label}”")).to_be_visible()
     go_to(page, "Intervene")
     concept = result.levers()[0]
     page.get_by_role("button", name=f"Set {concept} to absent").click()

@@ -63,6 +63,9 @@ def test_an_installed_copy_explains_and_serves(source, wheel, repository, tmp_pa
         subprocess.check_output([fvlc, "explain", GALLERY / "cat.jpg", "--json"], **away)
     )
     assert answer["label"] == "cat"
-    with serve([fvlc], **away) as url:
-        page.goto(f"{url}/intervene")
-        expect(page.locator(".verdict")).to_have_text("cat")
+    for name in ("photos/credits.toml", "studies/methods.json", "validation/birds.safetensors"):
+        assert (packages / "fvlc_assets" / name).is_file()
+    if source == "wheel":  # Git's is built into the same wheel, and a server is slow to start.
+        with serve([fvlc], **away) as url:
+            page.goto(f"{url}/intervene")
+            expect(page.locator(".verdict")).to_have_text("cat")

@@ -248,6 +248,9 @@ def test_labels_and_examples_teach_other_methods(owner, zoo, zoo_table):
     click(owner, "New run")
     pick(owner, "Method", "PCBM-h")
     click(owner, "Examples")
+    upload(owner, unflagged(["小狗", "小猫"], "gbk"), "windows.zip")
+    pick(owner, "reads right", "小狗", closing=False)
+    expect(owner.locator(".notice").first).to_contain_text("'小狗' has 0")
     pick(owner, "such a folder", str(zoo), closing=False)
     expect(owner.get_by_text("3 concepts, by example")).to_be_visible()
     enter(owner, re.compile("^Name$"), "hybrid")
@@ -263,6 +266,12 @@ def test_labels_and_examples_teach_other_methods(owner, zoo, zoo_table):
     enter(owner, re.compile("^Weight$"), "-99")
     click(owner, "Set weight")
     expect(owner.locator(".tiles figcaption").first).to_contain_text("<b>moose → ")
+    click(owner, "Check on other photos")
+    with ZipFile(file := BytesIO(), "w") as zipped:
+        for name in ("cat", "dog", "horses", "otters", "crab"):
+            zipped.write(GALLERY / f"{name}.jpg", f"cat/{name}.jpg")
+    upload(owner, file.getvalue(), "others.zip")
+    expect(headline(owner)).to_contain_text("of 5 validation photos")
     click(owner, "Save as a new model")
     expect(headline(owner)).to_contain_text("“hybrid-mended” is right on")
     assert fvlc.load("hybrid-mended").card.edits and not fvlc.load("hybrid").card.edits

@@ -11,7 +11,7 @@ from fvlc_core.data import archives
 from fvlc_core.data.datasets import as_folder, read_dataset, without_unreadable
 from fvlc_core.data.material import ClassNames
 from fvlc_core.data.names import distinct
-from fvlc_core.errors import FvlcError, LabelColumnError, ZipNamesError
+from fvlc_core.errors import FvlcError, LabelColumnError
 from fvlc_core.jobs import queue
 
 from .. import text, uploads
@@ -53,7 +53,7 @@ def _zip() -> None:
     )
     if file:
         with progress_bar():
-            _taken(_asking_for_names(lambda names: archives.unpack(file, file.name, names)))
+            _taken(uploads.unpacked(file))
 
 
 def _folder() -> None:
@@ -73,19 +73,6 @@ def _taken(folder: Path | None) -> None:
         uploads.forget()
         state["just-uploaded"] = folder
         st.rerun()
-
-
-def _asking_for_names(unpack: Callable[[str | None], Path]) -> Path | None:
-    try:
-        return unpack(None)
-    except ZipNamesError as error:
-        encoding = st.selectbox(
-            "This zip does not say how its names are encoded. Which of these reads right?",
-            list(error.readings),
-            index=None,
-            format_func=lambda name, readings=error.readings: f"{readings[name]} ({name})",  # type: ignore[misc]
-        )
-        return unpack(encoding) if encoding else None
 
 
 def _uploaded() -> Draft | None:
@@ -128,7 +115,7 @@ def _on_the_server() -> Draft | None:
     if (draft := state.get("draft")) and state.get("opened") == (given, draft.folder):
         return _photos(draft.folder, given.stem, table)
     with progress_bar():
-        folder = _asking_for_names(lambda names: as_folder(given, names))
+        folder = uploads.asking_for_names(lambda names: as_folder(given, names))
     state.opened = given, folder
     return _photos(folder, given.stem, table) if folder else None
 

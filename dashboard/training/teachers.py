@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
-from fvlc_core.data import archives, tables
+from fvlc_core.data import tables
 from fvlc_core.data.concept_examples import LEAST_EXAMPLES, ConceptExamples
 from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.errors import FvlcError
@@ -67,8 +67,9 @@ def labels(draft: Draft) -> ConceptLabels | None:
 
 
 def examples(draft: Draft) -> ConceptExamples | None:
-    def read_upload(file: UploadedFile) -> ConceptExamples:
-        return read_bank(archives.unpack(file, file.name, None))
+    def read_upload(file: UploadedFile) -> ConceptExamples | None:
+        folder = uploads.unpacked(file)
+        return read_bank(folder) if folder else None
 
     heading = st.empty()
     left, right = st.columns(2, gap="large")
@@ -94,13 +95,14 @@ def _upload(
     label: str,
     draft: Draft,
     teacher: Teacher,
-    read: Callable[[UploadedFile], Read],
+    read: Callable[[UploadedFile], Read | None],
     most: int | None,
 ) -> None:
     if file := st.file_uploader(label, key=uploads.key(teacher), max_upload_size=most):
         _take(draft, teacher, lambda: read(file))
-        uploads.forget()
-        st.rerun()
+        if teacher in draft.given or "teacher-problem" in state:
+            uploads.forget()
+            st.rerun()
 
 
 def _path(label: str, draft: Draft, teacher: Teacher, read: Callable[[Path], Read]) -> None:
@@ -127,12 +129,13 @@ def _path(label: str, draft: Draft, teacher: Teacher, read: Callable[[Path], Rea
         _take(draft, teacher, lambda: read(path))
 
 
-def _take(draft: Draft, teacher: Teacher, read: Callable[[], Read]) -> None:
+def _take(draft: Draft, teacher: Teacher, read: Callable[[], Read | None]) -> None:
     """After a mistake the last ones are dropped, or they would be trained on unnoticed."""
     draft.given.pop(teacher, None)
     try:
         with progress_bar():
-            draft.given[teacher] = read()
+            if given := read():
+                draft.given[teacher] = given
     except FvlcError as error:
         state["teacher-problem"] = str(error)
 

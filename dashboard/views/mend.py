@@ -4,11 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import numpy as np
 import streamlit as st
 
 from fvlc_core import settings
-from fvlc_core.data import archives
 from fvlc_core.errors import FvlcError
 from fvlc_core.evaluation.mending import Changed, Mending, encode
 from fvlc_core.evaluation.report import shipped_study
@@ -84,7 +82,11 @@ def _mending(name: str) -> Mending:
 def _editor(mending: Mending) -> None:
     model, digest = mending.original, mending.original.card.weights_sha256
     label = st.selectbox(
-        "Class", model.classes, _weakest(mending), key=f"mended-{digest}", persist_state="session"
+        "Class",
+        model.classes,
+        model.classes.index(mending.weakest_class),
+        key=f"mended-{digest}",
+        persist_state="session",
     )
     before, after = replace(mending, edits=()).weights(label), mending.weights(label)
     heaviest = sorted(before | after, key=lambda c: -max(abs(w.get(c, 0)) for w in (before, after)))
@@ -125,14 +127,6 @@ def _button(title: str, about: str | None, on: bool, edit: Callable[[Mending], M
             state["edit-problem"] = str(error)
 
     st.button(title, help=about, disabled=not on, on_click=click, key=f"edit-{title}")
-
-
-def _weakest(mending: Mending) -> int:
-    """The class with most mistakes."""
-    if not (photos := mending.validation):
-        return 0
-    wrong = mending.original.bottleneck.logits(photos.features).argmax(axis=1) != photos.labels
-    return int(np.bincount(photos.labels, wrong).argmax())
 
 
 def _changed(title: str, changed: Sequence[Changed], with_photos: bool) -> None:
@@ -179,7 +173,9 @@ def _other_photos(mending: Mending) -> None:
         if file := st.file_uploader(label, key=uploads.key("checked-zip")):
             try:
                 with progress_bar():
-                    photos = encode(archives.unpack(file, file.name, None), mending.original)
+                    if not (folder := uploads.unpacked(file)):
+                        return
+                    photos = encode(folder, mending.original)
             except FvlcError as error:
                 text.notice(str(error))
             else:

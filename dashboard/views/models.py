@@ -24,6 +24,7 @@ TERMS = {
     **METRICS,
     "Detail": "How well a variant keeps what tells one photo of a class from another. Base is 1.",
     "Balanced accuracy": "The accuracy if every class had equally many photos.",
+    "Concept accuracy": "How often a concept is on the same side of a half as its label.",
     "Calibration error": "How far its confidence is from how often it is right. Lower is better.",
     "Zero-shot": "CLIP choosing by the class names alone, with no concepts.",
     "Linear probe": "A plain classifier on the same features, with no concepts.",
@@ -170,7 +171,7 @@ def summary(card: Card) -> tuple[str, str]:
         detail = (
             f"That is {title_of(best)}, with a" if len(card.variants) > 1 else "It has a"
         ) + f" balanced accuracy of {figures['balanced_accuracy']:.0%}. {caption(accuracy)} "
-    if gain and best != "base":
+    if gain:
         times = gain.figures[best]["times_steadier_than_base"]
         detail += (
             f"Under the perturbations that it is fitted on, {title_of(best)}'s concepts are "

@@ -40,7 +40,7 @@ def run(out: str | None, overwrite: bool, check: bool, **given: Any) -> None:
 def _check(given: dict[str, Any]) -> None:
     data, chosen = ({name: given.pop(name) for name in names} for names in (DATA, SOURCES))
     options, material = Options.of(**given), material_of(**data)
-    sources = concepts_for(material, options, **chosen)
+    sources = concepts_for(material, options, **chosen, zip_encoding=data["zip_encoding"])
     if isinstance(material, Dataset):
         log_report(material := without_unreadable(material))
         counts = Counter((example.label, example.split) for example in material.examples)

@@ -30,12 +30,12 @@ class ConceptExamples:
         return list(self.positives)
 
 
-def read_examples(source: Path) -> ConceptExamples:
+def read_examples(source: Path, zip_encoding: str | None = None) -> ConceptExamples:
     """One concept's photos, or a subfolder for each concept and perhaps some named "random".
 
     A concept's own folder may hold a "positive" and a "negative" one.
     """
-    root, called = as_folder(source), source.resolve().stem
+    root, called = as_folder(source, zip_encoding), source.resolve().stem
     while len(inside := subfolders(root)) == 1 and not _is_side(inside[0]):
         root, called = inside[0], folder_name(inside[0])
     named = {folder_name(folder): folder for folder in inside if not _is_side(folder)}

@@ -85,6 +85,14 @@ class Mending:
             edited = self._with(edit(edited)).bottleneck
         return edited
 
+    @cached_property
+    def weakest_class(self) -> str:
+        """The one with most mistakes before any edit."""
+        if not (photos := self.validation):
+            return self.original.classes[0]
+        wrong = self.original.bottleneck.logits(photos.features).argmax(axis=1) != photos.labels
+        return self.original.classes[int(np.bincount(photos.labels, wrong).argmax())]
+
     @property
     def previewed(self) -> Validation:
         photos, half = self._halves()

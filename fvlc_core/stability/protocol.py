@@ -166,6 +166,9 @@ def summarise(
         }
         for name, outcome in outcomes.items()
     }
+    if len(draws) == 1:  # Base alone has nothing to be held against.
+        for figure in ("times_steadier_than_base", "top10_overlap_with_base", "detail"):
+            del draws["base"][figure]
     return trial.bootstrap.measurement(title, trial.photos, protocol, draws)
 
 

@@ -46,8 +46,8 @@ def holds_examples(concepts: object) -> bool:
     return path.is_dir() or (path.suffix.lower() == ".zip" and is_zipfile(path))
 
 
-def read_bank(source: File) -> ConceptExamples:
-    examples = read_examples(Path(source).expanduser())
+def read_bank(source: File, zip_encoding: str | None = None) -> ConceptExamples:
+    examples = read_examples(Path(source).expanduser(), zip_encoding)
     if len(examples.positives) < 2:
         raise FvlcError(f"{source} needs a subfolder of photos for each of 2 or more concepts.")
     return examples

@@ -65,7 +65,14 @@ def train(
     with plain_errors():
         material = material_of(data, classes, demo, labels, label_column, zip_encoding)
         given = concepts_for(
-            material, options, concepts, concept_labels, llm_url, llm_model, conceptnet
+            material,
+            options,
+            concepts,
+            concept_labels,
+            llm_url,
+            llm_model,
+            conceptnet,
+            zip_encoding,
         )
         if isinstance(material, Dataset):
             log_report(material)
@@ -108,6 +115,7 @@ def concepts_for(
     llm_url: str | None = None,
     llm_model: str | None = None,
     conceptnet: File | None = None,
+    zip_encoding: str | None = None,
 ) -> Sources | ConceptLabels | ConceptExamples:
     """What the method is to learn its concepts from, once it is clear that it can."""
     method, examples = METHODS[options.method], holds_examples(concepts)
@@ -121,7 +129,7 @@ def concepts_for(
     if llm_url or conceptnet or (examples and concept_labels is not None):
         raise FvlcError("Concepts come from one of these: words, labels or example photos.")
     if concept_labels is None:
-        return read_bank(str(concepts))
+        return read_bank(str(concepts), zip_encoding)
     labels = read_concept_labels(concept_labels, material, concepts)
     for notice in labels.notices:
         log.warning("%s", notice)
