@@ -19,7 +19,9 @@ CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium")
 TOKEN = "the-owner-of-this-test"
 FLAGS = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
 
-expect.set_options(timeout=30_000)
+PATIENCE = 90_000
+
+expect.set_options(timeout=PATIENCE)
 
 
 @contextmanager

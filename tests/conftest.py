@@ -10,7 +10,7 @@ import fvlc_core as fvlc
 from fvlc_core import settings
 from fvlc_core.models.bottleneck import Bottleneck, ConceptMap, Head, Marks
 from fvlc_core.models.explanation import Explanation
-from tests.browser import chromium
+from tests.browser import PATIENCE, chromium
 
 GALLERY = settings.assets() / "gallery"
 LABEL_FREE = ["everyday", "birds", "cifar10", "cifar100", "scenes", "skin"]
@@ -24,6 +24,12 @@ AWKWARD = ["![x](http://127.0.0.1/x)", "<b>x</b>", "=1+1", "[bold]$x$ :smile:", 
 
 hypothesis_settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40)
 hypothesis_settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that two processes end at about the same time."""
+    slow = ["test_jobs", "test_train_page", "test_dashboard", "test_install"]
+    items.sort(key=lambda item: [*slow, item.path.stem].index(item.path.stem))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -114,6 +120,7 @@ def page(browser):
     problems = []
     with browser.new_context(viewport={"width": 1280, "height": 1000}) as context:
         page = context.new_page()
+        page.set_default_timeout(PATIENCE)
         page.on("pageerror", lambda error: problems.append(error))
         outside = re.compile(r"^https?://(?!127\.0\.0\.1:\d)")
         page.route(outside, lambda route: problems.append(route.request.url) or route.abort())

@@ -13,10 +13,11 @@ from hashlib import sha256
 from pathlib import Path
 
 from fvlc_core.cli.main import main
-from fvlc_core.jobs import records, roster
+from fvlc_core.jobs import records, roster, trainer
 
 SPY = Path(os.environ["SPY"])
 records.SHARD, roster.SILENT_SECONDS = int(os.environ["SHARD"]), 5
+trainer.ATTEMPTS = 2
 
 
 def obey(what):

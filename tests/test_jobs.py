@@ -55,8 +55,8 @@ class Crew:
     def __init__(self, folder, stack):
         self.folder, self.stack = folder, stack
 
-    def start(self, *command, shard=512, threads=2):
-        env = {"SPY": str(self.folder), "SHARD": str(shard), "OMP_NUM_THREADS": str(threads)}
+    def start(self, *command, shard=512):
+        env = {"SPY": str(self.folder), "SHARD": str(shard), "OMP_NUM_THREADS": "1"}
         script = [sys.executable, Path(__file__).with_name("spied.py"), *(command or ["worker"])]
         process = self.stack.enter_context(subprocess.Popen(script, env=os.environ | env))
         self.stack.callback(process.kill)
@@ -152,7 +152,7 @@ def test_a_run_that_fails_or_is_cancelled_harms_nothing_and_can_be_retried(crew)
     assert ended(run).reason.startswith("The disk is full")
     crew.order("Training FVLC: die")
     queue.retry(run)
-    assert "killed 3 times, most likely because it ran out of memory" in ended(run).reason
+    assert "killed 2 times, most likely because it ran out of memory" in ended(run).reason
 
     crew.order("Training FVLC: wait")
     queue.retry(run)
@@ -201,7 +201,7 @@ def test_a_run_goes_on_after_something_else_has_filled_the_disk(small_disk, crew
 
 
 def test_two_workers_share_the_shards_and_one_takes_over(postgres, crew, photos, fresh_home):
-    workers = [crew.start(shard=24, threads=1) for _ in range(2)]
+    workers = [crew.start(shard=24) for _ in range(2)]
     until(lambda: len(roster.workers()) == 2)
     crew.order("Training FVLC: wait")
     run = queue.submit("pets", read_dataset(photos), VOCABULARY, OPTIONS)
