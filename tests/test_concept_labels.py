@@ -82,7 +82,8 @@ def test_a_workbook_may_spread_over_sheets(read, tmp_path):
 def test_ticks_and_grades_are_read_and_reported(read):
     ticks = read("class,wings,fur\nblue jay,x,\ncafé cat,,X\n007,,\n")
     assert by_class(ticks).tolist() == [[1, 0], [0, 1], [0, 0]]
-    grades = read("class,size,sign\nblue jay,1,-1\ncafé cat,2,1\n007,5,1\n")
+    grades = read("class,size,sign,id\nblue jay,1,-1,1\ncafé cat,2,1,2\n007,5,1,3\n")
+    assert "not taken for concepts: 'id'" in grades.notices[1]
     assert by_class(grades).tolist() == [[0, 0], [0.25, 1], [1, 1]]
     assert "means absent" in ticks.notices[0] and "'size' (1 to 5)" in grades.notices[0]
 

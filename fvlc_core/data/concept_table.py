@@ -109,6 +109,9 @@ def read_concept_table(
     if not grades:
         raise FvlcError(f"{table} has no headed column of numbers, or of yes and no.")
     rows = _merged(names, keys, np.column_stack(list(grades.values())), table)
+    headings = dict.fromkeys(name for sheet in found for name, _ in sheet.columns)
+    if others := [repr(name) for name in headings if name and name not in grades]:
+        notices.append(f"These columns are not taken for concepts: {some(others)}.")
     if strays:
         notices.append(f"These rows of the concept labels are not used: {some(strays)}.")
     if not by_photo:

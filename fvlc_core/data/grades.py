@@ -12,21 +12,7 @@ from fvlc_core.errors import FvlcError, some
 
 PRESENT = ("yes", "y", "true", "t", "present", "x", "✓", "✔", "+", "wahr", "vrai", "ja", "是", "有")
 ABSENT = ("no", "n", "false", "f", "absent", "none", "✗", "✘", "falsch", "faux", "nein", "否", "无")
-UNKNOWN = (
-    "",
-    "?",
-    "na",
-    "n/a",
-    "#n/a",
-    "nan",
-    "null",
-    "unknown",
-    "unsure",
-    "-",
-    "\u2013",
-    "—",
-    ".",
-)
+UNKNOWN = ("", "?", "na", "n/a", "#n/a", "nan", "null", "unknown", "-", "\u2013", "—", ".")
 WORDS = dict.fromkeys(PRESENT, 1.0) | dict.fromkeys(ABSENT, 0.0) | dict.fromkeys(UNKNOWN, nan)
 LEAST_CODE = 9  # Statistics programs mark an unknown value with 9, 99 or a negative number.
 NUMBER = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d{1,2})?) ?(%?)")
@@ -39,8 +25,6 @@ def read_grades(
     read = {name: _column(name, cells, rows, table) for name, cells in columns.items()}
     grades = {name: values for name, values in read.items() if not np.isnan(values).all()}
     notices = []
-    if others := [repr(name) for name in columns if name not in grades]:
-        notices.append(f"These columns hold no numbers, so they are no concepts: {some(others)}.")
     if not any((values <= 0).any() or np.nanmax(values) != 1 for values in grades.values()):
         notices.append("The table only ticks what is present, so an empty cell means absent.")
         for name, values in grades.items():
