@@ -59,6 +59,11 @@ def test_the_smallest_change_moves_on_when_a_slider_ends():
     assert result.smallest_change("B") == pytest.approx({"a": -3, "b": 2 + MARGIN})
 
 
+def test_the_smallest_change_leaves_a_slider_that_is_all_but_at_its_end():
+    result = explanation([[2, 0], [0, 1]], [8, 0], [-2.999, 0])
+    assert list(result.smallest_change("B")) == ["b"]
+
+
 def test_a_class_out_of_reach_is_said_to_be():
     with pytest.raises(FvlcError, match="No setting"):
         explanation([[1, 0], [0, 1]], [100, 0], [0, 0]).smallest_change("B")

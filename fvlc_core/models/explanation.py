@@ -18,6 +18,7 @@ Ranking = Literal["contribution", "activation"]
 
 # How far a slider goes past the values seen in training, in standard deviations.
 HEADROOM = 2.0
+LEAST_MOVE = 0.01
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -137,7 +138,9 @@ class Explanation:
         target = place_of("class", label, self.bottleneck.classes)
         if target == self.class_index:
             return {}
-        low, high = (limit - self.activations for limit in self.limits)
+        # A probability that is all but 0 is not worth listing as moved to 0.
+        rooms = (limit - self.activations for limit in self.limits)
+        low, high = (room * (np.abs(room) >= LEAST_MOVE) for room in rooms)
         move = smallest_move(self.head.weights, self.logits, target, low, high)
         if move is None:
             raise FvlcError(f"No setting of the concepts within their range gives {label!r}.")
