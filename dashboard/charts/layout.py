@@ -1,5 +1,6 @@
 """What every bar chart shares."""
 
+import json
 from collections.abc import Mapping, Sequence
 from html import escape
 from textwrap import wrap
@@ -20,6 +21,12 @@ def tick(name: str) -> str:
     lines = wrap(name, LABEL_WIDTH, max_lines=2, placeholder="…")
     # Bare, a name such as "constructor" would be looked up as a JavaScript property.
     return "<span>{}</span>".format("<br>".join(escape(line, quote=False) for line in lines))
+
+
+def numbered_ticks(names: Sequence[str]) -> str:
+    """A Vega expression that labels the ticks 0, 1, ... with a user's words."""
+    # Bare, a name such as "__proto__" would be looked up by Vega as a property.
+    return f"{json.dumps([f'{name} ' for name in names])}[datum.value]"
 
 
 def bar_chart(

@@ -1,6 +1,5 @@
 """TCAV scores beside their random baseline."""
 
-import json
 from collections.abc import Mapping
 
 import altair as alt
@@ -9,6 +8,7 @@ from fvlc_core.concepts.tcav import Scores
 from fvlc_core.looks import NEUTRAL
 
 from .curves import DASHED
+from .layout import numbered_ticks
 
 KINDS = {"This concept": "#7d6ff0", "Random photos as the concept": NEUTRAL}
 
@@ -21,8 +21,7 @@ def tcav_strips(scores: Mapping[str, Scores]) -> alt.LayerChart:
         for kind, values in zip(KINDS, (score.concept, score.random), strict=True)
         for value in values
     ]
-    # Bare, a name such as "__proto__" would be looked up by Vega as a property.
-    names = f"{json.dumps([f'{label} ' for label in scores])}[datum.value]"
+    names = numbered_ticks(list(scores))
     axis = {"labelExpr": names, "labelLimit": 130, "labelFontSize": 14}
     colours = alt.Scale(domain=list(KINDS), range=list(KINDS.values()))
     legend = alt.Legend(orient="top", direction="vertical", labelLimit=260, symbolOpacity=1)

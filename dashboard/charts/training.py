@@ -1,6 +1,5 @@
 """Altair charts of a training run."""
 
-import json
 from collections import Counter
 from collections.abc import Sequence
 
@@ -8,6 +7,8 @@ import altair as alt
 
 from fvlc_core.looks import VARIANTS
 from fvlc_core.options import LOSSES
+
+from .layout import numbered_ticks
 
 MOST_CLASSES, CELL = 20, 26
 
@@ -46,8 +47,7 @@ def confusion_matrix(
         for label, answer, count in confusion
         if label in shown and answer in shown
     ]
-    # Bare, a name such as "__proto__" would be looked up by Vega as a property.
-    names = f"{json.dumps([classes[index] + ' ' for index in shown])}[datum.value]"
+    names = numbered_ticks([classes[index] for index in shown])
     axis = {"labelExpr": names, "labelLimit": 110, "labelOverlap": False, "grid": True}
     scale = {"domain": list(range(len(shown)))}
     grid = alt.Chart(alt.Data(values=cells)).encode(

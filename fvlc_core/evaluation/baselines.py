@@ -45,7 +45,10 @@ def measure_baselines(
             given[asked] = baseline.answers(features[asked])
             if baseline.concept_map:
                 sizes[baseline.name] = {"concepts_per_class": baseline.head.concepts_per_class}
-    return {name: {**accuracies(trial, answers[name]), **sizes.get(name, {})} for name in answers}
+    labels, mean = trial.samples.labels, trial.bootstrap.mean
+    return {
+        name: {**accuracies(answers[name], labels, mean), **sizes.get(name, {})} for name in answers
+    }
 
 
 def fit_baselines(

@@ -21,7 +21,7 @@ from fvlc_core.models.model import Model, load
 from fvlc_core.models.registry import register
 from fvlc_core.models.validation import Validation, read_validation, write_validation
 from fvlc_core.stability.bootstrap import Bootstrap
-from fvlc_core.stability.metrics import balanced_accuracy
+from fvlc_core.stability.protocol import accuracies
 from fvlc_core.stability.samples import Samples
 from fvlc_core.training.edits import Edit, FineTune, Prune, SetWeight
 from fvlc_core.training.reviewing import validation_of
@@ -93,7 +93,7 @@ class Mending:
         wrong = self.original.bottleneck.logits(photos.features).argmax(axis=1) != photos.labels
         return self.original.classes[int(np.bincount(photos.labels, wrong).argmax())]
 
-    @property
+    @cached_property
     def previewed(self) -> Validation:
         photos, half = self._halves()
         return photos.where(~half) if any(isinstance(e, FineTune) for e in self.edits) else photos
@@ -169,10 +169,7 @@ class Mending:
         labels = self.previewed.labels
         bootstrap = Bootstrap(len(labels))
         draws = {
-            name: {
-                "accuracy": bootstrap.mean(answers == labels),
-                "balanced_accuracy": balanced_accuracy(answers, labels, bootstrap.mean),
-            }
+            name: accuracies(answers, labels, bootstrap.mean)
             for name, answers in zip(("before the edits", "base"), self._answers, strict=True)
         }
         return bootstrap.measurement("Accuracy", GUIDED, "Clean photos.", draws)

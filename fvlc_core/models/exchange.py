@@ -70,5 +70,9 @@ def _try_out(checkpoint: Checkpoint) -> None:
         model = Model(checkpoint, name)
         result = model.result(*(reading := model.bottleneck.read(checkpoint.feature_spread(name))))
         model.bottleneck.fits(reading, result.logits)
-        if name not in VARIANTS or not np.isfinite([*result.logits, *result.limits[0]]).all():
+        marked = result.activations - model.bottleneck.marks.absent
+        if (
+            name not in VARIANTS
+            or not np.isfinite([*result.logits, *result.limits[0], *marked]).all()
+        ):
             raise ValueError("A variant gives no answer.")

@@ -119,7 +119,7 @@ def measure_accuracy(
     for name, model in trial.variants.items():
         answers = softmax(trial.logits[name], axis=1)
         draws[name] = {
-            **accuracies(trial, answers.argmax(axis=1)),
+            **accuracies(answers.argmax(axis=1), labels, mean),
             "concepts_per_class": model.bottleneck.head.concepts_per_class,
             "calibration_error": metrics.calibration_error(answers, labels, mean=mean),
             "no_class_fits": mean(trial.doubted(name)),
@@ -130,8 +130,9 @@ def measure_accuracy(
     )
 
 
-def accuracies(trial: Trial, predicted: Indices) -> dict[str, Floats | float]:
-    labels, mean = trial.samples.labels, trial.bootstrap.mean
+def accuracies(
+    predicted: Indices, labels: Indices, mean: metrics.Mean
+) -> dict[str, Floats | float]:
     return {
         "accuracy": mean(predicted == labels),
         "balanced_accuracy": metrics.balanced_accuracy(predicted, labels, mean),

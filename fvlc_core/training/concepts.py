@@ -1,6 +1,5 @@
 """What a model learns its concepts from: words, labels or example photos."""
 
-import logging
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -19,8 +18,6 @@ from fvlc_core.training.material import classes_of
 
 File: TypeAlias = str | os.PathLike[str]
 Concepts: TypeAlias = Vocabulary | ConceptLabels | ConceptExamples
-
-log = logging.getLogger(__name__)
 
 
 def read_concept_labels(
