@@ -105,6 +105,8 @@ def _photos(model: Model, own: Validation | None) -> tuple[Sequence[Photo], Floa
         among = st.segmented_control("Among", [OWN, POOL], default=OWN, required=True)
         if among == OWN:
             return own.photos, own.features
+    if model.card.expects:
+        text.hint(f"This model expects {model.card.expects}, so its scores here can mislead.")
     with progress_bar():
         samples = library.pool_for(model.encoder)
         return samples.photos, samples.features

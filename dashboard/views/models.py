@@ -125,9 +125,9 @@ def corrections(card: Card) -> None:
 
 def _what_it_learned(checkpoint: Checkpoint) -> None:
     card = checkpoint.card
-    text.heading(
-        "What it learned", f"Each class's {PER_CLASS} heaviest concepts. Wider is heavier."
-    )
+    about = f"Each class's {PER_CLASS} heaviest concepts. Wider is heavier."
+    signed = bool((checkpoint.head.weights < 0).any())
+    text.heading("What it learned", about + " Grey speaks against a class." * signed)
     classes = st.multiselect(
         "Classes",
         card.classes,
