@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-RECIPES := pairs stock everyday cifar10 cifar100 birds skin scenes family shortcut validation paper
+RECIPES := pairs stock everyday cifar10 cifar100 birds skin scenes family shortcut validation paper heat_maps
 
 .PHONY: run test benchmark $(RECIPES)
 

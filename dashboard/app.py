@@ -1,5 +1,6 @@
 """The dashboard's pages."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import streamlit as st
@@ -7,39 +8,68 @@ import streamlit as st
 from fvlc_core import settings
 from fvlc_core.errors import FvlcError
 
-from . import library, text
-from .charts.explanation import concept_bars
-from .views import concepts, explain, intervene, models, stability, train
+from . import access, links, network, photo_uploads, report, seats, text, waiting
+from .views import concepts, explain, intervene, join, learn, models, stability, train
+
+STYLE, SCRIPT = (Path(__file__).with_name(n).read_text("utf-8") for n in ("style.css", "page.js"))
+PAGES = {
+    "Explain": (explain.show, "image_search"),
+    "Stability": (stability.show, "blur_on"),
+    "Intervene": (intervene.show, "tune"),
+    "Train": (train.show, "model_training"),
+    "Models": (models.show, "deployed_code"),
+    "Concepts": (concepts.show, "texture"),
+    "Learn": (learn.show, "school"),
+    "Join": (join.show, "qr_code"),
+}
+WITH_A_PHOTO, WITH_FILES = ("Explain", "Stability", "Intervene"), ("Train", "Models")
 
 
 def main() -> None:
     icon = settings.assets() / "icon.svg"
     st.set_page_config(page_title="FVLC Studio", page_icon=str(icon), layout="wide")
     st.logo(str(settings.assets() / "logo.svg"), size="large")
-    st.html(Path(__file__).with_name("style.css"))
+    st.html(f"<style>{STYLE}</style>")
+    with st.container(key="script"):
+        st.html(f"<script>{SCRIPT}</script>", unsafe_allow_javascript=True)
     pages = [
-        st.Page(explain.show, title="Explain", icon=":material/image_search:", default=True),
-        st.Page(stability.show, title="Stability", icon=":material/blur_on:", url_path="stability"),
-        st.Page(intervene.show, title="Intervene", icon=":material/tune:", url_path="intervene"),
-        st.Page(train.show, title="Train", icon=":material/model_training:", url_path="train"),
-        st.Page(models.show, title="Models", icon=":material/deployed_code:", url_path="models"),
-        st.Page(concepts.show, title="Concepts", icon=":material/texture:", url_path="concepts"),
+        st.Page(
+            show,
+            title=title,
+            icon=f":material/{icon}:",
+            url_path=title.lower(),
+            default=title == "Explain",
+        )
+        for title, (show, icon) in PAGES.items()
+        if title != "Join" or network.joining
     ]
     st.session_state.home_page = pages[0]
     page = st.navigation(pages, position="top")
-    try:
-        page.run()
-    except FvlcError as error:
-        text.notice(str(error))
+    photo_uploads.tray().is_open = not (page.title in WITH_FILES and access.is_owner())
+    if not seats.has_a_seat():
+        seats.wait_outside()
+        return
+    if st.session_state.pop("new-album", False) and page is not pages[0]:
+        st.switch_page(pages[0])
+    with waiting.progress_bar(waiting.floating_bar()), st.container():
+        _run(page)
     # A phone folds the menu away, so the other pages are offered here too.
-    with st.container(horizontal=True, key="other-pages"):
+    with st.container(horizontal=True, vertical_alignment="center", key="other-pages"):
+        if page.title in WITH_A_PHOTO:
+            with suppress(FvlcError):  # The page has already said what is wrong.
+                report.button()
         for other in pages:
             if other is not page:
                 st.page_link(other)
 
 
-def warm_up() -> None:
-    """Do the slow first things before any visitor waits for them."""
-    *_, model = library.variants_of(settings.DEFAULT_MODEL).values()
-    results = model.explain(library.picture(name).image for name in model.card.gallery)
-    concept_bars(results[0], 1, "contribution", model.variant).to_json()
+def _run(page: st.Page) -> None:
+    notices = st.container(key="link-notice")
+    try:
+        if message := links.follow():
+            with notices:
+                text.notice(message)
+        page.run()
+        links.update()
+    except FvlcError as error:
+        text.notice(str(error))

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
-from threading import Lock
 
 import streamlit as st
 from scipy.special import softmax
@@ -19,15 +18,13 @@ from fvlc_core.evaluation.inside import Inside, as_classifier, logits_of
 from fvlc_core.models.model import Model
 
 from . import library, shelf, text
-from .pictures import PictureSet
+from .picture_sets import PictureSet
 
 PER_CLASS = 16
 PLAIN = "ResNet-18"
 # The shipped photos whose classes are offered first, for their patterns.
 FIRST = ("jaguar", "giraffe", "tabby-cat", "cat")
 SURE = 0.5
-
-_measuring = Lock()  # Thirty visitors who ask for the same should wait for one answer.
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,7 @@ def choose_network(name: str) -> Network:
     networks = ["This model", PLAIN]
     if st.selectbox("Network", networks, width=150, help=about, key="network") == PLAIN:
         classifier = load_classifier(settings.PLAIN_CLASSIFIER)
-        return Network(PLAIN, classifier, partial(_seen_by_plain, classifier))
+        return Network(PLAIN, classifier, partial(seen_by_plain, classifier))
     model = shelf.variants_of(name)["base"]
     return Network(model.card.weights_sha256, _classifier(model), partial(_seen_by, model, name))
 
@@ -57,25 +54,18 @@ def texture(name: str) -> PictureSet:
 def activations(inside: Inside, pictures: PictureSet) -> Floats:
     # Models that share an encoder share its layers.
     layer = inside.classifier.layers[inside.layer]
-    return _once(pictures, layer, lambda: inside.activations(pictures.pictures))
+    return pictures.measured.get(layer, lambda: inside.activations(pictures.pictures))
 
 
 def gradients(inside: Inside, pictures: PictureSet, label: str, network: str) -> Floats:
     key = network, inside.layer, label
-    return _once(pictures, key, lambda: inside.gradients(pictures.pictures, label))
+    return pictures.measured.get(key, lambda: inside.gradients(pictures.pictures, label))
 
 
 def random_activations(inside: Inside, tested: Iterable[PictureSet]) -> Floats:
     """Of the shipped photos, less those that stand for the classes."""
     used = {photo for pictures in tested for photo in pictures.sources}
     return activations(inside, _pool())[[photo not in used for photo in pool()]]
-
-
-def _once(pictures: PictureSet, key: object, measure: Callable[[], Floats]) -> Floats:
-    with _measuring:
-        if key not in pictures.measured:
-            pictures.measured[key] = measure()
-        return pictures.measured[key]
 
 
 @cache
@@ -105,7 +95,7 @@ def _seen_by(model: Model, name: str) -> dict[str, Callable[[], PictureSet]]:
 
 
 @cache
-def _seen_by_plain(classifier: Classifier) -> dict[str, Callable[[], PictureSet]]:
+def seen_by_plain(classifier: Classifier) -> dict[str, Callable[[], PictureSet]]:
     chances = softmax(logits_of(classifier, pool()), axis=1)
     return _by_class(classifier.classes[row.argmax()] * bool(row.max() > SURE) for row in chances)
 

@@ -1,16 +1,12 @@
 """What all visitors share, and none can change: the models and the gallery."""
 
 import tomllib
-from dataclasses import dataclass, field
 from functools import cache, lru_cache
 from pathlib import Path
-from uuid import uuid4
 
 import numpy as np
-from PIL import Image
 
 from fvlc_core import settings
-from fvlc_core.data.images import read_image
 from fvlc_core.data.photos import Photo
 from fvlc_core.data.pool import pool
 from fvlc_core.encoders.backbone import Backbone
@@ -20,12 +16,9 @@ from fvlc_core.models.registry import find_model
 from fvlc_core.models.validation import Validation, read_validation
 from fvlc_core.stability.samples import Samples
 
+from .picture import Picture
 
-@dataclass(frozen=True)
-class Picture:
-    image: Image.Image
-    credit: str
-    id: str = field(default_factory=lambda: uuid4().hex)
+MOST_LOADED = 12
 
 
 @cache
@@ -45,8 +38,9 @@ def pool_for(backbone: Backbone) -> Samples:
 
 @cache
 def picture(name: str) -> Picture:
-    image = read_image(settings.assets() / "gallery" / f"{name}.jpg")
-    return Picture(image, f"Photo: {credits()[name]}")
+    """Any shipped photo. All visitors share what is worked out about it."""
+    photo = next(photo for photo in pool() if photo.path.stem == name)
+    return Picture(photo.read(), f"Photo: {credit_for(photo)}", name)
 
 
 def gallery_for(card: Card) -> list[str]:
@@ -69,7 +63,7 @@ def _validation(model: Model) -> Validation | None:
     return read_validation(model.card)
 
 
-@lru_cache(maxsize=12)
+@lru_cache(maxsize=MOST_LOADED)
 def _load(folder: Path, digest: str) -> dict[str, Model]:
     """The digest is in the key so that a model trained again is loaded again."""
     return load_variants(folder)

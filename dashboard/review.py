@@ -12,7 +12,7 @@ from fvlc_core.looks import title_of
 from fvlc_core.models.model import Model
 from fvlc_core.models.review import Review, read_review
 
-from . import shelf, text
+from . import figures, shelf, text
 from .charts.photo import data_url
 from .charts.training import MOST_CLASSES, confusion_matrix
 
@@ -30,7 +30,7 @@ def show(name: str, model: Model) -> None:
             about = f"{title_of(model.variant)}. {review.measured_on}."
             text.heading("Confusion matrix", about + some * (len(model.classes) > MOST_CLASSES))
             chart = confusion_matrix(review.confusion, model.classes, model.variant)
-            st.altair_chart(chart, key="confusion", alt="True classes against answers")
+            figures.show(chart, "confusion", "True classes against answers")
         with right:
             _mistakes(review, with_photos)
     if with_photos:

@@ -1,14 +1,15 @@
 """`fvlc serve`: Streamlit with safe settings, started once the first answer is ready."""
 
+import asyncio
 import gc
-import socket
 import sys
 import webbrowser
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, nullcontext
 from threading import Timer
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
+import segno
 import streamlit as st
 from starlette.formparsers import MultiPartParser
 from starlette.middleware import Middleware
@@ -19,54 +20,56 @@ from fvlc_core.data.images import MAX_MEGABYTES
 from fvlc_core.errors import FvlcError
 from fvlc_core.jobs.processes import supervised
 
-from . import access, uploads
+from . import access, network, uploads
 from .theme import STREAMLIT_THEME
 
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
-EVERY_INTERFACE = ("0.0.0.0", "::")
 
-
-def run(host: str, port: int, no_browser: bool, no_worker: bool) -> None:
-    _check_address(host, port)
+def run(
+    host: str, port: int, public_url: str | None, seats: int, no_browser: bool, no_worker: bool
+) -> None:
+    network.check_free(host, port)
+    network.joining[:] = network.join_urls(host, port, public_url)
+    if seats < 1:
+        raise FvlcError("--seats must be 1 or more.")
     access.check_token()
     settings.database("jobs")  # A wrong URL is reported now, not on the Train page.
     print(
         "Loading the model. Only the first start downloads its encoder (600 MB).", file=sys.stderr
     )
     # Imported here so that a busy port is reported before the wait for torch.
-    from . import app
+    from . import app, photo_uploads, warming
+    from .seats import ROOM, tidy_up
 
-    app.warm_up()
-    # Streamlit collects garbage after every rerun, which would otherwise walk all of torch.
+    ROOM.seats, for_others = seats, host not in network.LOOPBACK or bool(public_url)
+    warming.first_page()
+    if for_others:
+        warming.everything()
+    # A collection of garbage would otherwise walk all of torch.
     gc.collect()
     gc.freeze()
     keep_private()
-    shown = "localhost" if host in EVERY_INTERFACE else f"[{host}]" if ":" in host else host
-    url = f"http://{shown}:{port}"
 
     @asynccontextmanager
-    async def announce(_: st.App) -> AsyncIterator[None]:
-        print(f"FVLC Studio is at {url} (Ctrl+C stops it).", flush=True)
-        link = f"{url}/?token={quote(access.TOKEN)}"
-        # A host's logs are read by more people than its settings are.
-        shown = f"{url}/?token=<FVLC_TOKEN>" if access.GIVEN else link
-        print(f"To train, open the owner's link, and keep it to yourself: {shown}", flush=True)
-        if not no_browser:
-            Timer(0.2, webbrowser.open, [link]).start()
+    async def lifespan(_: st.App) -> AsyncIterator[None]:
+        _announce(network.own_url(host, port), for_others, no_browser)
+        tidying = asyncio.create_task(tidy_up())
         with nullcontext() if no_worker else supervised("fvlc_core.jobs.worker:work"):
             yield
+        tidying.cancel()
 
-    server = st.App(app.main, lifespan=announce, middleware=[Middleware(access.Gate)])
-    server.run(config=streamlit_config(host, port))
+    middleware = [Middleware(access.Gate), Middleware(photo_uploads.Intake)]
+    server = st.App(app.main, lifespan=lifespan, middleware=middleware)
+    server.run(config=streamlit_config(host, port, network.joining))
 
 
-def streamlit_config(host: str, port: int) -> dict[str, object]:
+def streamlit_config(host: str, port: int, public: Sequence[str] = ()) -> dict[str, object]:
     config = {
         "server.address": host,
         "server.port": port,
         "server.headless": True,
         "server.fileWatcherType": "none",
         "server.maxUploadSize": uploads.OWNER_MEGABYTES,
+        "runner.postScriptGC": False,  # `tidy_up` does it far less often.
         "browser.gatherUsageStats": False,
         "client.showErrorDetails": "none",
         "client.showErrorLinks": False,
@@ -77,9 +80,9 @@ def streamlit_config(host: str, port: int) -> dict[str, object]:
         "logger.hideWelcomeMessage": True,
         **STREAMLIT_THEME,
     }
-    if host in LOOPBACK:
+    if host in network.LOOPBACK:
         # Or any web page could reach this server by pointing its own name at 127.0.0.1.
-        config["server.allowedHosts"] = list(LOOPBACK)
+        config["server.allowedHosts"] = [*network.LOOPBACK, *(urlsplit(u).hostname for u in public)]
     return config
 
 
@@ -92,14 +95,19 @@ def keep_private() -> None:
         setattr(net_util, look_up, lambda: None)
 
 
-def _check_address(host: str, port: int) -> None:
-    if not 0 < port < 2**16:
-        raise FvlcError(f"The port must be from 1 to 65535, not {port}.")
-    try:
-        socket.create_server(
-            (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
-        ).close()
-    except OSError as error:
-        raise FvlcError(
-            f"Cannot listen on {host}:{port}: {error.strerror}. Try another --port or --host."
-        ) from None
+def _announce(url: str, for_others: bool, no_browser: bool) -> None:
+    print(f"FVLC Studio is at {url} (Ctrl+C stops it).")
+    if network.joining:
+        print(f"Others join at {' or '.join(network.joining)}")
+        segno.make_qr(network.joining[0]).terminal(compact=True)
+    elif for_others:
+        print("This machine is on no network. Join one, and start again, so that others can join.")
+    # A host's logs are read by more people than its settings are.
+    token = "<FVLC_TOKEN>" if access.GIVEN else quote(access.TOKEN)
+    print(
+        f"To train, open the owner's link, and keep it to yourself: {url}/?token={token}",
+        flush=True,
+    )
+    if not no_browser:
+        page = "join" if network.joining else ""
+        Timer(0.2, webbrowser.open, [f"{url}/{page}?token={quote(access.TOKEN)}"]).start()

@@ -15,9 +15,13 @@ def lead(headline: str, detail: str) -> None:
     )
 
 
-def heading(title: str, detail: str, colour: str | None = None) -> None:
+def heading(title: str, detail: str, colour: str | None = None, live: bool = False) -> None:
+    """A screen reader speaks a `live` one whenever it changes."""
     dot = f'<span class="dot" style="background: {colour}"></span>' if colour else ""
-    st.html(f'<div class="heading"><h2>{dot}{escape(title)}</h2><p>{escape(detail)}</p></div>')
+    role = ' role="status"' * live
+    st.html(
+        f'<div class="heading"{role}><h2>{dot}{escape(title)}</h2><p>{escape(detail)}</p></div>'
+    )
 
 
 def notice(message: str) -> None:
@@ -36,12 +40,18 @@ def facts(listed: Mapping[str, str]) -> None:
 def table(
     headings: Sequence[str], rows: Iterable[Sequence[str]], caption: str = "", wrap: bool = False
 ) -> None:
+    st.html(table_html(headings, rows, caption, wrap))
+
+
+def table_html(
+    headings: Sequence[str], rows: Iterable[Sequence[str]], caption: str = "", wrap: bool = False
+) -> str:
     def line(cells: Sequence[str], tag: str) -> str:
         return f"<tr>{''.join(f'<{tag}>{escape(cell)}</{tag}>' for cell in cells)}</tr>"
 
     lines = line(headings, "th") + "".join(line(row, "td") for row in rows)
-    kind = "figures wrap" if wrap else "figures"
-    st.html(f'<div class="{kind}"><p>{escape(caption)}</p><div><table>{lines}</table></div></div>')
+    scrolling = f'<div tabindex="0"><table>{lines}</table></div>'
+    return f'<div class="figures{" wrap" * wrap}"><p>{escape(caption)}</p>{scrolling}</div>'
 
 
 def lines(sentences: Iterable[str]) -> None:

@@ -16,11 +16,13 @@ if TYPE_CHECKING:
     from fvlc_core.models.registry import list_models
     from fvlc_core.stability.comparison import compare
     from fvlc_core.stability.perturbations import Perturbation
+    from fvlc_core.stability.sighting import ask
     from fvlc_core.training.train import train
 
 __all__ = [
     "FvlcError",
     "Perturbation",
+    "ask",
     "compare",
     "compare_methods",
     "evaluate",
@@ -36,6 +38,7 @@ __all__ = [
 # Imported on first use, so that listing models or asking for help does not wait for torch.
 _MODULES = {
     "Perturbation": "stability.perturbations",
+    "ask": "stability.sighting",
     "compare": "stability.comparison",
     "evaluate": "evaluation.evaluate",
     "compare_methods": "evaluation.method_study",

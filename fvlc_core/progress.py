@@ -23,6 +23,9 @@ class Watcher:
     def plot(self, step: int, losses: Sequence[float]) -> None:
         """FVLC's four losses at one step."""
 
+    def wait(self, ahead: int) -> None:
+        """The work is waiting its turn, behind so many others."""
+
 
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
@@ -58,3 +61,8 @@ def in_batches(items: Sequence[Item], size: int, task: str, unit: str) -> Iterat
 def plot(step: int, losses: Sequence[float]) -> None:
     if watcher := _watcher.get():
         watcher.plot(step, losses)
+
+
+def wait(ahead: int) -> None:
+    if watcher := _watcher.get():
+        watcher.wait(ahead)

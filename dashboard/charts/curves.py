@@ -65,17 +65,17 @@ def rank_changes(comparisons: Mapping[str, Comparison], k: int) -> dict[str, alt
         # Rows are numbered, since Vega would look a name such as "__proto__" up as a property.
         points = [
             {
-                "row": row,
+                "_row": row,
                 "name": name,
                 "before": before,
                 "after": after,
-                "on_top": min(before, after) <= k,
+                "_on_top": min(before, after) <= k,
             }
             for row, (name, (before, after)) in enumerate(zip(names, ranks[variant], strict=True))
         ]
         rows = alt.Chart(alt.Data(values=points)).encode(
-            alt.Y("row:O", axis=None),
-            opacity=alt.when("datum.on_top").then(alt.value(1)).otherwise(alt.value(0.35)),
+            alt.Y("_row:O", axis=None),
+            opacity=alt.when("datum._on_top").then(alt.value(1)).otherwise(alt.value(0.35)),
             tooltip=["name:N", "before:Q", "after:Q"],
         )
         before = alt.X("before:Q", scale=scale, title="Rank", axis={"values": ticks})

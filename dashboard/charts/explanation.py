@@ -1,5 +1,7 @@
 """Charts of one answer."""
 
+from collections.abc import Sequence
+
 import plotly.graph_objects as go
 
 from fvlc_core.looks import NEUTRAL, VARIANTS
@@ -7,7 +9,7 @@ from fvlc_core.models.bottleneck import Bottleneck
 from fvlc_core.models.explanation import Explanation, Ranking
 
 from ..text import percent
-from .layout import bar_chart, signed_bars, tick
+from .layout import bar_chart, signed_bars
 
 RESIDUAL, RESIDUAL_COLOUR = "Explained by no concept", "#cc79a7"
 
@@ -16,10 +18,15 @@ def activation_axis(bottleneck: Bottleneck) -> str:
     return f"Activation ({'probability' if bottleneck.gives_probabilities else 'std. deviations'})"
 
 
+def activation_bars(result: Explanation, concepts: Sequence[str], variant: str) -> go.Figure:
+    named = dict(zip(concepts, result.activations_of(concepts), strict=True))
+    return signed_bars(named, activation_axis(result.bottleneck), variant)
+
+
 def concept_bars(result: Explanation, k: int, by: Ranking, variant: str) -> go.Figure:
     top = result.top_concepts(k, by)
     if by == "activation":
-        return signed_bars(top, activation_axis(result.bottleneck), variant)
+        return activation_bars(result, list(top), variant)
     if result.residual is None:
         return signed_bars(top, "Contribution to the score", variant)
     # No concept's name ends in a space.
@@ -36,6 +43,9 @@ def class_bars(result: Explanation, variant: str) -> go.Figure:
     top = result.top_classes()
     colours = [VARIANTS[variant].colour if name == result.label else NEUTRAL for name in top]
     bars = go.Bar(
-        x=list(top.values()), text=[percent(p) for p in top.values()], marker_color=colours
+        name="Probability",
+        x=list(top.values()),
+        text=[percent(p) for p in top.values()],
+        marker_color=colours,
     )
-    return bar_chart([bars], [tick(name) for name in top], "", (0, 1.2))
+    return bar_chart([bars], list(top), "", (0, 1.2))

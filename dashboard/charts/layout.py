@@ -1,24 +1,24 @@
 """What every bar chart shares."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from html import escape
 from textwrap import wrap
 
 import plotly.graph_objects as go
+from rich.cells import cell_len
 
 from fvlc_core.looks import NEUTRAL, VARIANTS
 
 ROW_HEIGHT = 32
 LABEL_WIDTH = 30
-# Charts are for reading: a touch on one should scroll the page.
-CONFIG = {"staticPlot": True}
 LEGEND = {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"}
 
 
 def tick(name: str) -> str:
     """A user's words as a label of at most two lines. Plotly would read tags in them."""
-    lines = wrap(name, LABEL_WIDTH, max_lines=2, placeholder="…")
+    width = LABEL_WIDTH * len(name) // max(1, cell_len(name))  # A Chinese character takes two.
+    lines = wrap(name, min(width, LABEL_WIDTH) or LABEL_WIDTH, max_lines=2, placeholder="…")
     # Bare, a name such as "constructor" would be looked up as a JavaScript property.
     return "<span>{}</span>".format("<br>".join(escape(line, quote=False) for line in lines))
 
@@ -31,13 +31,19 @@ def numbered_ticks(names: Sequence[str]) -> str:
 
 def bar_chart(
     bars: Sequence[go.Bar],
-    ticks: Sequence[str],
+    names: Sequence[str],
     axis: str,
     span: tuple[float, float],
     row_height: int = ROW_HEIGHT,
+    bold: Collection[str] = (),
 ) -> go.Figure:
     """Horizontal bars, top row first. Rows are numbered, since equal labels would share a bar."""
-    rows = list(range(len(ticks)))
+    rows = list(range(len(names)))
+    series = {bar.name or axis: bar.x for bar in bars}
+    numbers = [
+        {"Name": name.strip()} | {title: float(x[row]) for title, x in series.items()}
+        for row, name in enumerate(names)
+    ]
     for bar in bars:
         bar.update(
             y=rows,
@@ -48,6 +54,7 @@ def bar_chart(
             textfont_size=13,
         )
     layout = {
+        "meta": {"rows": numbers},
         "height": row_height * len(rows) + (55 if axis else 5),
         "margin": {"l": 0, "r": 4, "t": 0, "b": 0},
         "barcornerradius": 3,
@@ -60,7 +67,7 @@ def bar_chart(
         },
         "yaxis": {
             "tickvals": rows,
-            "ticktext": ticks,
+            "ticktext": [f"<b>{tick(name)}</b>" if name in bold else tick(name) for name in names],
             "range": [len(rows) - 0.5, -0.5],
             "tickfont": {"size": 14},
         },
@@ -73,7 +80,7 @@ def signed_bars(named: Mapping[str, float], axis: str, variant: str) -> go.Figur
     values = list(named.values())
     colours = [VARIANTS[variant].colour if value > 0 else NEUTRAL for value in values]
     bars = go.Bar(x=values, text=[f"{value:+.2f}" for value in values], marker_color=colours)
-    return bar_chart([bars], [tick(name) for name in named], axis, span_of(values))
+    return bar_chart([bars], list(named), axis, span_of(values))
 
 
 def span_of(values: Sequence[float]) -> tuple[float, float]:

@@ -3,11 +3,16 @@
 from base64 import b64encode
 from io import BytesIO
 
+import numpy as np
 from PIL import Image, ImageEnhance
+from scipy.ndimage import binary_erosion
 
-from fvlc_core.data.pixels import Preprocessing
+from fvlc_core.arrays import Floats
+from fvlc_core.data.pixels import Preprocessing, to_image, to_pixels
 
-LONGEST_SIDE = 640
+LONGEST_SIDE, HEAT_SIDE = 640, 448
+# It grows lighter all the way, so it reads in any colour vision.
+RAMP = np.array([(0, 0, 0.1), (0.25, 0.05, 0.45), (0.85, 0.3, 0.25), (1, 0.95, 0.3)])
 
 
 def with_crop_marked(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
@@ -20,7 +25,32 @@ def with_crop_marked(image: Image.Image, preprocessing: Preprocessing) -> Image.
     return dimmed
 
 
-def data_url(image: Image.Image) -> str:
+def with_heat(pixels: Floats, heat: Floats) -> Image.Image:
+    """Brighter is hotter, with a white line round the hottest fifth."""
+    photo = to_pixels(to_image(pixels).resize((HEAT_SIDE,) * 2, Image.Resampling.BICUBIC))
+    level = np.asarray(Image.fromarray(heat).resize((HEAT_SIDE,) * 2, Image.Resampling.BICUBIC))
+    glow = np.stack([np.interp(level, np.linspace(0, 1, len(RAMP)), part) for part in RAMP.T], -1)
+    shown = 0.55 * photo * (0.6 + 0.6 * level[..., None]) + 0.45 * glow
+    hottest = level >= np.quantile(level, 0.8)
+    shown[hottest & ~binary_erosion(hottest, iterations=2, border_value=1)] = 1
+    return to_image(shown)
+
+
+def heat_rows(heat: Floats, cells: int = 7) -> list[dict[str, float]]:
+    means = np.asarray(Image.fromarray(heat).resize((cells, cells), Image.Resampling.BOX))
+    return [
+        {"Row": number} | {f"Column {n}": value for n, value in enumerate(row.tolist(), 1)}
+        for number, row in enumerate(means, 1)
+    ]
+
+
+def hottest_place(heat: Floats) -> str:
+    row, column = (3 * int(at) // len(heat) for at in np.unravel_index(heat.argmax(), heat.shape))
+    place = f"{('top', '', 'bottom')[row]} {('left', '', 'right')[column]}".strip()
+    return f"at the {place}" if place else "in the middle"
+
+
+def data_url(image: Image.Image, lossless: bool = False) -> str:
     file = BytesIO()
-    image.save(file, "WEBP")
+    image.save(file, "WEBP", lossless=lossless)
     return f"data:image/webp;base64,{b64encode(file.getvalue()).decode()}"

@@ -45,7 +45,12 @@ def concept_flows(checkpoint: Checkpoint, classes: Sequence[str], per_class: int
         textfont={"size": 14, "shadow": "none"},
     )
     margin = {"l": 0, "r": 0, "t": 10, "b": 10}
-    return go.Figure(sankey, {"height": ROW_HEIGHT * len(concepts) + 40, "margin": margin})
+    numbers = [
+        {"Class": classes[target], "Concept": card.concepts[concept], "Weight": float(value)}
+        for target, concept, value in zip(targets.tolist(), used.tolist(), values, strict=True)
+    ]
+    height = ROW_HEIGHT * len(concepts) + 40
+    return go.Figure(sankey, {"height": height, "margin": margin, "meta": {"rows": numbers}})
 
 
 def _faint(colour: str) -> str:

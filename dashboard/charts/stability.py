@@ -9,7 +9,7 @@ from fvlc_core.looks import NEUTRAL, VARIANTS
 from fvlc_core.stability.comparison import Comparison
 
 from .explanation import activation_axis
-from .layout import LEGEND, bar_chart, span_of, tick
+from .layout import LEGEND, bar_chart, span_of
 
 # By whether a concept is in the top k before and after.
 MARKS = {(True, False): "<b>▼ out</b>", (False, True): "<b>▲ in</b>"}
@@ -43,7 +43,7 @@ def papers_figure(base: Comparison, other: Comparison, variant: str, k: int) -> 
 
     def chart(values: Floats, colour: str, axis: str, span: tuple[float, float]) -> go.Figure:
         bars = go.Bar(x=values, text=[f"{value:+.2f}" for value in values], marker_color=colour)
-        return bar_chart([bars], [tick(bottleneck.concepts[i]) for i in rows], axis, span)
+        return bar_chart([bars], [bottleneck.concepts[i] for i in rows], axis, span)
 
     charts = [chart(*pair, "Activation", shared) for pair in zip(activations, colours, strict=True)]
     return [*charts, chart(weights, NEUTRAL, "Weight", span_of(weights.tolist()))]
@@ -65,16 +65,13 @@ def _chart(
             ("Before", "After"), values, (NEUTRAL, VARIANTS[variant].colour), strict=True
         )
     ]
-    ticks = [
-        f"<b>{tick(name)}</b>" if place in MARKS else tick(name)
-        for name, place in zip(names, places, strict=True)
-    ]
+    moved = [name for name, place in zip(names, places, strict=True) if place in MARKS]
     marks = [
         {"x": max(0, *ends), "y": row, "text": MARKS[place], "xanchor": "left", "showarrow": False}
         for row, (place, *ends) in enumerate(zip(places, *values, strict=True))
         if place in MARKS
     ]
-    figure = bar_chart(bars, ticks, axis, span, row_height=27)
+    figure = bar_chart(bars, names, axis, span, row_height=27, bold=moved)
     return figure.update_layout(
         annotations=marks, showlegend=True, legend=LEGEND, yaxis_tickfont_size=13
     )

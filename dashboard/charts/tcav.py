@@ -16,8 +16,8 @@ KINDS = {"This concept": "#7d6ff0", "Random photos as the concept": NEUTRAL}
 def tcav_strips(scores: Mapping[str, Scores]) -> alt.LayerChart:
     """A dot for each CAV, and a bar at their mean."""
     points = [
-        {"row": row, "kind": kind, "score": float(value)}
-        for row, score in enumerate(scores.values())
+        {"_row": row, "class": label, "kind": kind, "score": float(value)}
+        for row, (label, score) in enumerate(scores.items())
         for kind, values in zip(KINDS, (score.concept, score.random), strict=True)
         for value in values
     ]
@@ -26,7 +26,7 @@ def tcav_strips(scores: Mapping[str, Scores]) -> alt.LayerChart:
     colours = alt.Scale(domain=list(KINDS), range=list(KINDS.values()))
     legend = alt.Legend(orient="top", direction="vertical", labelLimit=260, symbolOpacity=1)
     rows = alt.Chart(alt.Data(values=points)).encode(
-        alt.Y("row:O", title=None, scale={"paddingInner": 0.5}, axis=axis),
+        alt.Y("_row:O", title=None, scale={"paddingInner": 0.5}, axis=axis),
         alt.YOffset("kind:N", sort=list(KINDS)),
         alt.Color("kind:N", scale=colours, legend=legend, title=None),
     )

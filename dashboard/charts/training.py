@@ -42,8 +42,9 @@ def confusion_matrix(
     for label, _, count in confusion:
         totals[label] += count
     cells = [
-        {"row": shown.index(label), "column": shown.index(answer), "count": count}
-        | {"share": count / totals[label]}
+        {"_row": shown.index(label), "_column": shown.index(answer)}
+        | {"class": classes[label], "answer": classes[answer]}
+        | {"count": count, "share": count / totals[label]}
         for label, answer, count in confusion
         if label in shown and answer in shown
     ]
@@ -52,15 +53,15 @@ def confusion_matrix(
     scale = {"domain": list(range(len(shown)))}
     grid = alt.Chart(alt.Data(values=cells)).encode(
         alt.X(
-            "column:O",
+            "_column:O",
             title="Answer",
             scale=scale,
             axis=axis | {"labelAngle": -50, "tickBand": "extent"},
         ),
-        alt.Y("row:O", title="True class", scale=scale, axis=axis | {"tickBand": "extent"}),
+        alt.Y("_row:O", title="True class", scale=scale, axis=axis | {"tickBand": "extent"}),
     )
     shade = alt.Opacity("share:Q", scale={"domain": [0, 1], "range": [0.2, 0.8]}, legend=None)
-    colour = alt.when("datum.row == datum.column").then(alt.value(VARIANTS[variant].colour))
+    colour = alt.when("datum._row == datum._column").then(alt.value(VARIANTS[variant].colour))
     return alt.LayerChart(
         layer=[
             grid.mark_rect().encode(opacity=shade, color=colour.otherwise(alt.value("#d55e00"))),

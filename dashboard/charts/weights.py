@@ -6,7 +6,7 @@ import plotly.graph_objects as go
 
 from fvlc_core.looks import NEUTRAL, VARIANTS
 
-from .layout import LEGEND, bar_chart, signed_bars, span_of, tick
+from .layout import LEGEND, bar_chart, signed_bars, span_of
 
 
 def weight_changes(
@@ -21,5 +21,5 @@ def weight_changes(
         for values in [[weights.get(name, 0) for name in concepts]]
     ]
     span = span_of([*before.values(), *after.values()])
-    figure = bar_chart(bars, [tick(name) for name in concepts], "Weight", span, row_height=40)
+    figure = bar_chart(bars, concepts, "Weight", span, row_height=40)
     return figure.update_layout(showlegend=True, legend=LEGEND)

@@ -42,18 +42,23 @@ class Edits:
         self.id = uuid4().hex
 
 
-def edits_for(subject: str, result: Explanation) -> Edits:
+def edits_of(subject: str) -> dict[str, float]:
+    edits: Edits | None = st.session_state.get("edits")
+    return edits.values if edits and edits.subject == subject else {}
+
+
+def edits_for(subject: str, result: Explanation, key: str = "edits") -> Edits:
     """The visitor's edits, which a new photo or model (the `subject`) clears."""
-    if "edits" not in st.session_state or st.session_state.edits.subject != subject:
-        st.session_state.edits = Edits(subject, result.levers())
-    edits: Edits = st.session_state.edits
+    if key not in st.session_state or st.session_state[key].subject != subject:
+        st.session_state[key] = Edits(subject, result.levers())
+    edits: Edits = st.session_state[key]
     return edits
 
 
 def mixer(result: Explanation, pixels: Floats, variant: str, edits: Edits) -> None:
     # The key never changes: under a new one, Streamlit would show the old mixer beside the new.
     key, shown = "mixer", f"{variant}-{edits.id}"
-    if key not in st.session_state or st.session_state.mixer_data["id"] != shown:
+    if key not in st.session_state or st.session_state.get("mixer_data", {}).get("id") != shown:
         # The same data on every rerun is sent only once, so later edits stay out of it.
         st.session_state.mixer_data = {
             **model_data(result),

@@ -14,7 +14,7 @@ from fvlc_core.concepts.candidates import TYPED, Candidate, merged
 from fvlc_core.concepts.filters import check_enough
 from fvlc_core.concepts.lists import MOST_MEGABYTES, read_concepts
 from fvlc_core.concepts.sources import Endpoint, Sources
-from fvlc_core.data.names import as_text, distinct
+from fvlc_core.data.names import as_text, distinct, english_only
 from fvlc_core.encoders.catalogue import load_backbone
 from fvlc_core.encoders.clip import as_clip
 from fvlc_core.errors import FvlcError
@@ -40,6 +40,8 @@ def edit(draft: Draft, options: Options) -> bool:
         with st.container():
             _update(draft, sources, again, options)
         draft.candidates = candidates = _editor(draft, classes)
+        if unread := english_only([*classes, *(c.text for c in candidates if c.kept)]):
+            text.notice(f"{unread} Class names may stay as they are, if the concepts are English.")
         _restorer(draft, [candidate for candidate in candidates if not candidate.kept])
     with heading:
         text.heading(f"Concepts: {sum(c.kept for c in candidates):,} kept", _verdicts(candidates))

@@ -10,7 +10,7 @@ from fvlc_core.jobs.queue import Status
 from fvlc_core.jobs.records import Progress, Run
 from fvlc_core.models.registry import name_of
 
-from .. import library, review, text, visitor
+from .. import figures, library, review, text, visitor
 from ..charts.training import loss_curves
 from ..views.models import corrections, summary
 
@@ -91,7 +91,7 @@ def ended(status: Status) -> None:
             "Stability", "TCPC: how far a perturbation moves the concepts. Lower is better."
         )
         chart = with_intervals(stability, ["tcpc"])
-        st.altair_chart(chart, key="tcpc", height=170, alt="TCPC by variant")
+        figures.show(chart.properties(height=170), "tcpc", "TCPC by variant")
         text.table(*grid(stability), caption=caption(stability))
     if (progress := status.run.progress()).losses:
         _curves(status.run, progress)
@@ -105,8 +105,9 @@ def _curves(run: Run, progress: Progress) -> None:
     )
     charts = loss_curves(progress.losses, run.request.options.steps)
     for column, (name, chart) in zip(st.columns(4), charts.items(), strict=True):
-        column.caption(name)
-        column.altair_chart(chart, key=f"loss-{name[:2]}", alt=name)
+        with column:
+            st.caption(name)
+            figures.show(chart, f"loss-{name[:2]}", name)
 
 
 def _log(run: Run, expanded: bool) -> None:

@@ -6,15 +6,15 @@ import numpy as np
 import streamlit as st
 
 from fvlc_core.arrays import Floats, top_indices
-from fvlc_core.data.names import tidy
+from fvlc_core.data.names import english_only, tidy
 from fvlc_core.data.photos import Photo
-from fvlc_core.models.lookup import classes_using, highest_in, known_as, scores_of
+from fvlc_core.models.lookup import classes_using, highest_in, known_as, reader_of
 from fvlc_core.models.model import Model
 from fvlc_core.models.validation import Validation
 
-from .. import library, review, shelf, text, visitor
+from .. import figures, library, review, shelf, text, visitor
 from ..charts.explanation import activation_axis
-from ..charts.layout import CONFIG, signed_bars
+from ..charts.layout import signed_bars
 from ..waiting import progress_bar
 from . import tcav
 
@@ -59,7 +59,10 @@ def _look(name: str) -> tuple[str, str]:
         )
         photos, features = _photos(model, validation if shelf.may_see_photos(name) else None)
     concept = known_as(model, tidy(typed or "") or first)
-    scores, weights = scores_of(model, concept, features), classes_using(model, concept)
+    is_words = concept not in model.concepts or model.card.taught_by == "words"
+    if is_words and (unread := english_only([concept])):
+        text.notice(unread)
+    scores, weights = reader_of(model, concept)(features), classes_using(model, concept)
     left, right = st.columns([7, 5], gap="large")
     with left.container(key="ranked"):
         for title, about, sign in (
@@ -116,4 +119,4 @@ def _bars(values: Mapping[str, float], axis: str, key: str) -> None:
     kept = np.sort(top_indices(np.abs(list(values.values())), CLASSES_SHOWN))
     items = list(values.items())
     chart = signed_bars(dict(items[place] for place in kept), axis, "base")
-    st.plotly_chart(chart, key=key, config=CONFIG, alt=f"{axis} by class")
+    figures.show(chart, key, f"{axis} by class")

@@ -1,15 +1,21 @@
 """What is in my photo, and why?"""
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from fvlc_core.data.pixels import to_image
+from fvlc_core.errors import FvlcError
 from fvlc_core.models.explanation import Explanation, Ranking
 
-from .. import text, visitor
+from .. import album, figures, text, visitor
 from ..charts.explanation import class_bars, concept_bars
-from ..charts.layout import CONFIG
 from ..charts.photo import with_crop_marked
+from ..choice import Choice, chosen
+from . import where
 
+state = st.session_state
+
+TAP = " Click a bar to see where."
 RANKINGS: dict[Ranking, str] = {
     "contribution": "How much each concept adds to this answer: its activation times its weight.",
     "activation": "The concepts that show most, used by this answer or not.",
@@ -19,53 +25,78 @@ RANKINGS: dict[Ranking, str] = {
 def show() -> None:
     top = st.container()
     choice = visitor.choose()
-    model, image = choice.model, choice.picture.image
-    pixels = model.pixels(image)
-    [result] = model.explain_pixels([pixels])
+    with st.container():
+        many = album.show(state.album, choice.model) if "album" in state else None
     with top:
-        text.lead(*summary(result))
-
+        text.lead(*many or summary(choice.result))
+    with st.container():
+        if many:
+            text.heading(*summary(choice.result), live=True)
     left, right = st.columns([5, 6], gap="large")
-    with left:
-        with st.container(key="photos"):
-            whole, seen = st.columns([3, 2], wrap=False, vertical_alignment="center")
-            whole.image(
-                with_crop_marked(image, model.encoder.preprocessing),
-                choice.picture.credit,
-                "stretch",
-                alt="The whole photo",
-            )
-            seen.image(to_image(pixels), "What the model saw", "stretch", alt="The cropped photo")
-        text.heading("Top classes", model.card.description)
-        st.plotly_chart(
-            class_bars(result, model.variant), key="classes", config=CONFIG, alt="The top classes"
-        )
     with right:
-        chart = st.container()
-        with st.container(horizontal=True, gap="medium"):
-            by = st.segmented_control(
-                "Rank by",
-                list(RANKINGS),
-                default="contribution",
-                format_func=str.capitalize,
-                required=True,
-                key="ranking",
-                persist_state="session",
-            )
-            visitor.choose_variant(choice)
-        k = st.slider("Concepts shown", 1, 30, 10, key="explain-k", persist_state="session")
-        standardised = not model.bottleneck.gives_probabilities
-        with chart:
-            text.heading(
-                f"Why “{result.label}”?" if by == "contribution" else "What does the model see?",
-                RANKINGS[by] + " 0 is average." * (by == "activation" and standardised),
-            )
-            st.plotly_chart(
-                concept_bars(result, k, by, model.variant),
-                key="concepts",
-                config=CONFIG,
-                alt=f"The top concepts by {by}",
-            )
+        shown = _concepts(choice)
+    with left:
+        photos, place = st.container(key="photos"), st.container()
+        text.heading("Top classes", choice.model.card.description)
+        figures.show(class_bars(choice.result, choice.model.variant), "classes", "The top classes")
+    _sum(choice.result)
+    with place:
+        _photos(choice, shown, photos)
+
+
+def _photos(choice: Choice, shown: list[str], photos: DeltaGenerator) -> None:
+    """With the map of any concept that is asked about, which is the slow part."""
+    model, sightings = choice.model, where.choose(choice, shown)
+    widths = [2, 3] if sightings else [3, 2]
+    whole, seen = photos.columns(widths, wrap=False, vertical_alignment="center")
+    marked = with_crop_marked(choice.picture.image, model.encoder.preprocessing)
+    whole.image(marked, choice.picture.credit, "stretch", alt="The whole photo")
+    if sightings:
+        try:
+            with seen:
+                where.heat_map(sightings[model.variant])
+            where.scores(sightings, model.variant)
+            return
+        except FvlcError as error:
+            text.notice(str(error))
+    seen.image(to_image(choice.pixels), "What the model saw", "stretch", alt="The cropped photo")
+
+
+def _concepts(choice: Choice) -> list[str]:
+    """Draw the chart with its controls, and return the concepts in it."""
+    result, chart = choice.result, st.container()
+    with st.container(horizontal=True, gap="medium"):
+        by = st.segmented_control(
+            "Rank by",
+            list(RANKINGS),
+            default="contribution",
+            format_func=str.capitalize,
+            required=True,
+            key="ranking",
+            persist_state="session",
+        )
+        visitor.choose_variant(choice)
+    k = st.slider("Concepts shown", 1, 30, 10, key="explain-k", persist_state="session")
+    shown, standardised = (
+        list(result.top_concepts(k, by)),
+        not result.bottleneck.gives_probabilities,
+    )
+
+    def ask_about(row: int) -> None:
+        if row < len(shown):  # The last bar may be the residual's.
+            chosen()["concept"] = shown[row]
+
+    with chart:
+        text.heading(
+            f"Why “{result.label}”?" if by == "contribution" else "What does the model see?",
+            RANKINGS[by] + " 0 is average." * (by == "activation" and standardised) + TAP,
+        )
+        bars = concept_bars(result, k, by, choice.model.variant)
+        figures.show(bars, "concepts", f"The top concepts by {by}", ask_about)
+    return shown
+
+
+def _sum(result: Explanation) -> None:
     with st.expander("How the answer adds up"):
         st.write(
             "The model scores the photo against every concept. A class's score is its bias plus "

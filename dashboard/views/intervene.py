@@ -19,9 +19,7 @@ DEVIATIONS = (
 def show() -> None:
     top = st.container()
     choice = visitor.choose()
-    model = choice.model
-    pixels = model.pixels(choice.picture.image)
-    [before] = model.explain_pixels([pixels])
+    model, before = choice.model, choice.result
     edits = edits_for(choice.subject, before)
     after = before.intervene(edits.values)
     with top:
@@ -37,7 +35,7 @@ def show() -> None:
         visitor.choose_variant(choice)
     if problem := st.session_state.pop("unreachable", None):
         text.notice(problem)
-    mixer(before, pixels, model.variant, edits)
+    mixer(before, choice.pixels, model.variant, edits)
     with st.expander("How the sliders work"):
         st.write(
             f"{PROBABILITIES if model.bottleneck.gives_probabilities else DEVIATIONS} A class only "

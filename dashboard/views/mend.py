@@ -15,8 +15,7 @@ from fvlc_core.models.registry import free_name
 from fvlc_core.storage import file_name
 from fvlc_core.training.edits import HEAVIEST
 
-from .. import access, review, shelf, text, uploads, visitor
-from ..charts.layout import CONFIG
+from .. import access, figures, review, shelf, text, uploads, visitor
 from ..charts.weights import weight_changes
 from ..waiting import progress_bar
 
@@ -91,7 +90,7 @@ def _editor(mending: Mending) -> None:
     before, after = replace(mending, edits=()).weights(label), mending.weights(label)
     heaviest = sorted(before | after, key=lambda c: -max(abs(w.get(c, 0)) for w in (before, after)))
     chart = weight_changes(heaviest[:WEIGHTS_SHOWN], before, after)
-    st.plotly_chart(chart, key="weights", config=CONFIG, alt="The class's weights, and your edits")
+    figures.show(chart, "weights", "The class's weights, and your edits")
     concept = st.selectbox(
         "Concept", list(dict.fromkeys([*before, *model.concepts])), key=f"edited-{digest}-{label}"
     )

@@ -12,7 +12,7 @@ from fvlc_core.evaluation.tables import caption, grid
 from fvlc_core.methods import METHODS
 from fvlc_core.training.corrections import ORDERS
 
-from .. import text
+from .. import figures, text
 
 FIRST_CURVES = ("cbm-independent", "cbm-joint", "cem", "pcbm-h")
 
@@ -25,7 +25,7 @@ def show() -> tuple[str, str]:
     def draw(title: str, about: str, chart: alt.LayerChart) -> None:
         with next(cells):
             text.heading(title, about)
-            st.altair_chart(chart, key=title, alt=title)
+            figures.show(chart, title, title)
 
     draw(
         "Classes against concepts",
@@ -69,8 +69,8 @@ def show() -> tuple[str, str]:
 
 
 def summary(report: Report) -> tuple[str, str]:
-    figures = report[studies.ACCURACY].figures
-    scores = {row: f["accuracy"] for row, f in figures.items() if "accuracy" in f}
+    rows = report[studies.ACCURACY].figures
+    scores = {row: f["accuracy"] for row, f in rows.items() if "accuracy" in f}
     probe, best = scores.pop(studies.PROBE), max(scores, key=scores.__getitem__)
     return (
         f"On CUB's birds, {best} is right most often: {scores[best]:.1%}, against {probe:.1%} "
@@ -87,4 +87,5 @@ def _corrections(report: Report) -> None:
     )
     curves = report[studies.corrections(order)]
     shown = st.multiselect("Methods", curves.figures, [METHODS[m].title for m in FIRST_CURVES])
-    chart.altair_chart(studies.curves(curves, shown), key="curves", alt="Accuracy by corrections")
+    with chart:
+        figures.show(studies.curves(curves, shown), "curves", "Accuracy by corrections")

@@ -13,8 +13,7 @@ from fvlc_core.models.checkpoint import Checkpoint
 from fvlc_core.models.registry import model_cards
 from fvlc_core.training.corrections import CORRECTIONS
 
-from .. import access, review, shelf, text, visitor
-from ..charts.layout import CONFIG
+from .. import access, figures, review, shelf, text, visitor
 from ..charts.sankey import COLOURS, concept_flows
 from . import mend, methods, model_tools
 from .stability_panels import METRICS
@@ -85,7 +84,7 @@ def _card(name: str) -> tuple[str, str]:
                 "concept; the cheat gives each photo its class's usual concepts, and loses its "
                 "detail.",
             )
-            st.altair_chart(trade_off(measurement), key="trade-off", alt="TCPC against similarity")
+            figures.show(trade_off(measurement), "trade-off", "TCPC against similarity")
         corrections(card)
     with right:
         _what_it_learned(model.checkpoint)
@@ -120,7 +119,7 @@ def corrections(card: Card) -> None:
     for measurement in card.results:
         if measurement.title == CORRECTIONS:
             text.heading("Corrections", "By which concept an expert sets to its true value first.")
-            st.altair_chart(curves(measurement), key="corrections", alt="Accuracy by corrections")
+            figures.show(curves(measurement), "corrections", "Accuracy by corrections")
 
 
 def _what_it_learned(checkpoint: Checkpoint) -> None:
@@ -138,7 +137,7 @@ def _what_it_learned(checkpoint: Checkpoint) -> None:
     )
     if classes:
         figure = concept_flows(checkpoint, classes, PER_CLASS)
-        st.plotly_chart(figure, key="sankey", config=CONFIG, alt="Weights from concepts to classes")
+        figures.show(figure, "sankey", "Weights from concepts to classes")
 
 
 def facts(checkpoint: Checkpoint) -> dict[str, str]:
@@ -166,11 +165,11 @@ def summary(card: Card) -> tuple[str, str]:
     )
     verdict, detail = "has no measured accuracy", "It has seen no labelled photos. " * bool(gain)
     if accuracy:
-        figures = accuracy.figures[best]
-        verdict = f"is right on {figures['accuracy']:.0%} of {accuracy.count:,} photos"
+        own = accuracy.figures[best]
+        verdict = f"is right on {own['accuracy']:.0%} of {accuracy.count:,} photos"
         detail = (
             f"That is {title_of(best)}, with a" if len(card.variants) > 1 else "It has a"
-        ) + f" balanced accuracy of {figures['balanced_accuracy']:.0%}. {caption(accuracy)} "
+        ) + f" balanced accuracy of {own['balanced_accuracy']:.0%}. {caption(accuracy)} "
     if gain:
         times = gain.figures[best]["times_steadier_than_base"]
         detail += (

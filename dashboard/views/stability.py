@@ -5,28 +5,29 @@ from collections.abc import Mapping
 import streamlit as st
 
 from fvlc_core.looks import title_of
+from fvlc_core.models.model import Model
 from fvlc_core.stability.comparison import Comparison
 from fvlc_core.stability.effects import kinds_for, swapped_concepts
 from fvlc_core.stability.metrics import TOP_K
 from fvlc_core.stability.perturbations import KINDS, UNSEEN, Perturbation
 
 from .. import text, visitor
-from ..comparisons import compare_each
+from ..choice import LARGEST_SEED, chosen, kept, perturbation_for
 from .stability_panels import METRICS, PANELS, Scene
 
 
 def show() -> None:
     top = st.container()
     choice = visitor.choose()
-    photos, controls = st.columns([1, 2], gap="large", vertical_alignment="center")
+    pair, controls = st.columns([1, 2], gap="large", vertical_alignment="center")
     with controls:
-        perturbation, k = _controls(kinds_for(choice.model.card))
-    comparisons = compare_each(choice, [perturbation])[perturbation]
+        perturbation, k = _controls(choice.model)
+    comparisons = choice.compared(perturbation)
     scene = Scene(choice, perturbation, comparisons, min(k, len(choice.model.concepts)))
     with top:
         text.lead(*summary(comparisons, perturbation, scene.k))
-    with photos.container(key="pair"):
-        _photos(scene)
+    with pair:
+        photos(scene)
     with st.container():
         if perturbation.kind == "wp1":
             _swaps(scene)
@@ -49,35 +50,35 @@ def show() -> None:
         st.markdown(f"**Overlap**. {METRICS['Overlap']}")
 
 
-def _controls(kinds: list[str]) -> tuple[Perturbation, int]:
+def _controls(model: Model) -> tuple[Perturbation, int]:
+    perturbation = perturbation_for(model)
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        kind = st.selectbox(
+        st.selectbox(
             "Perturbation",
-            kinds,
+            kinds_for(model.card),
             format_func=lambda name: KINDS[name].title + " (new to FVLC+)" * (name in UNSEEN),
-            key="kind",
-            persist_state="session",
+            **kept("perturbation", perturbation.kind),
         )
         with st.popover("More", icon=":material/settings:"):
             k = st.slider(
                 "Top concepts compared", 1, 20, TOP_K, key="stability-k", persist_state="session"
             )
-            seed = st.number_input("Random seed", 0, 2**31, 0, key="seed", persist_state="session")
-    strength = st.slider("Strength", 0, 100, 70, 5, "%d%%", key="strength", persist_state="session")
-    perturbation = Perturbation(kind, strength / 100, seed)
-    st.caption(f"Applied: {perturbation.description}. {KINDS[kind].note}")
+            st.number_input("Random seed", 0, LARGEST_SEED, **kept("seed", perturbation.seed))
+    st.slider("Strength", 0, 100, step=5, format="%d%%", **kept("strength", chosen()["strength"]))
+    st.caption(f"Applied: {perturbation.description}. {KINDS[perturbation.kind].note}")
     return perturbation, k
 
 
-def _photos(scene: Scene) -> None:
+def photos(scene: Scene) -> None:
     variant = scene.choice.model.variant
     shown, after = scene.comparisons[variant], "After"
     if scene.perturbation.kind == "attack":
         after = f"Aimed at {title_of(variant)}"
     elif KINDS[scene.perturbation.kind].change is None:
         after = "The same photo"
+    columns = st.container(key="pair").columns(2, wrap=False)
     images = {"Before": shown.clean_image, after: shown.perturbed_image}
-    for column, (caption, image) in zip(st.columns(2, wrap=False), images.items(), strict=True):
+    for column, (caption, image) in zip(columns, images.items(), strict=True):
         # PNG, or the page's own compression would add to the perturbation on show.
         column.image(image, caption, "stretch", output_format="PNG", alt=caption)
 

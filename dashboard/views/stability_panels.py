@@ -7,15 +7,15 @@ import streamlit as st
 
 from fvlc_core.looks import VARIANTS, title_of
 from fvlc_core.options import DELTA_RADIUS, RHO_RADIUS
+from fvlc_core.progress import track
 from fvlc_core.stability.comparison import Comparison
 from fvlc_core.stability.perturbations import Perturbation
 from fvlc_core.stability.properties import Check, Thresholds, check_properties, check_under
 
-from .. import text, visitor
+from .. import figures, text
 from ..charts.curves import rank_changes, sweep_curves
-from ..charts.layout import CONFIG
 from ..charts.stability import before_and_after, papers_figure
-from ..comparisons import compare_each
+from ..choice import Choice
 
 METRICS = {
     "TCPC": "How far all the concepts moved, as a share of their size. Lower is steadier.",
@@ -27,7 +27,7 @@ SWEEP = (0, 0.2, 0.4, 0.6, 0.8, 1)
 
 @dataclass(frozen=True)
 class Scene:
-    choice: visitor.Choice
+    choice: Choice
     perturbation: Perturbation
     comparisons: Mapping[str, Comparison]
     k: int
@@ -37,7 +37,7 @@ def top_concepts(scene: Scene) -> None:
     charts = before_and_after(scene.comparisons, scene.k)
     for name in _a_column_each(scene):
         alt = f"{title_of(name)}'s concepts before and after"
-        st.plotly_chart(charts[name], key=name, config=CONFIG, alt=alt)
+        figures.show(charts[name], name, alt)
     st.caption(
         f"▲ in and ▼ out mark concepts that entered or left a variant's top {scene.k}. Faint bars "
         "were never in it."
@@ -47,7 +47,7 @@ def top_concepts(scene: Scene) -> None:
 def ranks(scene: Scene) -> None:
     charts = rank_changes(scene.comparisons, scene.k)
     for name in _a_column_each(scene):
-        st.altair_chart(charts[name], key=f"ranks-{name}", alt=f"{title_of(name)}'s rank changes")
+        figures.show(charts[name], f"ranks-{name}", f"{title_of(name)}'s rank changes")
     st.caption(
         "Each line takes a concept from its rank before (the ring) to its rank after (the dot). "
         f"The dashed line is the edge of the top {scene.k}."
@@ -56,26 +56,31 @@ def ranks(scene: Scene) -> None:
 
 def sweep(scene: Scene) -> None:
     perturbations = [replace(scene.perturbation, strength=strength) for strength in SWEEP]
-    charts = sweep_curves(
-        compare_each(scene.choice, perturbations), scene.k, scene.perturbation.strength
-    )
+    compared = {p: scene.choice.compared(p) for p in track(perturbations, "Strengths", "step")}
+    charts = sweep_curves(compared, scene.k, scene.perturbation.strength)
     for column, (metric, about) in zip(st.columns(3, border=True), METRICS.items(), strict=True):
         with column:
             text.heading(metric, about)
-            st.altair_chart(charts[metric], key=f"sweep-{metric}", alt=f"{metric} by strength")
+            figures.show(charts[metric], f"sweep-{metric}", f"{metric} by strength")
     st.caption("The dashed line marks the strength that is set above.")
 
 
 def properties(scene: Scene) -> None:
-    thresholds, variants = _thresholds(), scene.choice.variants
-    pixels, base = (
-        scene.choice.model.pixels(scene.choice.picture.image),
-        next(iter(variants.values())),
+    list_properties(scene, _thresholds())
+
+
+def list_properties(scene: Scene, thresholds: Thresholds) -> None:
+    choice, variants, seed = scene.choice, scene.choice.variants, scene.perturbation.seed
+    found = choice.picture.recall(
+        (choice.subject, *variants, thresholds, seed),
+        lambda: {
+            name: check_properties(variants["base"], model, choice.pixels, thresholds, seed)
+            for name, model in variants.items()
+        },
     )
-    for column, (name, model) in zip(
-        st.columns(len(variants), border=True), variants.items(), strict=True
+    for column, (name, checks) in zip(
+        st.columns(len(found), border=True), found.items(), strict=True
     ):
-        checks = check_properties(base, model, pixels, thresholds, scene.perturbation.seed)
         held = sum(check.holds for check in checks.values())
         with column:
             text.heading(
@@ -123,7 +128,7 @@ def figure(scene: Scene) -> None:
     for column, chart, (title, about) in zip(columns, charts, titles.items(), strict=True):
         with column:
             text.heading(title, about)
-            st.plotly_chart(chart, key=f"paper-{title}", config=CONFIG, alt=about)
+            figures.show(chart, f"paper-{title}", about)
     st.caption("The rows are the concepts that add most to Base's clean answer.")
 
 

@@ -9,10 +9,10 @@ from fvlc_core.concepts.tcav import ALPHA, RUNS, Scores, score_concept
 from fvlc_core.concepts.textures import TEXTURES
 from fvlc_core.evaluation.inside import Inside, usual_layer
 
-from .. import insides, text
+from .. import figures, insides, text
 from ..charts.photo import data_url
 from ..charts.tcav import tcav_strips
-from ..pictures import PictureSet, uploaded_set
+from ..picture_sets import PictureSet, uploaded_set
 from ..waiting import progress_bar
 
 YOURS = "Your own"
@@ -56,7 +56,7 @@ def show(name: str) -> tuple[str, str]:
                 },
                 seed=seed,
             )
-        st.altair_chart(tcav_strips(scores), key="tcav", alt="TCAV scores and random ones")
+        figures.show(tcav_strips(scores), "tcav", "TCAV scores and random ones")
         rows = ([label, *_cells(s), subjects[label].about] for label, s in scores.items())
         headings = ["Class", "TCAV", "Random", "p", "Paper's p", "Measured on"]
         text.table(headings, rows, wrap=True)

@@ -2,47 +2,19 @@
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
-from fvlc_core.cli.output import print_csv, print_json, print_table
+from fvlc_core.cli.output import print_json, print_table
 from fvlc_core.data.photos import files_under
 from fvlc_core.errors import FvlcError, ImageError, NotAPhotoError
+from fvlc_core.evaluation.answers import Answer, answers_csv
 from fvlc_core.evaluation.tables import printable
 from fvlc_core.models.explanation import Explanation
 from fvlc_core.models.model import BATCH, Model, load
 from fvlc_core.progress import in_batches
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Reason:
-    concept: str
-    activation: float
-    contribution: float
-
-
-@dataclass(frozen=True)
-class Answer:
-    image: str
-    label: str
-    probability: float
-    fits: bool
-    classes: dict[str, float]
-    concepts: list[Reason]
-    residual: float | None  # What CEM or PCBM-h adds that no concept explains.
-
-    @classmethod
-    def of(cls, path: Path, result: Explanation, top: int) -> "Answer":
-        names, contributions = result.bottleneck.concepts, result.contributions
-        reasons = [
-            Reason(names[i], float(result.activations[i]), float(contributions[i]))
-            for i in result.ranked(top)
-        ]
-        classes = result.top_classes()
-        answer = result.label, classes[result.label], result.fits
-        return cls(str(path), *answer, classes, reasons, result.residual)
 
 
 def run(
@@ -59,7 +31,7 @@ def run(
         log.warning("%s", printable(loaded.card.caution))
     for path, result in _explain(loaded, paths):
         if isinstance(result, Explanation):
-            answers.append(Answer.of(path, result, top))
+            answers.append(Answer.of(str(path), result, top))
         elif isinstance(result, NotAPhotoError) and path not in named:
             log.warning("Skipped: %s", result)
         else:
@@ -95,27 +67,8 @@ def _as_table(answers: Sequence[Answer]) -> None:
     print_table(["Photo", "Answer", "Probability", "Concepts and their contributions"], rows)
 
 
-def _as_csv(answers: Sequence[Answer]) -> None:
-    most = max(len(answer.concepts) for answer in answers)
-    headings = ["image", "label", "probability", "fits"]
-    bypassed = answers[0].residual is not None
-    headings += ["residual"] * bypassed
-    headings += [
-        f"{part}_{rank + 1}" for rank in range(most) for part in ("concept", "contribution")
-    ]
-    rows = []
-    for answer in answers:
-        reasons = [
-            cell for reason in answer.concepts for cell in (reason.concept, reason.contribution)
-        ]
-        row: list[object] = [answer.image, answer.label, answer.probability, answer.fits]
-        row += [answer.residual] * bypassed + reasons
-        rows.append(row + [""] * (len(headings) - len(row)))
-    print_csv(headings, rows)
-
-
 PRINTERS: dict[str, Callable[[Sequence[Answer]], None]] = {
     "table": _as_table,
-    "csv": _as_csv,
+    "csv": lambda answers: print(answers_csv(answers), end=""),
     "json": lambda answers: print_json([asdict(answer) for answer in answers]),
 }

@@ -9,7 +9,7 @@ from rich.box import SIMPLE_HEAD
 from rich.console import Console
 from rich.table import Column, Table
 
-from fvlc_core.evaluation.tables import caption, csv_text, grid, printable
+from fvlc_core.evaluation.tables import caption, grid, printable
 from fvlc_core.models.card import Measurement
 
 if TYPE_CHECKING:
@@ -43,7 +43,3 @@ def print_report(report: "Report", format: str) -> None:
 
 def print_json(value: object) -> None:
     print(json.dumps(value, indent=2))
-
-
-def print_csv(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    print(csv_text(headings, rows), end="")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from charset_normalizer import from_bytes
 
-from fvlc_core.errors import FvlcError
+from fvlc_core.errors import FvlcError, some
 
 # White space, and the invisible characters that exports and pasting leave.
 BLANKS = re.compile(r"[\s\x00-\x1f\u200b\ufeff]+")
@@ -39,6 +39,18 @@ def plain_name(label: str) -> str:
     """A class as words, to embed or to match with another list's: "017.Blue_Jay" is "blue jay"."""
     plain = " ".join(re.sub(r"^\d+\.(?=\D)|_", " ", label.casefold()).split())
     return DIAGNOSES.get(plain, plain)
+
+
+def english_only(texts: Iterable[str]) -> str:
+    """A notice if any of these is not in Latin letters. A language in those cannot be told."""
+
+    def is_foreign(letter: str) -> bool:
+        return letter.isalpha() and "LATIN" not in unicodedata.name(letter, "")
+
+    foreign = [text for text in texts if not text.isascii() and any(map(is_foreign, text))]
+    if not foreign:
+        return ""
+    return f"The encoder reads only English, so it makes little or nothing of: {some(foreign)}."
 
 
 def read_file(path: Path, most_megabytes: int) -> bytes:

@@ -46,9 +46,12 @@ class Preprocessing:
         (left, right), (top, bottom) = span(width), span(height)
         return left, top, right, bottom
 
-    def pixels(self, image: Image.Image) -> Floats:
+    def crop(self, image: Image.Image) -> Image.Image:
         box = self.crop_box(*image.size)
-        return to_pixels(image.resize((self.size, self.size), Image.Resampling.BICUBIC, box))
+        return image.resize((self.size, self.size), Image.Resampling.BICUBIC, box)
+
+    def pixels(self, image: Image.Image) -> Floats:
+        return to_pixels(self.crop(image))
 
     def read_each(self, paths: Sequence[Path]) -> list[Floats | ImageError]:
         """Each file's pixels, or why it cannot be read."""

@@ -1,7 +1,7 @@
 """A frozen CLIP model: pixels and texts in, unit vectors out."""
 
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from threading import Lock
 from typing import Any
 
@@ -16,6 +16,7 @@ from fvlc_core.data.pixels import Preprocessing
 from fvlc_core.encoders.backbone import Backbone
 from fvlc_core.encoders.devices import choose_device, fast_kernels
 from fvlc_core.encoders.layers import numbered, timm_layers
+from fvlc_core.encoders.turns import LINE
 from fvlc_core.encoders.weights import Pretrained
 from fvlc_core.errors import FvlcError
 from fvlc_core.progress import in_batches
@@ -50,7 +51,7 @@ class Encoder(Backbone):
         lengths = tokens.argmax(dim=1) + 1
         order = lengths.argsort(stable=True).tolist()
         embeddings = [
-            self._run_text_tower(tokens[batch, : int(lengths[batch].max())])
+            LINE.call(partial(self._run_text_tower, tokens[batch, : int(lengths[batch].max())]))
             for batch in in_batches(order, TEXT_BATCH, "Embedding texts", "text")
         ]
         return np.concatenate(embeddings)[np.argsort(order)]
@@ -82,7 +83,7 @@ class Encoder(Backbone):
     def _run_text_tower(self, tokens: torch.Tensor) -> Floats:
         # The tower is causal, so the padding after the longest text changes nothing.
         length = tokens.shape[1]
-        with self._lock, torch.inference_mode(), fast_kernels(self.device):
+        with torch.inference_mode(), fast_kernels(self.device):
             shortened = {
                 "positional_embedding": self._network.positional_embedding[:length],
                 "attn_mask": self._network.attn_mask[:length, :length],

@@ -49,6 +49,6 @@ class _OneDnnLinear(TorchFunctionMode):
         args: tuple[Any, ...] = (),
         kwargs: dict[str, Any] | None = None,
     ) -> Any:
-        if func is linear:
+        if func is linear and not args[0].requires_grad:
             return linear(args[0].to_mkldnn(), *args[1:], **(kwargs or {})).to_dense()
         return func(*args, **(kwargs or {}))

@@ -1,15 +1,19 @@
 """A network's inner layers: what each holds, and how an output follows from it."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from threading import get_ident
-from typing import Any
+from math import isqrt
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 from torch.nn import Module
 from torch.nn.functional import adaptive_avg_pool2d
+
+from fvlc_core.encoders.turns import LINE
+
+Result = TypeVar("Result")
 
 # An early layer has up to a million numbers a photo.
 MOST_SIDE = 14
@@ -33,38 +37,51 @@ class Layer:
             rows.append(self._flat(output))
             raise _Reached
 
-        with torch.no_grad(), self._tapped(stop), suppress(_Reached):
-            run()
+        def up_to_it() -> None:
+            with torch.no_grad(), suppress(_Reached):
+                run()
+
+        self._tapped(stop, up_to_it)
         return rows[0]
 
     def gradients(self, run: Callable[[], Tensor]) -> Tensor:
         """Of each photo's value from `run`."""
+        _, gradient = self._trace(run)
+        return self._flat(gradient)
+
+    def maps(self, run: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
+        """What it holds, and those gradients, as photos x channels x rows x columns."""
+        held, gradient = self._trace(run)
+        return self._grid(held), self._grid(gradient)
+
+    def _trace(self, run: Callable[[], Tensor]) -> tuple[Tensor, Tensor]:
         leaves = []
 
         def cut(output: Tensor) -> Tensor:
             leaves.append(output.detach().requires_grad_())
             return leaves[0].clone()  # The next layer may work in place.
 
-        with self._tapped(cut):
-            [gradient] = torch.autograd.grad(run().sum(), leaves)
-        return self._flat(gradient)
+        [gradient] = self._tapped(cut, lambda: torch.autograd.grad(run().sum(), leaves))
+        return leaves[0].detach(), gradient
 
     def _flat(self, output: Tensor) -> Tensor:
         if output.ndim == 4:
-            maps = output.movedim(-1, 1) if self.channels_last else output
+            maps = self._grid(output)
             output = adaptive_avg_pool2d(maps, min(MOST_SIDE, maps.shape[-1]))
         return output.flatten(1)
 
-    @contextmanager
-    def _tapped(self, tap: Callable[[Tensor], Tensor | None]) -> Iterator[None]:
-        thread = get_ident()
+    def _grid(self, output: Tensor) -> Tensor:
+        if output.ndim == 4:
+            return output.movedim(-1, 1) if self.channels_last else output
+        side = isqrt(output.shape[1])  # A transformer's other tokens come before its patches.
+        return output[:, -side * side :].movedim(-1, 1).reshape(len(output), -1, side, side)
 
-        def hook(module: Module, inputs: object, output: Tensor) -> Tensor | None:
-            # The network is shared, and other visitors' photos may be passing through it.
-            return tap(output) if get_ident() == thread else None
+    def _tapped(self, tap: Callable[[Tensor], Tensor | None], run: Callable[[], Result]) -> Result:
+        def alone() -> Result:
+            with self.module.register_forward_hook(lambda module, inputs, output: tap(output)):
+                return run()
 
-        with self.module.register_forward_hook(hook):
-            yield
+        return LINE.call(alone)
 
 
 def numbered(kind: str, modules: Sequence[Module]) -> dict[str, Layer]:

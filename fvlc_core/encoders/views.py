@@ -46,6 +46,11 @@ def join(outputs: Sequence[Rows], size: int) -> Rows:
     return FIRST_VIEW_SHARE * first + (1 - FIRST_VIEW_SHARE) * second
 
 
+def laid_over(maps: Tensor) -> Tensor:
+    """The sum of one map a view, each the same way round as the photo."""
+    return maps[0] + maps[1:].flip(-1).sum(dim=0)
+
+
 def second_of(joined: Floats, first: Floats) -> Floats:
     """The second view's features, from those of both and of the first."""
     return (joined[..., : first.shape[-1]] - FIRST_VIEW_SHARE * first) / (1 - FIRST_VIEW_SHARE)

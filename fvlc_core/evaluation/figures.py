@@ -81,9 +81,9 @@ def trade_off(measurement: Measurement) -> alt.LayerChart:
     points = [
         {
             "subject": title_of(subject),
-            "label": title_of(subject)
+            "_label": title_of(subject)
             + (f", detail {figures['detail']:.2f}" if "detail" in figures else ""),
-            "on_curve": subject.startswith("One filter"),
+            "_on_curve": subject.startswith("One filter"),
             **figures,
         }
         for subject, figures in measurement.figures.items()
@@ -93,26 +93,26 @@ def trade_off(measurement: Measurement) -> alt.LayerChart:
         alt.X(f"{SIMILARITY}:Q", title=FIGURES[SIMILARITY], scale=across),
         alt.Y("tcpc:Q", title="TCPC (lower is steadier)"),
     )
-    curve = chart.transform_filter("datum.on_curve")
+    curve = chart.transform_filter("datum._on_curve")
     labels = {
-        str(point["label"]): VARIANTS[subject].colour if subject in VARIANTS else CHEAT_COLOUR
+        str(point["_label"]): VARIANTS[subject].colour if subject in VARIANTS else CHEAT_COLOUR
         for subject, point in zip(measurement.figures, points, strict=True)
-        if not point["on_curve"]
+        if not point["_on_curve"]
     }
     colour = alt.Color(
-        "label:N",
+        "_label:N",
         scale=alt.Scale(domain=list(labels), range=list(labels.values())),
         legend=alt.Legend(title=None, orient="bottom", direction="vertical", labelLimit=300),
     )
-    named = chart.transform_filter("!datum.on_curve").encode(colour)
+    named = chart.transform_filter("!datum._on_curve").encode(colour)
     guard = alt.Chart(alt.Data(values=[{SIMILARITY: LEAST_SIMILARITY}])).mark_rule(
         strokeDash=[4, 4], color=NEUTRAL
     )
     return alt.LayerChart(
         layer=[
             guard.encode(x=alt.X(f"{SIMILARITY}:Q")),
-            curve.mark_line(color=NEUTRAL, point={"color": NEUTRAL}).encode(tooltip="label:N"),
-            named.mark_point(filled=True, size=130, opacity=1).encode(tooltip="label:N"),
+            curve.mark_line(color=NEUTRAL, point={"color": NEUTRAL}).encode(tooltip="_label:N"),
+            named.mark_point(filled=True, size=130, opacity=1).encode(tooltip="_label:N"),
         ],
         height=400,
     )

@@ -14,6 +14,7 @@ from fvlc_core.arrays import Floats
 from fvlc_core.data.photos import Photo
 from fvlc_core.encoders.catalogue import Classifier
 from fvlc_core.encoders.devices import fast_kernels
+from fvlc_core.encoders.turns import LINE
 from fvlc_core.errors import FvlcError, place_of, unknown
 from fvlc_core.models.model import Model
 from fvlc_core.progress import in_batches
@@ -75,7 +76,8 @@ class Inside:
 def logits_of(classifier: Classifier, pictures: Pictures) -> Floats:
     with torch.no_grad(), fast_kernels(classifier.device):
         batches = in_tensors(classifier, pictures, "Classifying")
-        return np.concatenate([classifier.logits(pixels).cpu().numpy() for pixels in batches])
+        logits = [LINE.call(partial(classifier.logits, pixels)) for pixels in batches]
+        return np.asarray(torch.cat(logits).cpu())
 
 
 def in_tensors(classifier: Classifier, pictures: Pictures, task: str) -> Iterator[Tensor]:

@@ -23,6 +23,10 @@ class Adjustment(ABC):
     @abstractmethod
     def concept_map(self, directions: Floats, statistics: FeatureStatistics) -> Reader: ...
 
+    def map_for_new_words(self, directions: Floats, statistics: FeatureStatistics) -> Reader:
+        """Nothing that was learned for the model's own concepts carries over."""
+        return ConceptMap.along(directions, statistics)
+
     @property
     def views(self) -> int:
         return 1
@@ -74,6 +78,8 @@ class Filter(Adjustment):
     def concept_map(self, directions: Floats, statistics: FeatureStatistics) -> SteadyMap:
         light, firm = self.damped(directions, self.light, self.firm)
         return SteadyMap(self.basis.astype(float), light, firm, self.threshold)
+
+    map_for_new_words = concept_map
 
     def damped(self, directions: Floats, *strengths: float) -> list[ConceptMap]:
         """For each strength, the map from components to concepts."""

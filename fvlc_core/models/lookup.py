@@ -1,11 +1,24 @@
 """One concept, the model's own or any other words: its scores, and the classes that it serves."""
 
+from dataclasses import dataclass
+
 from fvlc_core.arrays import Floats
 from fvlc_core.concepts.embedding import embed_concepts
 from fvlc_core.encoders.clip import as_clip
-from fvlc_core.models.bottleneck import ConceptMap
+from fvlc_core.models.bottleneck import Reader
 from fvlc_core.models.model import Model
 from fvlc_core.models.validation import Validation
+
+
+@dataclass(frozen=True, eq=False)
+class OneConcept:
+    """From rows of features to its scores."""
+
+    concept_map: Reader
+    place: int
+
+    def __call__(self, features: Floats) -> Floats:
+        return self.concept_map(features)[:, self.place]
 
 
 def known_as(model: Model, words: str) -> str:
@@ -13,11 +26,12 @@ def known_as(model: Model, words: str) -> str:
     return next((name for name in model.concepts if name.casefold() == words.casefold()), words)
 
 
-def scores_of(model: Model, concept: str, features: Floats) -> Floats:
+def reader_of(model: Model, concept: str) -> OneConcept:
     if concept in model.concepts:
-        return model.bottleneck.concept_map(features)[:, model.concepts.index(concept)]
-    direction = embed_concepts(as_clip(model.encoder), [concept])
-    return ConceptMap.along(direction, model.checkpoint.statistics)(features)[:, 0]
+        return OneConcept(model.bottleneck.concept_map, model.concepts.index(concept))
+    direction, checkpoint = embed_concepts(as_clip(model.encoder), [concept]), model.checkpoint
+    adjustment = checkpoint.variants[model.variant].adjustment
+    return OneConcept(adjustment.map_for_new_words(direction, checkpoint.statistics), 0)
 
 
 def classes_using(model: Model, concept: str) -> dict[str, float]:
@@ -30,7 +44,7 @@ def classes_using(model: Model, concept: str) -> dict[str, float]:
 
 def highest_in(model: Model, concept: str, photos: Validation, count: int = 10) -> dict[str, float]:
     """The classes whose photos have the highest mean scores."""
-    scores, shown = scores_of(model, concept, photos.features), set(photos.labels.tolist())
+    scores, shown = reader_of(model, concept)(photos.features), set(photos.labels.tolist())
     means = {model.classes[n]: float(scores[photos.labels == n].mean()) for n in shown}
     return dict(list(_ranked(means).items())[:count])
 

@@ -1,7 +1,8 @@
 """Worst-case changes, found by projected gradient ascent in an L-infinity ball (Madry et al.)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, is_dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,11 @@ import torch
 from torch import Tensor
 
 from fvlc_core.arrays import Floats
+from fvlc_core.encoders.turns import LINE
+from fvlc_core.looks import title_of
 from fvlc_core.models.bottleneck import Decider
 from fvlc_core.models.model import Model
+from fvlc_core.progress import track
 from fvlc_core.stability.losses import divergence, top_k_distance
 from fvlc_core.stability.metrics import TOP_K
 
@@ -26,13 +30,26 @@ class Pgd:
         self, loss: Callable[[Tensor], Tensor], like: Tensor, rng: torch.Generator
     ) -> Tensor:
         """The change, shaped `like` a tensor and within the radius, that raises `loss` the most."""
+        return self.ascend(partial(_gradient, loss), like, rng, range(self.steps))
+
+    def ascend(
+        self,
+        gradient: Callable[[Tensor], Tensor],
+        like: Tensor,
+        rng: torch.Generator,
+        steps: Iterable[int],
+    ) -> Tensor:
         # A distance from the unchanged input is flat at zero, so the search starts elsewhere.
         change = (self.radius * (2 * torch.rand(like.shape, generator=rng) - 1)).to(like)
         step = 2 * self.radius / self.steps  # Enough to cross the ball.
-        for _ in range(self.steps):
-            [gradient] = torch.autograd.grad(loss(change.requires_grad_()), change)
-            change = (change.detach() + step * gradient.sign()).clamp(-self.radius, self.radius)
+        for _ in steps:
+            change = (change + step * gradient(change).sign()).clamp(-self.radius, self.radius)
         return change
+
+
+def _gradient(loss: Callable[[Tensor], Tensor], change: Tensor) -> Tensor:
+    at = change.detach().requires_grad_()
+    return torch.autograd.grad(loss(at), at)[0]
 
 
 def attack_pixels(model: Model, images: Sequence[Floats], radius: float, seed: int) -> Floats:
@@ -43,13 +60,17 @@ def attack_pixels(model: Model, images: Sequence[Floats], radius: float, seed: i
         in_torch(array, encoder.device)
         for array in (np.stack(images), encoder.encode(images, views))
     )
-    before = concept_map(features)
+    before, pgd = concept_map(features), Pgd(radius)
+    steps = track(range(pgd.steps), f"Attacking {title_of(model.variant)}", "step")
 
     def distance(change: Tensor) -> Tensor:
         after = concept_map(encoder.differentiable((clean + change).clamp(0, 1), views))
         return (after - before).square().sum()  # type: ignore[no-any-return]
 
-    change = Pgd(radius).maximise(distance, clean, torch.Generator().manual_seed(seed))
+    def gradient(change: Tensor) -> Tensor:
+        return LINE.call(partial(_gradient, distance, change))
+
+    change = pgd.ascend(gradient, clean, torch.Generator().manual_seed(seed), steps)
     return np.asarray((clean + change).clamp(0, 1).cpu())
 
 

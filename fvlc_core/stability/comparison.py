@@ -1,6 +1,6 @@
 """One photo before and after a perturbation, as one model sees it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from PIL import Image
@@ -8,6 +8,7 @@ from PIL import Image
 from fvlc_core.arrays import Floats
 from fvlc_core.data.images import Source
 from fvlc_core.data.pixels import to_image
+from fvlc_core.encoders.views import join
 from fvlc_core.models.explanation import Explanation
 from fvlc_core.models.model import Model
 from fvlc_core.stability.effects import perturb_model, perturb_pixels
@@ -54,15 +55,27 @@ class Comparison:
 
 def compare(model: Model, image: Image.Image | Source, perturbation: Perturbation) -> Comparison:
     """Explain a photo as it is and perturbed."""
-    return compare_pixels(model, model.pixels(image), perturbation)
+    variants = {model.variant: model}
+    return compare_variants(variants, model.pixels(image), perturbation)[model.variant]
 
 
-def compare_pixels(model: Model, clean: Floats, perturbation: Perturbation) -> Comparison:
-    [pixels] = perturb_pixels(model, [clean], perturbation)
-    before, after = model.features([clean, pixels])[:, None]
-    readings = model.bottleneck.read(before), perturb_model(model, after, perturbation)
-    return Comparison(
-        to_image(clean),
-        to_image(pixels),
-        *(model.result(features[0], activations[0]) for features, activations in readings),
-    )
+def compare_variants(
+    variants: Mapping[str, Model], clean: Floats, perturbation: Perturbation
+) -> dict[str, Comparison]:
+    """Only an attack gives each variant a photo of its own. The others share one, and its pass."""
+    if perturbation.kind == "attack" and len(variants) > 1:
+        return {
+            name: compare_variants({name: model}, clean, perturbation)[name]
+            for name, model in variants.items()
+        }
+    widest = max(variants.values(), key=lambda model: model.views)
+    [pixels] = perturb_pixels(widest, [clean], perturbation)
+    outputs = widest.encoder.outputs([clean, pixels], range(widest.views))
+    images = to_image(clean), to_image(pixels)
+
+    def seen_by(model: Model) -> Comparison:
+        before, after = join(list(outputs[: model.views]), model.encoder.size)[:, None]
+        readings = model.bottleneck.read(before), perturb_model(model, after, perturbation)
+        return Comparison(*images, *(model.result(f[0], values[0]) for f, values in readings))
+
+    return {name: seen_by(model) for name, model in variants.items()}

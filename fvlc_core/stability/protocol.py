@@ -14,6 +14,7 @@ from fvlc_core.models.card import Measurement
 from fvlc_core.models.model import Model
 from fvlc_core.stability import metrics
 from fvlc_core.stability.bootstrap import Bootstrap
+from fvlc_core.stability.cheat import usual_concepts
 from fvlc_core.stability.perturbations import KINDS, SEEN, UNSEEN, draw_for
 from fvlc_core.stability.samples import Samples
 
@@ -207,9 +208,7 @@ def measure_trade_off(trial: Trial) -> Measurement:
 def class_means(outcome: Outcome) -> Outcome:
     """Gives each photo the mean concepts of its predicted class: steady, and says nothing."""
     before, after = (logits.argmax(axis=1) for logits in outcome.logits)
-    means = np.tile(outcome.before.mean(axis=0), (outcome.logits[0].shape[1], 1))
-    for answer in np.unique(before):
-        means[answer] = outcome.before[before == answer].mean(axis=0)
+    means = usual_concepts(outcome.before, outcome.logits[0])
     return Outcome(outcome.head, means[before], means[after])
 
 

@@ -16,6 +16,7 @@ from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.data.datasets import log_report, read_dataset
 from fvlc_core.data.examples import Dataset
 from fvlc_core.data.material import ClassNames, Demo, Material
+from fvlc_core.data.names import english_only
 from fvlc_core.encoders.catalogue import load_backbone
 from fvlc_core.encoders.clip import as_clip
 from fvlc_core.encoders.devices import choose_device
@@ -80,6 +81,8 @@ def train(
         backbone = load_backbone(options.encoder, options.device)
         if isinstance(given, Sources):
             (encoder := as_clip(backbone)).check_texts(given.typed)
+            if unread := english_only([*names, *given.typed]):
+                log.warning("%s", unread)
             # Asked first, so that a wrong address does not cost a wait for the photos.
             asked = ask(given, names)
             splits = splits_of(material, encoder, options)

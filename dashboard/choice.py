@@ -1,0 +1,107 @@
+"""What one visitor has chosen. It lasts across pages, whichever widgets they draw."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import streamlit as st
+
+from fvlc_core.arrays import Floats
+from fvlc_core.models.explanation import Explanation
+from fvlc_core.models.lookup import known_as
+from fvlc_core.models.model import Model
+from fvlc_core.stability.comparison import Comparison, compare_variants
+from fvlc_core.stability.effects import kinds_for
+from fvlc_core.stability.perturbations import Perturbation
+from fvlc_core.stability.sighting import Sighting
+
+from . import library, shelf
+from .picture import Picture
+
+DEFAULTS: dict[str, Any] = {
+    "model": "",
+    "picture": None,
+    "variant": "",
+    "concept": None,
+    "perturbation": "noise",
+    "strength": 70,
+    "seed": 0,
+    "lesson": 1,
+}
+LARGEST_SEED = 2**31
+
+
+@dataclass(frozen=True)
+class Choice:
+    picture: Picture
+    variants: dict[str, Model]
+    variant: str = ""
+
+    @property
+    def subject(self) -> str:
+        """Differs for another photo or model."""
+        return self.picture.id + self.model.card.weights_sha256
+
+    @property
+    def model(self) -> Model:
+        """The variant that the visitor picked, or else the most stable."""
+        *_, most_stable = self.variants.values()
+        return self.variants.get(self.variant, most_stable)
+
+    @cached_property
+    def pixels(self) -> Floats:
+        preprocessing = self.model.encoder.preprocessing
+        return self.picture.recall(preprocessing, lambda: preprocessing.pixels(self.picture.image))
+
+    @cached_property
+    def result(self) -> Explanation:
+        return self.model.explain_pixels([self.pixels])[0]
+
+    def only(self, variant: str) -> "Choice":
+        return replace(self, variants={variant: self.variants[variant]})
+
+    def compared(self, perturbation: Perturbation) -> dict[str, Comparison]:
+        """Every variant, before and after."""
+        return self.picture.recall(
+            (self.subject, *self.variants, perturbation),
+            lambda: compare_variants(self.variants, self.pixels, perturbation),
+        )
+
+    def sightings(self, words: str) -> dict[str, Sighting]:
+        """Every variant's view of one concept."""
+        concept, variants = known_as(self.model, words), self.variants
+        return self.picture.recall(
+            (self.subject, *variants, concept),
+            lambda: {name: Sighting(m, self.pixels, concept) for name, m in variants.items()},
+        )
+
+
+def chosen() -> dict[str, Any]:
+    values: dict[str, Any] = st.session_state.setdefault("chosen", dict(DEFAULTS))
+    return values
+
+
+def kept(name: str, shown: object) -> dict[str, Any]:
+    """The arguments that make a widget show a value, and put what is picked in it in `chosen`."""
+    if name not in st.session_state or st.session_state[name] != shown:
+        st.session_state[name] = shown
+    return {"key": name, "on_change": lambda: chosen().update({name: st.session_state[name]})}
+
+
+def model_name() -> str:
+    # What the browser sends back is not taken on trust.
+    names = shelf.names()
+    return str(wanted if (wanted := chosen()["model"]) in names else names[0])
+
+
+def current() -> Choice:
+    """Until the visitor picks or uploads a photo, they have the first that suits the model."""
+    variants = shelf.variants_of(model_name())
+    picture = chosen()["picture"] or library.picture(library.gallery_for(variants["base"].card)[0])
+    return Choice(picture, variants, chosen()["variant"])
+
+
+def perturbation_for(model: Model) -> Perturbation:
+    kind, strength, seed = (chosen()[name] for name in ("perturbation", "strength", "seed"))
+    kinds = kinds_for(model.card)
+    return Perturbation(kind if kind in kinds else kinds[0], strength / 100, seed)

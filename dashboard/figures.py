@@ -1,0 +1,85 @@
+"""Every chart comes with its numbers as a table, and downloads as an image or as CSV."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from html import escape
+from typing import Any, TypeAlias
+from urllib.parse import quote
+
+import altair as alt
+import plotly.graph_objects as go
+import streamlit as st
+
+from fvlc_core.evaluation.tables import csv_text
+from fvlc_core.storage import file_name
+
+from . import text
+
+Rows: TypeAlias = Sequence[Mapping[str, Any]]
+
+# Charts are for reading: a touch on one should scroll the page.
+STATIC = {"staticPlot": True}
+CLICKABLE = {"displayModeBar": False, "doubleClick": False, "showTips": False}
+BOM = "\ufeff"  # Without it, Excel garbles any name that is not English.
+
+
+def show(
+    chart: go.Figure | alt.Chart | alt.LayerChart,
+    key: str,
+    about: str,
+    on_click: Callable[[int], None] | None = None,
+) -> None:
+    """`on_click` is given the number of a bar."""
+
+    def click() -> None:
+        for point in st.session_state[key].selection.points[:1]:
+            on_click(point["point_index"])  # type: ignore[misc]
+
+    with st.container(gap=None):
+        if not isinstance(chart, go.Figure):
+            st.altair_chart(chart, key=key, alt=about)
+        elif on_click:
+            clickable = chart.update_layout(dragmode=False).update_traces(
+                hoverinfo="none", unselected_marker_opacity=1
+            )
+            st.plotly_chart(
+                clickable,
+                key=key,
+                config=CLICKABLE,
+                alt=about,
+                on_select=click,
+                selection_mode="points",
+            )
+        else:
+            st.plotly_chart(chart, key=key, config=STATIC, alt=about)
+        tools(numbers_of(chart), about)
+
+
+def numbers_of(chart: go.Figure | alt.Chart | alt.LayerChart) -> Rows:
+    """Fields that start with an underscore only place the marks."""
+    if isinstance(chart, go.Figure):
+        return list(chart.layout.meta["rows"])
+    sources: Iterable[Any] = (part.data for part in [chart, *getattr(chart, "layer", ())])
+    points = max((data["values"] for data in sources if data is not alt.Undefined), key=len)
+    return [{k: v for k, v in point.items() if not k.startswith("_")} for point in points]
+
+
+def tools(rows: Rows, about: str) -> None:
+    """For the chart or the image just above. page.js makes the buttons work."""
+    headings = list(dict.fromkeys(name for row in rows for name in row))
+    cells = [[row.get(name, "") for name in headings] for row in rows]
+    shown = ([f"{c:.3g}" if isinstance(c, float) else str(c) for c in line] for line in cells)
+    name, label = escape(file_name(about.lower())), escape(about)
+    st.html(
+        f'<div class="chart-tools" data-name="{name}">'
+        f'<details><summary aria-label="Numbers: {label}">Numbers</summary>'
+        f"{text.table_html(headings, shown, about)}</details><span>"
+        f'<button aria-label="Image: {label}">Image</button>'
+        f'<button aria-label="CSV: {label}" data-csv="{quote(BOM + csv_text(headings, cells))}">'
+        "CSV</button></span></div>"
+    )
+
+
+def csv_button(label: str, make: Callable[[], str], name: str) -> None:
+    st.download_button(
+        label, lambda: BOM + make(), name, "text/csv", on_click="ignore", icon=":material/download:"
+    )

@@ -1,0 +1,1 @@
+"""The Learn page's lessons: reading them, and their live steps."""

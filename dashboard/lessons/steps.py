@@ -1,0 +1,151 @@
+"""The lessons' live steps. Each runs the real model, and leaves the visitor's own choices be."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import lru_cache
+
+import streamlit as st
+
+from fvlc_core.arrays import Floats
+from fvlc_core.data.pixels import to_image
+from fvlc_core.evaluation.mending import Mending
+from fvlc_core.models.explanation import Explanation
+from fvlc_core.stability.cheat import cheated, usual_concepts
+from fvlc_core.stability.comparison import Comparison
+from fvlc_core.stability.metrics import TOP_K
+from fvlc_core.stability.properties import Thresholds
+
+from .. import figures, library, text
+from ..charts.explanation import activation_bars, class_bars, concept_bars
+from ..charts.weights import weight_changes
+from ..choice import Choice
+from ..components.mixer import edits_for, mixer
+from ..views import intervene, stability, stability_panels
+from .catalogue import Example
+
+SHOWN = 5
+NOTHING = "Nothing yet"
+
+
+def take_away(example: Example) -> None:
+    choice = example.choice
+    count = st.slider("Top concepts taken away", 0, SHOWN, 0)
+    result = without_top(choice.result, count)
+    text.heading(f"The answer is {text.answer(result)}", "The photo stays as it is.", live=True)
+    photo, concepts, classes = st.columns([2, 4, 3], gap="medium")
+    with photo:
+        _photo(choice, "1. The photo")
+    with concepts:
+        st.caption("2. Its concepts")
+        names = list(choice.result.top_concepts(SHOWN))
+        chart = activation_bars(result, names, "base")
+        figures.show(chart, "lesson-concepts", "The concepts that are left")
+    with classes:
+        st.caption("3. The answer, from the concepts alone")
+        figures.show(class_bars(result, "base"), "lesson-classes", "The top classes")
+
+
+def correct(example: Example) -> None:
+    choice = example.choice
+    before, edits = choice.result, edits_for(choice.subject, choice.result, "lesson-edits")
+    verdict, _ = intervene.summary(before, before.intervene(edits.values), len(edits.values))
+    text.heading(verdict, choice.picture.credit, live=True)
+    mixer(before, choice.pixels, choice.model.variant, edits)
+
+
+def wobble(example: Example) -> None:
+    photos, controls = st.columns([1, 2], gap="large", vertical_alignment="center")
+    with controls:
+        scene = _scene(example, start=0)
+    with photos:
+        stability.photos(scene)
+    stability_panels.top_concepts(scene)
+
+
+def four_properties(example: Example) -> None:
+    scene = _scene(example, start=example.strength)
+    stability_panels.list_properties(scene, Thresholds())
+
+
+def prune(example: Example) -> None:
+    start = Mending(example.choice.model, library.validation_of(example.model))
+    weights = start.weights(example.label)
+    concept = st.radio(f"Prune from “{example.label}”", [NOTHING, *weights], horizontal=True)
+    mending = start if concept == NOTHING else pruned(example, concept)
+    preview = mending.preview()
+    text.heading(
+        f"That fixes {len(preview.fixed)} and breaks {len(preview.broken)} of {preview.count}"
+        if mending.edits
+        else f"The model is right on {preview.accuracy_before:.0%} of {preview.count} photos",
+        "They are validation photos, with nothing pasted in.",
+        live=True,
+    )
+    left, right = st.columns([2, 1], gap="large")
+    with left:
+        chart = weight_changes(list(weights), weights, mending.weights(example.label))
+        figures.show(chart, "lesson-weights", f"The weights of “{example.label}”")
+    with right:
+        _photo(example.choice, f"The nearest class: {text.answer(answer_of(example, mending))}")
+
+
+def cheat(example: Example) -> None:
+    shown = compared(example, st.toggle("Cheat"))
+    for column, choice, comparison in zip(
+        st.columns(2, border=True), example.choices, shown, strict=True
+    ):
+        with column:
+            about = f"Under noise, its TCPC is {comparison.tcpc:.2f}."
+            text.heading(text.answer(comparison.before), about, live=True)
+            _photo(choice, "")
+            chart = concept_bars(comparison.before, SHOWN, "activation", "base")
+            figures.show(
+                chart, f"lesson-{choice.picture.name}", f"The {choice.picture.name}'s concepts"
+            )
+
+
+STEPS: dict[str, Callable[[Example], None]] = {
+    step.__name__: step for step in (take_away, correct, wobble, four_properties, prune, cheat)
+}
+
+
+def without_top(result: Explanation, count: int) -> Explanation:
+    return result.intervene(dict.fromkeys(result.top_concepts(count), 0))
+
+
+@lru_cache(maxsize=8)
+def pruned(example: Example, concept: str) -> Mending:
+    start = Mending(example.choice.model, library.validation_of(example.model))
+    return start.prune(example.label, concept, normalize=True)
+
+
+def answer_of(example: Example, mending: Mending) -> Explanation:
+    return replace(example.choice.result, bottleneck=mending.bottleneck)
+
+
+def compared(example: Example, cheating: bool) -> list[Comparison]:
+    honest = [choice.compared(example.perturbation)["base"] for choice in example.choices]
+    return [cheated(one, _usual(example)) for one in honest] if cheating else honest
+
+
+@lru_cache(maxsize=1)
+def _usual(example: Example) -> Floats:
+    photos, bottleneck = library.validation_of(example.model), example.choice.model.bottleneck
+    assert photos, "Every shipped model has validation photos."
+    return usual_concepts(
+        bottleneck.concept_map(photos.features), bottleneck.logits(photos.features)
+    )
+
+
+def _scene(example: Example, start: int) -> stability_panels.Scene:
+    strength = st.slider("Noise", 0, 100, start, 10, "%d%%", key=f"lesson-{example.step}")
+    perturbation, choice = replace(example.perturbation, strength=strength / 100), example.choice
+    comparisons = choice.compared(perturbation)
+    text.heading(*stability.summary(comparisons, perturbation, TOP_K), live=True)
+    st.caption(choice.picture.credit)
+    return stability_panels.Scene(choice, perturbation, comparisons, TOP_K)
+
+
+def _photo(choice: Choice, title: str) -> None:
+    if title:
+        st.caption(title)
+    st.image(to_image(choice.pixels), choice.picture.credit, 200, alt=choice.picture.name)

@@ -1,0 +1,108 @@
+"""The address as a link to what is on the page. It is read once, and rewritten at each change."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import streamlit as st
+
+from fvlc_core.data.names import tidy
+from fvlc_core.errors import FvlcError
+from fvlc_core.stability.effects import kinds_for
+
+from . import library, shelf, text
+from .choice import DEFAULTS, LARGEST_SEED, Choice, chosen, current
+from .components.mixer import edits_for, edits_of
+from .lessons.catalogue import lessons
+
+state = st.session_state
+
+PLAIN = ("model", "variant", "concept", "perturbation", "strength", "seed", "lesson")
+MOST_SLIDERS, LONGEST_CONCEPT, LONGEST_QUOTE = 200, 200, 40
+
+
+def follow() -> str:
+    """Adopt the address that the visitor came by. Returns what to tell them of it."""
+    if state.setdefault("followed", False):
+        return ""
+    state.followed, unusable = True, []
+    for name, read in READERS.items():
+        if name in st.query_params:
+            try:
+                chosen()["picture" if name == "photo" else name] = read(st.query_params[name])
+            except (ValueError, FvlcError):
+                unusable.append(f"{name} {_quoted(st.query_params[name])}")
+    if settings := st.query_params.get_all("set"):
+        # They were meant for another photo or model.
+        astray = any(part.startswith(("model", "photo")) for part in unusable)
+        unusable += ["sliders"] if astray else _set_sliders(current(), settings)
+    if not unusable:
+        return ""
+    return f"This link's {text.listed(unusable[:5])} cannot be used here, so you see the usual."
+
+
+def parameters() -> dict[str, Any]:
+    """Only what differs from a fresh visit. An upload is never among it, nor are its sliders."""
+    found = {name: chosen()[name] for name in PLAIN if chosen()[name] != DEFAULTS[name]}
+    choice = current()
+    values = edits_of(choice.subject) if choice.picture.name else {}
+    if choice.picture.name and (chosen()["picture"] or values):
+        found["photo"] = choice.picture.name
+    if values:
+        found["set"] = [f"{concept}:{round(value, 4):g}" for concept, value in values.items()]
+    return found
+
+
+def update() -> None:
+    wanted = {
+        name: value if isinstance(value, list) else [str(value)]
+        for name, value in parameters().items()
+    }
+    if wanted != {name: st.query_params.get_all(name) for name in st.query_params}:
+        st.query_params.from_dict(wanted)
+
+
+def _set_sliders(choice: Choice, settings: list[str]) -> list[str]:
+    """Returns those that cannot be set."""
+    values, unusable, (lows, highs) = {}, [], choice.result.limits
+    for setting in settings[:MOST_SLIDERS]:
+        concept, _, number = setting.rpartition(":")
+        try:
+            place, value = choice.model.concepts.index(concept), float(number)
+            # Another variant's slider may have gone a little further.
+            if not lows[place] - 5 <= value <= highs[place] + 5:
+                raise ValueError(value)
+            choice.result.intervene({concept: value})
+            values[concept] = value
+        except (ValueError, FvlcError):
+            unusable.append(f"slider {_quoted(setting)}")
+    if values:
+        edits_for(choice.subject, choice.result).apply(values)
+    return unusable + ["last sliders"] * (len(settings) > MOST_SLIDERS)
+
+
+def _among(value: Any, allowed: Collection[Any]) -> Any:
+    if value not in allowed:
+        raise ValueError(value)
+    return value
+
+
+def _concept(words: str) -> str:
+    _among(len(concept := tidy(words)), range(1, LONGEST_CONCEPT + 1))
+    return concept
+
+
+def _quoted(words: str) -> str:
+    return f"“{words[:LONGEST_QUOTE]}{'…' * (len(words) > LONGEST_QUOTE)}”"
+
+
+# In this order, since some depend on the model.
+READERS: dict[str, Callable[[str], object]] = {
+    "model": lambda name: _among(name, shelf.names()),
+    "photo": lambda name: library.picture(_among(name, library.credits())),
+    "variant": lambda name: _among(name, current().variants),
+    "concept": _concept,
+    "perturbation": lambda kind: _among(kind, kinds_for(current().model.card)),
+    "strength": lambda number: _among(int(number), range(101)),
+    "seed": lambda number: _among(int(number), range(LARGEST_SEED + 1)),
+    "lesson": lambda number: _among(int(number), range(1, len(lessons()) + 1)),
+}

@@ -1,0 +1,123 @@
+"""Uploaded photos are decoded as each arrives, so that their files never pile up in memory."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from threading import Lock
+from typing import Literal
+from weakref import WeakValueDictionary
+
+import streamlit as st
+from anyio import CapacityLimiter, to_thread
+from PIL import Image
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from streamlit.runtime import Runtime
+from streamlit.runtime.memory_uploaded_file_manager import MemoryUploadedFileManager
+from streamlit.runtime.uploaded_file_manager import UploadedFileRec
+
+from fvlc_core.data.images import MAX_MEGABYTES, read_image
+from fvlc_core.data.pixels import DECODING_THREADS, Preprocessing
+from fvlc_core.errors import ImageError
+
+from . import seats, uploads
+
+MOST_HELD = 200
+
+
+@dataclass(frozen=True)
+class Upload:
+    name: str
+    image: Image.Image
+
+
+@dataclass(eq=False)
+class Tray:
+    """One visitor's new photos. Of several, only the squares that a model sees are kept."""
+
+    is_open: bool = True  # Shut while the owner uploads zips and training photos.
+    preprocessing: Preprocessing = Preprocessing(224, (), ())
+    held: dict[str, Image.Image | str] = field(default_factory=dict)
+    _lock: Lock = field(default_factory=Lock)
+
+    def add(self, file: UploadedFileRec) -> None:
+        if len(self.held) >= MOST_HELD:
+            return
+        try:
+            image: Image.Image | str = read_image(file.data, file.name)
+        except ImageError as error:
+            image = str(error)
+        with self._lock:
+            self.held[file.file_id] = self.cropped(image) if self.held else image
+
+    def cropped(self, image: Image.Image | str) -> Image.Image | str:
+        return image if isinstance(image, str) else self.preprocessing.crop(image)
+
+
+_trays: WeakValueDictionary[str, Tray] = WeakValueDictionary()
+
+
+def tray() -> Tray:
+    own: Tray = st.session_state.setdefault("tray", Tray())
+    return _trays.setdefault(seats.visitor_id(), own)
+
+
+def uploader(
+    label: str,
+    key: str,
+    on_change: Callable[[], None],
+    visibility: Literal["visible", "collapsed"] = "visible",
+) -> None:
+    # Any file is let in, because its content decides whether it is a photo.
+    st.file_uploader(
+        label,
+        accept_multiple_files=True,
+        key=key,
+        on_change=on_change,
+        label_visibility=visibility,
+        max_upload_size=MAX_MEGABYTES,
+    )
+
+
+def take(key: str, most: int) -> tuple[list[Upload], list[str]]:
+    """A widget's photos, and what was wrong with its other files. The widget is left empty."""
+    if not (given := st.session_state[key]):
+        return [], []
+    files, own = given if isinstance(given, list) else [given], tray()
+    held, own.held = own.held, {}
+    uploads.forget()
+    if len(files) > most:
+        return [], [f"{len(files):,} photos are over the limit of {most}."]
+    results = [held.get(f.file_id, f"{f.name} did not arrive. Upload it again.") for f in files]
+    if len(files) > 1:
+        results = list(map(own.cropped, results))
+    named = zip(files, results, strict=True)
+    photos = [Upload(file.name, image) for file, image in named if not isinstance(image, str)]
+    return photos, [result for result in results if isinstance(result, str)]
+
+
+@dataclass(frozen=True)
+class Intake:
+    """Holds back the answer to an upload until its photo is in the visitor's tray."""
+
+    app: ASGIApp
+    decoders: CapacityLimiter = field(default_factory=lambda: CapacityLimiter(DECODING_THREADS))
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def decode_first(message: Message) -> None:
+            if message.get("status") == 204:
+                await to_thread.run_sync(
+                    _receive, *scope["path"].split("/")[-2:], limiter=self.decoders
+                )
+            await send(message)
+
+        await self.app(scope, receive, decode_first if scope.get("method") == "PUT" else send)
+
+
+def _receive(visitor: str, file_id: str) -> None:
+    files, own = Runtime.instance().uploaded_file_mgr, _trays.get(visitor)
+    assert isinstance(files, MemoryUploadedFileManager)
+    if own and not own.is_open:
+        return
+    for file in files.get_files(visitor, [file_id]):
+        files.add_file(visitor, file._replace(data=b""))
+        if own:
+            own.add(file)

@@ -1,0 +1,100 @@
+"""One HTML file to take home: a photo, its explanation, its stability and the interventions."""
+
+from collections.abc import Mapping
+from datetime import date
+from functools import cache, partial
+from pathlib import Path
+
+import streamlit as st
+from jinja2 import Environment, StrictUndefined, Template
+
+from fvlc_core.data.names import tidy
+from fvlc_core.errors import FvlcError
+from fvlc_core.looks import NEUTRAL, VARIANTS, title_of
+from fvlc_core.stability.metrics import TOP_K
+from fvlc_core.stability.perturbations import KINDS, Perturbation
+from fvlc_core.stability.sighting import Sighting
+
+from . import text
+from .charts.explanation import RESIDUAL
+from .charts.photo import data_url, with_crop_marked, with_heat
+from .choice import Choice, chosen, current, model_name, perturbation_for
+from .components.mixer import edits_of
+from .views import explain, intervene, stability, where
+from .views.stability_panels import METRICS
+
+
+def button() -> None:
+    choice, k = current(), st.session_state.get("stability-k", TOP_K)
+    settings = perturbation_for(choice.model), k, edits_of(choice.subject), chosen()["concept"]
+    st.download_button(
+        "Download a report",
+        partial(render, model_name(), choice, *settings),  # Only made if it is asked for.
+        "fvlc-report.html",
+        "text/html",
+        on_click="ignore",
+        type="primary",
+        icon=":material/download:",
+    )
+
+
+def render(
+    name: str,
+    choice: Choice,
+    perturbation: Perturbation,
+    k: int,
+    values: Mapping[str, float],
+    concept: str | None,
+) -> str:
+    model, result, k = choice.model, choice.result, min(k, len(choice.model.concepts))
+    comparisons, after = choice.compared(perturbation), result.intervene(values)
+    reasons = result.top_concepts(10)
+    if result.residual is not None:
+        reasons[f"{RESIDUAL} "] = result.residual
+    sighting = _sighting(choice, concept)
+    return _template().render(
+        name=name,
+        today=date.today(),
+        model=model,
+        look=VARIANTS[model.variant],
+        photo=data_url(with_crop_marked(choice.picture.image, model.encoder.preprocessing)),
+        credit=choice.picture.credit if choice.picture.name else "An uploaded photo",
+        answer=explain.summary(result),
+        result=result,
+        reasons=reasons,
+        heat=sighting and data_url(with_heat(sighting.pixels, sighting.heat)),
+        seen=sighting and where.summary(sighting),
+        stability=stability.summary(comparisons, perturbation, k),
+        perturbation=perturbation,
+        comparisons=comparisons,
+        k=k,
+        intervention=intervene.summary(result, after, len(values)),
+        values=values,
+        after=after,
+    )
+
+
+def _sighting(choice: Choice, concept: str | None) -> Sighting | None:
+    """Of the concept that was asked about, or else of the top reason, if it can be mapped."""
+    for words in filter(None, [tidy(concept or ""), *choice.result.top_concepts(1)]):
+        try:
+            sighting = choice.sightings(words)[choice.model.variant]
+            return sighting if sighting.heat.size else None
+        except FvlcError:
+            continue
+    return None
+
+
+@cache
+def _template() -> Template:
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True)
+    environment.filters |= {"percent": text.percent, "title_of": title_of}
+    # Lossless, or the file's own compression would add to the perturbation on show.
+    environment.filters["exactly"] = partial(data_url, lossless=True)
+    environment.globals |= {
+        "KINDS": KINDS,
+        "METRICS": METRICS,
+        "VARIANTS": VARIANTS,
+        "NEUTRAL": NEUTRAL,
+    }
+    return environment.from_string(Path(__file__).with_suffix(".html").read_text("utf-8"))

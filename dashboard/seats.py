@@ -1,0 +1,70 @@
+"""How many visitors are served at once. The rest wait outside, which costs almost nothing."""
+
+import asyncio
+import gc
+from threading import Lock
+from time import monotonic
+
+import streamlit as st
+from streamlit.runtime import Runtime
+from streamlit.runtime.scriptrunner import get_script_run_ctx
+
+from . import access, text
+
+IDLE_SECONDS = 120  # After this, a seat can go to someone who is waiting.
+RETRY_SECONDS, TIDY_SECONDS = 15, 10
+
+
+class Room:
+    def __init__(self) -> None:
+        self.seats = 0
+        self._last_seen: dict[str, float] = {}
+        self._lock = Lock()
+
+    def __len__(self) -> int:
+        with self._lock:
+            return len(self._seated())
+
+    def admits(self, visitor: str) -> bool:
+        with self._lock:
+            self._last_seen = self._seated()
+            if visitor in self._last_seen or len(self._last_seen) < self.seats:
+                self._last_seen[visitor] = monotonic()
+            return visitor in self._last_seen
+
+    def _seated(self) -> dict[str, float]:
+        is_connected, since = Runtime.instance().is_active_session, monotonic() - IDLE_SECONDS
+        return {
+            id: seen for id, seen in self._last_seen.items() if seen > since and is_connected(id)
+        }
+
+
+ROOM = Room()
+
+
+def visitor_id() -> str:
+    context = get_script_run_ctx()
+    return context.session_id if context else ""
+
+
+def has_a_seat() -> bool:
+    return access.is_owner() or ROOM.admits(visitor_id())
+
+
+@st.fragment(run_every=RETRY_SECONDS)
+def wait_outside() -> None:
+    if has_a_seat():
+        st.rerun()
+    text.lead(
+        "The room is full just now.",
+        f"This server takes {text.count(ROOM.seats, 'visitor')} at a time. Keep this page open, "
+        "and it will let you in as soon as there is a seat.",
+    )
+
+
+async def tidy_up() -> None:
+    """Free what visitors left behind. Streamlit would wait for the next one to come or go."""
+    while True:
+        await asyncio.sleep(TIDY_SECONDS)
+        Runtime.instance()._session_mgr.list_sessions()  # Listing them drops the expired ones.
+        gc.collect()

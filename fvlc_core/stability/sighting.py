@@ -1,0 +1,82 @@
+"""One concept in one photo: how much it shows, where, and how steadily."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.nn.functional import interpolate
+
+from fvlc_core.arrays import Floats
+from fvlc_core.data.images import Source
+from fvlc_core.data.names import tidy
+from fvlc_core.encoders.devices import fast_kernels
+from fvlc_core.encoders.views import laid_over
+from fvlc_core.errors import FvlcError
+from fvlc_core.models.lookup import OneConcept, known_as, reader_of
+from fvlc_core.models.model import Model
+from fvlc_core.stability.attacks import in_torch
+from fvlc_core.stability.perturbations import Perturbation
+
+# Three kinds that FVLC+ is fitted on, and three that it is not.
+TRIED = [Perturbation(k) for k in ("noise", "blur", "brightness", "pixelation", "motion", "zoom")]
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sighting:
+    model: Model
+    pixels: Floats
+    concept: str
+
+    def __repr__(self) -> str:
+        return f"Sighting({self.concept!r}, score={self.score:.2f})"
+
+    @cached_property
+    def reader(self) -> OneConcept:
+        return reader_of(self.model, self.concept)
+
+    @cached_property
+    def score(self) -> float:
+        return float(self.reader(self.model.features([self.pixels]))[0])
+
+    @cached_property
+    def heat(self) -> Floats:
+        """For each pixel that the model saw, from 0 to 1: Grad-CAM (Selvaraju et al. 2017).
+
+        It is read one layer from the top, as a transformer's last patches no longer reach its
+        answer.
+        """
+        encoder, views = self.model.encoder, self.model.views
+        if not encoder.layers:
+            raise FvlcError(f"{encoder.name} does not show its inner layers, so it gives no map.")
+        *_, layer = encoder.layers.values()
+        reader, photo = (in_torch(x, encoder.device) for x in (self.reader, self.pixels[None]))
+        with fast_kernels(encoder.device):
+            held, gradient = layer.maps(lambda: reader(encoder.differentiable(photo, views)))
+        weights = gradient.mean(dim=(2, 3), keepdim=True)
+        return spread_over(laid_over((weights * held).sum(dim=1)), len(self.pixels))
+
+    @cached_property
+    def perturbed(self) -> dict[str, float]:
+        """Its score under each of six kinds of perturbation, at half strength."""
+        images = [change.apply(self.pixels, self.model.encoder.preprocessing) for change in TRIED]
+        scores = self.reader(self.model.features(images)).tolist()
+        return {change.kind: score for change, score in zip(TRIED, scores, strict=True)}
+
+    @property
+    def wobble(self) -> float:
+        """How far those scores are from `score`, on average."""
+        return float(np.mean([abs(score - self.score) for score in self.perturbed.values()]))
+
+
+def ask(model: Model, image: Image.Image | Source, concept: str) -> Sighting:
+    """Look for any concept in a photo, whether or not it is one of the model's."""
+    if not (words := tidy(concept)):
+        raise FvlcError("Name a concept to look for.")
+    return Sighting(model, model.pixels(image), known_as(model, words))
+
+
+def spread_over(cells: torch.Tensor, side: int) -> Floats:
+    smooth = interpolate(cells[None, None], side, mode="bicubic")[0, 0].cpu().numpy()
+    return np.asarray((smooth - smooth.min()) / (np.ptp(smooth) or 1))

@@ -1,0 +1,109 @@
+"""Which way of mapping a concept is most faithful: hide a map's hottest fifth, and measure."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+
+from fvlc_core.arrays import Floats, Mask, top_mask
+from fvlc_core.cli.output import print_measurement
+from fvlc_core.data.draws import sample
+from fvlc_core.data.photos import Photo
+from fvlc_core.encoders.views import laid_over
+from fvlc_core.models.card import Measurement
+from fvlc_core.models.model import Model, load
+from fvlc_core.stability.attacks import in_torch
+from fvlc_core.stability.bootstrap import Bootstrap
+from fvlc_core.stability.sighting import Sighting, spread_over
+from recipes.everyday_photos import labelled_photos
+from recipes.sources import VOC
+
+PHOTOS, REASONS, CELLS, GREY = 100, 5, 7, np.float32(0.5)
+PROTOCOL = (
+    f"For each photo, a seeded one of its top {REASONS} reasons. A fifth of the pixels turn grey, "
+    "and the fall is in standard deviations."
+)
+
+
+def gradient_times_layer(sighting: Sighting) -> Floats:
+    encoder, views = sighting.model.encoder, sighting.model.views
+    *_, layer = encoder.layers.values()
+    reader, photo = (in_torch(x, encoder.device) for x in (sighting.reader, sighting.pixels[None]))
+    held, gradient = layer.maps(lambda: reader(encoder.differentiable(photo, views)))
+    centred = held - held.mean(dim=(2, 3), keepdim=True)
+    return spread_over(laid_over((gradient * centred).sum(dim=1)), len(sighting.pixels))
+
+
+def gradient_times_pixels(sighting: Sighting) -> Floats:
+    encoder, views = sighting.model.encoder, sighting.model.views
+    reader, photo = (in_torch(x, encoder.device) for x in (sighting.reader, sighting.pixels[None]))
+    score = reader(encoder.differentiable(photo.requires_grad_(), views)).sum()
+    effect = (torch.autograd.grad(score, photo)[0] * (photo.detach() - 0.5)).sum(dim=-1)
+    cells = torch.nn.functional.adaptive_avg_pool2d(effect, CELLS)[0]
+    return spread_over(cells, len(sighting.pixels))
+
+
+def sliding_cover(sighting: Sighting) -> Floats:
+    """Sixteen overlapping squares, which is as many as fit in a second."""
+    side = len(sighting.pixels)
+    bands = np.abs(np.arange(side) / side - np.linspace(0.2, 0.8, 4)[:, None]) <= 0.21
+    covers = (bands[:, None, :, None] & bands[None, :, None, :]).reshape(-1, side, side)
+    falls = np.array([fall(sighting, cover) for cover in covers])
+    return np.asarray(np.tensordot(falls, covers, 1) / covers.sum(axis=0))
+
+
+METHODS: dict[str, Callable[[Sighting], Floats]] = {
+    "Grad-CAM": lambda sighting: sighting.heat,
+    "Gradient times the layer": gradient_times_layer,
+    "Gradient times the pixels": gradient_times_pixels,
+    "A sliding cover": sliding_cover,
+}
+
+
+def fall(sighting: Sighting, hidden: Mask) -> float:
+    covered = np.where(hidden[..., None], GREY, sighting.pixels)
+    return sighting.score - Sighting(sighting.model, covered, sighting.concept).score
+
+
+def falls(sightings: Sequence[Sighting], maps: Sequence[Floats]) -> Floats:
+    fifths = (top_mask(heat.ravel(), heat.size // 5).reshape(heat.shape) for heat in maps)
+    return np.array([fall(*pair) for pair in zip(sightings, fifths, strict=True)])
+
+
+def measure(
+    model: Model, photos: Sequence[Photo], about: str, methods: Sequence[str]
+) -> Measurement:
+    rng, bootstrap, sightings = np.random.default_rng(0), Bootstrap(len(photos)), []
+    for photo in photos:
+        [result] = model.explain_pixels([pixels := model.pixels(photo.read())])
+        concept = model.concepts[rng.choice(result.ranked(REASONS))]
+        sightings.append(Sighting(model, pixels, concept))
+    side, own = len(sightings[0].pixels), [sighting.heat for sighting in sightings]
+    controls = {
+        "random squares": [
+            np.kron(rng.random((CELLS,) * 2), np.ones((side // CELLS,) * 2)) for _ in own
+        ],
+        "the same shape, placed at random": [
+            np.roll(heat, rng.integers(side, size=2), (0, 1)) for heat in own
+        ],
+        "another photo's map": own[1:] + own[:1],
+    }
+    chance = {name: bootstrap.mean(falls(sightings, maps)) for name, maps in controls.items()}
+    draws = {name.capitalize(): {"Fall": value} for name, value in chance.items()}
+    for method in methods:
+        value = bootstrap.mean(falls(sightings, list(map(METHODS[method], sightings))))
+        draws[method] = {"Fall": value} | {f"Times {name}": value / c for name, c in chance.items()}
+    return bootstrap.measurement(f"Heat maps of {model.variant}", about, PROTOCOL, draws)
+
+
+def main() -> None:
+    choosing = sample(map(Photo.at, VOC.folder("JPEGImages").glob("*.jpg")), PHOTOS, "maps")
+    print_measurement(measure(load(), choosing, "VOC photos, to choose a method", list(METHODS)))
+    tests = {example.photo for examples in labelled_photos("test").values() for example in examples}
+    for variant in ("base", "fvlc-plus"):
+        photos = sample(tests, PHOTOS, "maps")
+        print_measurement(measure(load(variant=variant), photos, "Test photos", ["Grad-CAM"]))
+
+
+if __name__ == "__main__":
+    main()
