@@ -60,7 +60,8 @@ def show(album: Album, model: Model) -> tuple[str, str]:
         selection_mode="single-row",
     )
     with st.container(horizontal=True, vertical_alignment="center"):
-        figures.csv_button("Download as CSV", lambda: answers_csv(answers), "answers.csv")
+        data = figures.BOM + answers_csv(answers)
+        st.download_button("Download as CSV", data, "answers.csv", "text/csv", on_click="ignore")
         st.button("Close the table", on_click=state.pop, args=["album"])
         st.caption("Click a heading to sort, and tick a row to explain its photo below.")
     if album.problems:

@@ -12,7 +12,7 @@ from fvlc_core.models.lookup import known_as
 from fvlc_core.models.model import Model
 from fvlc_core.stability.comparison import Comparison, compare_variants
 from fvlc_core.stability.effects import kinds_for
-from fvlc_core.stability.perturbations import Perturbation
+from fvlc_core.stability.perturbations import KINDS, Perturbation
 from fvlc_core.stability.sighting import Sighting
 
 from . import library, shelf
@@ -65,6 +65,7 @@ class Choice:
         return self.picture.recall(
             (self.subject, *self.variants, perturbation),
             lambda: compare_variants(self.variants, self.pixels, perturbation),
+            slow=KINDS[perturbation.kind].change is None,
         )
 
     def sightings(self, words: str) -> dict[str, Sighting]:

@@ -68,7 +68,10 @@ def tools(rows: Rows, about: str) -> None:
     headings = list(dict.fromkeys(name for row in rows for name in row))
     cells = [[row.get(name, "") for name in headings] for row in rows]
     shown = ([f"{c:.3g}" if isinstance(c, float) else str(c) for c in line] for line in cells)
-    name, label = escape(file_name(about.lower())), escape(about)
+    name, label = (
+        escape(file_name(about.lower().replace("+", " plus").replace("'s", ""))),
+        escape(about),
+    )
     st.html(
         f'<div class="chart-tools" data-name="{name}">'
         f'<details><summary aria-label="Numbers: {label}">Numbers</summary>'
@@ -76,10 +79,4 @@ def tools(rows: Rows, about: str) -> None:
         f'<button aria-label="Image: {label}">Image</button>'
         f'<button aria-label="CSV: {label}" data-csv="{quote(BOM + csv_text(headings, cells))}">'
         "CSV</button></span></div>"
-    )
-
-
-def csv_button(label: str, make: Callable[[], str], name: str) -> None:
-    st.download_button(
-        label, lambda: BOM + make(), name, "text/csv", on_click="ignore", icon=":material/download:"
     )

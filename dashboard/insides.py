@@ -40,7 +40,7 @@ def choose_network(name: str) -> Network:
     networks = ["This model", PLAIN]
     if st.selectbox("Network", networks, width=150, help=about, key="network") == PLAIN:
         classifier = load_classifier(settings.PLAIN_CLASSIFIER)
-        return Network(PLAIN, classifier, partial(seen_by_plain, classifier))
+        return Network(PLAIN, classifier, partial(_seen_by_plain, classifier))
     model = shelf.variants_of(name)["base"]
     return Network(model.card.weights_sha256, _classifier(model), partial(_seen_by, model, name))
 
@@ -95,7 +95,7 @@ def _seen_by(model: Model, name: str) -> dict[str, Callable[[], PictureSet]]:
 
 
 @cache
-def seen_by_plain(classifier: Classifier) -> dict[str, Callable[[], PictureSet]]:
+def _seen_by_plain(classifier: Classifier) -> dict[str, Callable[[], PictureSet]]:
     chances = softmax(logits_of(classifier, pool()), axis=1)
     return _by_class(classifier.classes[row.argmax()] * bool(row.max() > SURE) for row in chances)
 

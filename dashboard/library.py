@@ -17,8 +17,9 @@ from fvlc_core.models.validation import Validation, read_validation
 from fvlc_core.stability.samples import Samples
 
 from .picture import Picture
+from .waiting import Results
 
-MOST_LOADED = 12
+SHARED_RESULTS = 12
 
 
 @cache
@@ -40,7 +41,7 @@ def pool_for(backbone: Backbone) -> Samples:
 def picture(name: str) -> Picture:
     """Any shipped photo. All visitors share what is worked out about it."""
     photo = next(photo for photo in pool() if photo.path.stem == name)
-    return Picture(photo.read(), f"Photo: {credit_for(photo)}", name)
+    return Picture(photo.read(), f"Photo: {credit_for(photo)}", name, Results(SHARED_RESULTS))
 
 
 def gallery_for(card: Card) -> list[str]:
@@ -63,7 +64,7 @@ def _validation(model: Model) -> Validation | None:
     return read_validation(model.card)
 
 
-@lru_cache(maxsize=MOST_LOADED)
+@lru_cache(maxsize=12)
 def _load(folder: Path, digest: str) -> dict[str, Model]:
     """The digest is in the key so that a model trained again is loaded again."""
     return load_variants(folder)

@@ -1,4 +1,4 @@
-// What only the browser can do for a page: save a chart as it is drawn, and keep Back useful.
+// What only the browser can do for a page: save a chart as it is drawn, scroll, and keep Back useful.
 if (!window.fvlcPage) {
   window.fvlcPage = true;
 
@@ -37,6 +37,14 @@ if (!window.fvlcPage) {
     canvas.getContext("2d").drawImage(image, 0, 0);
     return canvas.toDataURL();
   }
+
+  // The next lesson starts above its button, as does a concept's map on a phone.
+  const REVEALS = { ".st-key-next-lesson button": ".lead", ".st-key-concepts .js-plotly-plot": ".st-key-photos" };
+  document.addEventListener("click", ({ target }) => {
+    for (const [clicked, shown] of Object.entries(REVEALS)) {
+      if (target.closest?.(clicked)) document.querySelector(shown).scrollIntoView({ block: "nearest" });
+    }
+  }, true);
 
   document.addEventListener("click", async ({ target }) => {
     if (!target.matches?.(".chart-tools button")) return;

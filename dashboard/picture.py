@@ -11,7 +11,7 @@ from .waiting import Results
 
 Value = TypeVar("Value")
 
-REMEMBERED = 16  # A sweep takes six.
+QUICK_RESULTS, SLOW_RESULTS = 3, 8  # A sweep takes six.
 YOURS = "Your photo, held in memory only"
 
 
@@ -20,9 +20,11 @@ class Picture:
     image: Image.Image
     credit: str = YOURS
     name: str = ""  # Only a shipped one has a name, and so can be linked to.
+    results: Results[Any] = field(default_factory=lambda: Results(QUICK_RESULTS))
+    # Apart, so that quick work never pushes them out.
+    slow_results: Results[Any] = field(default_factory=lambda: Results(SLOW_RESULTS))
     id: str = field(default_factory=lambda: uuid4().hex)
-    _results: Results[Any] = field(default_factory=lambda: Results(REMEMBERED))
 
-    def recall(self, key: Hashable, make: Callable[[], Value]) -> Value:
-        value: Value = self._results.get(key, make)
+    def recall(self, key: Hashable, make: Callable[[], Value], slow: bool = False) -> Value:
+        value: Value = (self.slow_results if slow else self.results).get(key, make)
         return value

@@ -1,12 +1,17 @@
 """One HTML file to take home: a photo, its explanation, its stability and the interventions."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import date
 from functools import cache, partial
 from pathlib import Path
+from secrets import token_urlsafe
+from weakref import WeakValueDictionary
 
 import streamlit as st
 from jinja2 import Environment, StrictUndefined, Template
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.routing import Route
 
 from fvlc_core.data.names import tidy
 from fvlc_core.errors import FvlcError
@@ -23,19 +28,38 @@ from .components.mixer import edits_of
 from .views import explain, intervene, stability, where
 from .views.stability_panels import METRICS
 
+state = st.session_state
+
+
+_offered: WeakValueDictionary[str, Callable[[], str]] = WeakValueDictionary()
+
 
 def button() -> None:
-    choice, k = current(), st.session_state.get("stability-k", TOP_K)
+    """The report is only made if it is asked for, at an address that nobody else is told.
+
+    Streamlit's own button would do that too, but other visitors' reruns can delete its file.
+    """
+    choice, k = current(), state.get("stability-k", TOP_K)
     settings = perturbation_for(choice.model), k, edits_of(choice.subject), chosen()["concept"]
-    st.download_button(
-        "Download a report",
-        partial(render, model_name(), choice, *settings),  # Only made if it is asked for.
-        "fvlc-report.html",
-        "text/html",
-        on_click="ignore",
-        type="primary",
-        icon=":material/download:",
-    )
+    secret = state.setdefault("report-secret", token_urlsafe())
+    _offered[secret] = state.report = partial(render, model_name(), choice, *settings)
+    st.html(f'<a class="download" href="report/{secret}" download>Download a report</a>')
+
+
+def _send(request: Request) -> Response:
+    if not (make := _offered.get(request.path_params["secret"])):
+        return PlainTextResponse("This report is gone. Reload the page, and ask again.", 404)
+    headers = {
+        "Content-Disposition": "attachment; filename=fvlc-report.html",
+        "Cache-Control": "no-store",
+    }
+    try:
+        return HTMLResponse(make(), headers=headers)
+    except FvlcError as error:
+        return PlainTextResponse(str(error), 503)
+
+
+ROUTE = Route("/report/{secret}", _send)
 
 
 def render(

@@ -1,7 +1,5 @@
 """How many visitors are served at once. The rest wait outside, which costs almost nothing."""
 
-import asyncio
-import gc
 from threading import Lock
 from time import monotonic
 
@@ -12,7 +10,7 @@ from streamlit.runtime.scriptrunner import get_script_run_ctx
 from . import access, text
 
 IDLE_SECONDS = 120  # After this, a seat can go to someone who is waiting.
-RETRY_SECONDS, TIDY_SECONDS = 15, 10
+RETRY_SECONDS = 15
 
 
 class Room:
@@ -51,8 +49,11 @@ def has_a_seat() -> bool:
     return access.is_owner() or ROOM.admits(visitor_id())
 
 
-@st.fragment(run_every=RETRY_SECONDS)
 def wait_outside() -> None:
+    st.fragment(_knock, run_every=RETRY_SECONDS)()
+
+
+def _knock() -> None:
     if has_a_seat():
         st.rerun()
     text.lead(
@@ -60,11 +61,3 @@ def wait_outside() -> None:
         f"This server takes {text.count(ROOM.seats, 'visitor')} at a time. Keep this page open, "
         "and it will let you in as soon as there is a seat.",
     )
-
-
-async def tidy_up() -> None:
-    """Free what visitors left behind. Streamlit would wait for the next one to come or go."""
-    while True:
-        await asyncio.sleep(TIDY_SECONDS)
-        Runtime.instance()._session_mgr.list_sessions()  # Listing them drops the expired ones.
-        gc.collect()

@@ -20,7 +20,7 @@ from fvlc_core.data.images import MAX_MEGABYTES
 from fvlc_core.errors import FvlcError
 from fvlc_core.jobs.processes import supervised
 
-from . import access, network, uploads
+from . import access, network, tidying, uploads
 from .theme import STREAMLIT_THEME
 
 
@@ -37,8 +37,8 @@ def run(
         "Loading the model. Only the first start downloads its encoder (600 MB).", file=sys.stderr
     )
     # Imported here so that a busy port is reported before the wait for torch.
-    from . import app, photo_uploads, warming
-    from .seats import ROOM, tidy_up
+    from . import app, photo_uploads, report, warming
+    from .seats import ROOM
 
     ROOM.seats, for_others = seats, host not in network.LOOPBACK or bool(public_url)
     warming.first_page()
@@ -52,13 +52,13 @@ def run(
     @asynccontextmanager
     async def lifespan(_: st.App) -> AsyncIterator[None]:
         _announce(network.own_url(host, port), for_others, no_browser)
-        tidying = asyncio.create_task(tidy_up())
+        task = asyncio.create_task(tidying.keep_tidy())
         with nullcontext() if no_worker else supervised("fvlc_core.jobs.worker:work"):
             yield
-        tidying.cancel()
+        task.cancel()
 
     middleware = [Middleware(access.Gate), Middleware(photo_uploads.Intake)]
-    server = st.App(app.main, lifespan=lifespan, middleware=middleware)
+    server = st.App(app.main, lifespan=lifespan, routes=[report.ROUTE], middleware=middleware)
     server.run(config=streamlit_config(host, port, network.joining))
 
 
@@ -69,7 +69,8 @@ def streamlit_config(host: str, port: int, public: Sequence[str] = ()) -> dict[s
         "server.headless": True,
         "server.fileWatcherType": "none",
         "server.maxUploadSize": uploads.OWNER_MEGABYTES,
-        "runner.postScriptGC": False,  # `tidy_up` does it far less often.
+        "runner.postScriptGC": False,  # `tidying` does it, far less often.
+        "server.disconnectedSessionTTL": 2 * tidying.GRACE_SECONDS,
         "browser.gatherUsageStats": False,
         "client.showErrorDetails": "none",
         "client.showErrorLinks": False,

@@ -9,7 +9,7 @@ STREAMLIT_THEME = {
     "theme.light.secondaryBackgroundColor": "#f0eff8",
     "theme.light.textColor": "#1d1b2e",
     "theme.light.borderColor": "#d9d7e8",
-    "theme.dark.primaryColor": "#7d6ff0",
+    "theme.dark.primaryColor": "#6d5de6",
     "theme.dark.backgroundColor": "#14131d",
     "theme.dark.secondaryBackgroundColor": "#23212f",
     "theme.dark.textColor": "#efeef8",

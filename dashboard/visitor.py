@@ -89,7 +89,7 @@ def _take(key: str) -> None:
 def _show(picture: Picture) -> None:
     chosen()["picture"] = picture
     # Or they would hold on to the last photo.
-    for name in ("album", "mixer_data"):
+    for name in ("album", "mixer_data", "report"):
         state.pop(name, None)
 
 

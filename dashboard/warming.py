@@ -1,15 +1,20 @@
 """The slow first things, done before any visitor waits for them."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from fvlc_core import settings
-from fvlc_core.encoders.catalogue import load_classifier
+from fvlc_core.encoders.catalogue import load_backbone, weights_of
 from fvlc_core.errors import FvlcError
+from fvlc_core.models.card import Card
+from fvlc_core.models.registry import model_cards
 from fvlc_core.models.sharing import published_models
 from fvlc_core.progress import track
 from fvlc_core.stability.perturbations import Perturbation
+from fvlc_core.stability.sighting import Sighting
 
-from . import insides, library
+from . import library
 from .charts.curves import rank_changes
 from .charts.explanation import concept_bars
 from .charts.stability import before_and_after
@@ -29,24 +34,32 @@ def first_page() -> None:
 
 
 def everything() -> None:
-    """For a room that arrives all at once."""
-    for name in track(published_models()[: library.MOST_LOADED], "Warming up", "model"):
-        try:
-            _model(name)
-        except FvlcError as error:
-            log.warning("%s is not ready: %s", name, error)
+    """For a room that arrives all at once. Other models take memory, and load in a moment."""
+    cards = model_cards()
+    for name in track(published_models(), "Warming up", "model"):
+        with _reported():
+            _photos_for(cards[name])
+    with _reported():
+        weights_of(settings.PLAIN_CLASSIFIER)
     for lesson in lessons():
-        comparisons = lesson.example.choice.compared(lesson.example.perturbation)
+        for choice in lesson.example.choices:
+            comparisons = choice.compared(lesson.example.perturbation)
     before_and_after(comparisons, 1)["base"].to_json()
     rank_changes(comparisons, 1)["base"].to_dict()
+    Sighting(choice.model, choice.pixels, "new words").heat.max()
+
+
+def _photos_for(card: Card) -> None:
+    encoder = load_backbone(card.encoder)
+    library.pool_for(encoder).read(views=1)
+    gallery = (library.picture(name).image for name in library.gallery_for(card))
+    clean = list(map(encoder.preprocessing.pixels, gallery))
+    encoder.encode([*clean, *(USUAL.apply(x, encoder.preprocessing) for x in clean)], views=2)
+
+
+@contextmanager
+def _reported() -> Iterator[None]:
     try:
-        insides.seen_by_plain(load_classifier(settings.PLAIN_CLASSIFIER))
+        yield
     except FvlcError as error:
-        log.warning("TCAV's plain classifier is not ready: %s", error)
-
-
-def _model(name: str) -> None:
-    variants = library.variants_of(name)
-    library.pool_for(variants["base"].encoder).read(views=1)
-    for photo in library.gallery_for(variants["base"].card):
-        Choice(library.picture(photo), variants).compared(USUAL)
+        log.warning("%s", error)

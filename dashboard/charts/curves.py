@@ -10,7 +10,7 @@ from fvlc_core.stability.comparison import Comparison
 from fvlc_core.stability.perturbations import Perturbation
 
 ROW_HEIGHT = 24
-DASHED = alt.Chart(alt.Data(values=[{}])).mark_rule(strokeDash=[4, 4], color=NEUTRAL)
+DASHED = alt.Chart(alt.Data(values=[{}])).mark_rule(strokeDash=[4, 4], color=NEUTRAL, aria=False)
 
 
 def sweep_curves(

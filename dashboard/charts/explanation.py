@@ -15,7 +15,7 @@ RESIDUAL, RESIDUAL_COLOUR = "Explained by no concept", "#cc79a7"
 
 
 def activation_axis(bottleneck: Bottleneck) -> str:
-    return f"Activation ({'probability' if bottleneck.gives_probabilities else 'std. deviations'})"
+    return f"Activation ({'probability' if bottleneck.gives_probabilities else 's.d.'})"
 
 
 def activation_bars(result: Explanation, concepts: Sequence[str], variant: str) -> go.Figure:

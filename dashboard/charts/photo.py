@@ -12,7 +12,7 @@ from fvlc_core.data.pixels import Preprocessing, to_image, to_pixels
 
 LONGEST_SIDE, HEAT_SIDE = 640, 448
 # It grows lighter all the way, so it reads in any colour vision.
-RAMP = np.array([(0, 0, 0.1), (0.25, 0.05, 0.45), (0.85, 0.3, 0.25), (1, 0.95, 0.3)])
+RAMP = np.array([(0, 0, 0.15), (0.55, 0.12, 0.45), (0.95, 0.45, 0.2), (1, 0.95, 0.3)])
 
 
 def with_crop_marked(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
@@ -29,9 +29,10 @@ def with_heat(pixels: Floats, heat: Floats) -> Image.Image:
     """Brighter is hotter, with a white line round the hottest fifth."""
     photo = to_pixels(to_image(pixels).resize((HEAT_SIDE,) * 2, Image.Resampling.BICUBIC))
     level = np.asarray(Image.fromarray(heat).resize((HEAT_SIDE,) * 2, Image.Resampling.BICUBIC))
-    glow = np.stack([np.interp(level, np.linspace(0, 1, len(RAMP)), part) for part in RAMP.T], -1)
-    shown = 0.55 * photo * (0.6 + 0.6 * level[..., None]) + 0.45 * glow
-    hottest = level >= np.quantile(level, 0.8)
+    # The cooler half is all dark, or one cold spot would light up the rest.
+    steps = np.linspace(np.median(level), 1, len(RAMP))
+    shown = 0.55 * photo + 0.45 * np.stack([np.interp(level, steps, part) for part in RAMP.T], -1)
+    hottest = level > np.quantile(level, 0.8)
     shown[hottest & ~binary_erosion(hottest, iterations=2, border_value=1)] = 1
     return to_image(shown)
 

@@ -108,6 +108,7 @@ function mount(root, model, report) {
       const user = after.ranking.find(other => weights[other]);
       const contribution = (weights[user] ?? 0) * after.activations[i];
       input.value = after.activations[i];
+      input.ariaValueText = after.activations[i].toFixed(2);
       row.classList.toggle("changed", changed);
       row.querySelector(".value").textContent =
         (changed ? `${model.activations[i].toFixed(model.digits)} → ` : "") + after.activations[i].toFixed(model.digits);

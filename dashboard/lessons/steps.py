@@ -49,22 +49,17 @@ def correct(example: Example) -> None:
     choice = example.choice
     before, edits = choice.result, edits_for(choice.subject, choice.result, "lesson-edits")
     verdict, _ = intervene.summary(before, before.intervene(edits.values), len(edits.values))
-    text.heading(verdict, choice.picture.credit, live=True)
+    _photo(choice, "")
+    text.heading(verdict, "", live=True)
     mixer(before, choice.pixels, choice.model.variant, edits)
 
 
 def wobble(example: Example) -> None:
-    photos, controls = st.columns([1, 2], gap="large", vertical_alignment="center")
-    with controls:
-        scene = _scene(example, start=0)
-    with photos:
-        stability.photos(scene)
-    stability_panels.top_concepts(scene)
+    stability_panels.top_concepts(_scene(example, start=0))
 
 
 def four_properties(example: Example) -> None:
-    scene = _scene(example, start=example.strength)
-    stability_panels.list_properties(scene, Thresholds())
+    stability_panels.list_properties(_scene(example, start=example.strength), Thresholds())
 
 
 def prune(example: Example) -> None:
@@ -137,12 +132,16 @@ def _usual(example: Example) -> Floats:
 
 
 def _scene(example: Example, start: int) -> stability_panels.Scene:
-    strength = st.slider("Noise", 0, 100, start, 10, "%d%%", key=f"lesson-{example.step}")
+    photos, controls = st.columns([1, 2], gap="large", vertical_alignment="center")
+    strength = controls.slider("Noise", 0, 100, start, 10, "%d%%", key=f"lesson-{example.step}")
     perturbation, choice = replace(example.perturbation, strength=strength / 100), example.choice
-    comparisons = choice.compared(perturbation)
-    text.heading(*stability.summary(comparisons, perturbation, TOP_K), live=True)
-    st.caption(choice.picture.credit)
-    return stability_panels.Scene(choice, perturbation, comparisons, TOP_K)
+    scene = stability_panels.Scene(choice, perturbation, choice.compared(perturbation), TOP_K)
+    with controls:
+        text.heading(*stability.summary(scene.comparisons, perturbation, TOP_K), live=True)
+    with photos:
+        stability.photos(scene)
+        st.caption(choice.picture.credit)
+    return scene
 
 
 def _photo(choice: Choice, title: str) -> None:

@@ -15,9 +15,9 @@ from . import where
 
 state = st.session_state
 
-TAP = " Click a bar to see where."
+TAP = " Click a bar for its map."
 RANKINGS: dict[Ranking, str] = {
-    "contribution": "How much each concept adds to this answer: its activation times its weight.",
+    "contribution": "What each adds: its activation times its weight.",
     "activation": "The concepts that show most, used by this answer or not.",
 }
 

@@ -35,7 +35,7 @@ def choose(choice: Choice, offered: Sequence[str]) -> dict[str, Sighting] | None
 
 
 def heat_map(sighting: Sighting) -> None:
-    about = f"Where “{sighting.concept}” shows: most {hottest_place(sighting.heat)}"
+    about = f"Where “{sighting.concept}” shows"
     with st.container(gap=None, key="heat"):
         st.image(with_heat(sighting.pixels, sighting.heat), width="stretch", alt=about)
         figures.tools(heat_rows(sighting.heat), about)
@@ -68,6 +68,11 @@ def summary(sighting: Sighting) -> tuple[str, str]:
         shown = f"scores {score:+.1f}"
         about = "That is in standard deviations from an average photo. "
     about += "It is not one of this model's concepts, so no answer uses it. " * (not own)
+    if not sighting.heat.any():
+        return (
+            f"“{sighting.concept}” {shown}",
+            "Nothing in the photo moves it, so its map is blank.",
+        )
     about += f"The map is hottest {hottest_place(sighting.heat)}"
     weak = score < (0.5 if own and sighting.model.bottleneck.gives_probabilities else 1)
     ending = ", but a concept that hardly shows still has a hottest place." if weak else "."

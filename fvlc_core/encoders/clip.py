@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import open_clip
 import torch
-from safetensors import SafetensorError
 from torch.func import functional_call
 
 from fvlc_core.arrays import Floats, unit_rows
@@ -114,13 +113,7 @@ def load_encoder(name: str, device: str = "auto") -> Encoder:
 
 @cache
 def _load(pretrained: Pretrained, device: torch.device) -> Encoder:
-    config, weights = pretrained.config, pretrained.weights()
-    try:
-        network = open_clip.create_model(
-            pretrained.architecture, weights, force_quick_gelu=config.get("quick_gelu", False)
-        )
-    except SafetensorError as error:
-        raise FvlcError(f"{weights} is damaged. Delete it and run `fvlc download`.") from error
+    config, network = pretrained.config, pretrained.network()
     size = network.visual.image_size
     side = size if isinstance(size, int) else size[0]
     preprocessing = Preprocessing(side, tuple(config["mean"]), tuple(config["std"]))

@@ -1,12 +1,14 @@
-"""Finding an encoder's pretrained weights, with no request once they are cached."""
+"""Finding and loading an encoder's weights, with no request once they are cached."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import open_clip
 from huggingface_hub import file_exists, hf_hub_download, try_to_load_from_cache
+from safetensors import SafetensorError
+from torch.overrides import TorchFunctionMode
 
 from fvlc_core.errors import FvlcError, unknown
 
@@ -45,6 +47,35 @@ class Pretrained:
         """The file of weights, downloaded if this is their first use."""
         repository, _, named = self.config["hf_hub"].rpartition("/")
         return fetch_weights(repository, [named] if named else WEIGHT_FILES, self.name)
+
+    def network(self) -> open_clip.CLIP:
+        """Its weights stay in their file, so the server and a training process share one copy."""
+        weights, layout = self.weights(), open_clip.get_model_config(self.architecture)
+        with _Undrawn():
+            network = open_clip.CLIP(
+                **layout | {"quick_gelu": self.config.get("quick_gelu", False)}
+            )
+        network.load_state_dict = partial(network.load_state_dict, assign=True)
+        try:
+            open_clip.load_checkpoint(network, weights)
+        except SafetensorError as error:
+            raise FvlcError(f"{weights} is damaged. Delete it and run `fvlc download`.") from error
+        return network.float()
+
+
+class _Undrawn(TorchFunctionMode):
+    """Skips drawing random weights, which would fill memory only to be replaced."""
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: object,
+        args: tuple[Any, ...] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        if func.__name__.endswith(("uniform_", "normal_")):
+            return args[0] if args else (kwargs or {})["tensor"]
+        return func(*args, **(kwargs or {}))
 
 
 def fetch_weights(repository: str, files: Sequence[str], called: str) -> str:

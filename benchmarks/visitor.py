@@ -1,0 +1,131 @@
+"""A visitor who sends the server what a browser would, and draws nothing.
+
+Thirty real browsers would need far more of the two cores than the server does.
+"""
+
+import asyncio
+import re
+from collections.abc import Sequence
+from html import unescape
+from typing import Any
+
+import httpx2
+from streamlit.proto.BackMsg_pb2 import BackMsg
+from streamlit.proto.ClientState_pb2 import ClientState
+from streamlit.proto.Common_pb2 import FileURLsRequest
+from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
+from streamlit.proto.WidgetStates_pb2 import WidgetState
+from websockets.asyncio.client import connect
+from websockets.typing import Origin, Subprotocol
+
+PATIENCE = 300
+_TLS = httpx2.create_ssl_context()  # It is never used, and slow to make for each visitor.
+
+
+class Visitor:
+    def __init__(self, url: str) -> None:
+        self.url, self.page = url, ""
+        self.headline, self.was_told_to_wait = "", False
+        self.problems: list[str] = []
+        self.retry: tuple[float, str] | None = None  # If the page asks to be run again.
+        self._http = httpx2.AsyncClient(
+            base_url=url, timeout=PATIENCE, verify=_TLS, trust_env=False
+        )
+        self._widgets: dict[str, Any] = {}
+        self._states: dict[str, WidgetState] = {}
+        self._query = self._session = ""
+        self._fetched: set[str] = set()
+
+    async def join(self, assets: Sequence[str], query: str = "") -> None:
+        for path in ("/_stcore/health", *assets):
+            (await self._http.get(path)).raise_for_status()
+        self._http.headers["X-Xsrftoken"] = token = self._http.cookies["_streamlit_xsrf"]
+        self._socket = await connect(
+            f"{self.url.replace('http', 'ws', 1)}/_stcore/stream",
+            origin=Origin(self.url),
+            subprotocols=[Subprotocol("streamlit"), Subprotocol(token)],
+            additional_headers={"Cookie": f"_streamlit_xsrf={token}"},
+            max_size=None,
+            open_timeout=PATIENCE,
+            ping_interval=None,
+            proxy=None,
+        )
+        self._query = query
+        await self.run()
+
+    async def leave(self) -> None:
+        await self._socket.close()
+        await self._http.aclose()
+
+    async def open(self, page: str) -> None:
+        self.page, self._states, self._query = page, {}, ""
+        await self.run()
+
+    async def set(self, label: str, **value: Any) -> None:
+        self._states[label] = WidgetState(id=self._widgets[label].id, **value)
+        await self.run()
+
+    async def upload(self, photos: Sequence[bytes]) -> None:
+        names = [f"IMG_{number:04}.JPG" for number in range(len(photos))]
+        asking = FileURLsRequest(request_id="1", file_names=names, session_id=self._session)
+        await self._socket.send(BackMsg(file_urls_request=asking).SerializeToString())
+        while not (message := await self._receive()).HasField("file_urls_response"):
+            pass
+        connections, places = asyncio.Semaphore(6), message.file_urls_response.file_urls
+
+        async def put(name: str, photo: bytes, urls: Any) -> dict[str, Any]:
+            async with connections:
+                answer = await self._http.put(urls.upload_url, files={name: (name, photo)})
+            answer.raise_for_status()
+            return {"name": name, "size": len(photo), "file_id": urls.file_id, "file_urls": urls}
+
+        files = await asyncio.gather(*map(put, names, photos, places))
+        await self.set("Upload photos", file_uploader_state_value={"uploaded_file_info": files})
+        del self._states["Upload photos"]
+
+    async def run(self, fragment: str = "") -> None:
+        """Until the page is whole, with its images."""
+        state = ClientState(page_name=self.page, query_string=self._query, fragment_id=fragment)
+        state.widget_states.widgets.extend(self._states.values())
+        await self._socket.send(BackMsg(rerun_script=state).SerializeToString())
+        images: list[str] = []
+        self.retry = self.retry if fragment else None
+        while True:
+            message = await self._receive()
+            images += self._note(message)
+            ended = message.WhichOneof("type") == "script_finished"
+            if ended and message.script_finished != ForwardMsg.FINISHED_EARLY_FOR_RERUN:
+                break
+        for answer in await asyncio.gather(*map(self._http.get, set(images) - self._fetched)):
+            answer.raise_for_status()
+        self._fetched = set(images)
+
+    async def _receive(self) -> ForwardMsg:
+        message = ForwardMsg()
+        message.ParseFromString(await asyncio.wait_for(self._socket.recv(False), PATIENCE))
+        return message
+
+    def _note(self, message: ForwardMsg) -> list[str]:
+        """Keep what a browser would of a message, and return the images that it names."""
+        element = message.delta.new_element
+        match message.WhichOneof("type"), element.WhichOneof("type"):
+            case "new_session", _:
+                self._session = message.new_session.initialize.session_id or self._session
+            case "page_info_changed", _:
+                self._query = message.page_info_changed.query_string
+            case "auto_rerun", _:
+                self.retry = message.auto_rerun.interval, message.auto_rerun.fragment_id
+            case _, "html":
+                if found := re.search("<h1>(.*)</h1>", element.html.body):
+                    self.headline = unescape(found[1])
+                self.problems += re.findall('role="alert">(.*)</p>', element.html.body)
+            case _, "exception":
+                self.problems.append(element.exception.message)
+            case _, "progress":
+                self.was_told_to_wait |= "Waiting" in element.progress.text
+            case _, "imgs":
+                return [image.url for image in element.imgs.imgs]
+            case _, "file_uploader" | "selectbox" | "slider" | "button_group" as kind:
+                widget = getattr(element, str(kind))
+                self._widgets[widget.label] = widget
+        return []

@@ -1,0 +1,87 @@
+"""Any concept's score, map and stability, with real CLIP."""
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image, ImageOps
+
+import fvlc_core as fvlc
+from fvlc_core.concepts.embedding import embed_concepts
+from fvlc_core.data.names import english_only
+from fvlc_core.encoders.catalogue import load_backbone
+from fvlc_core.settings import PLAIN_CLASSIFIER
+from fvlc_dashboard.charts.layout import tick
+from fvlc_dashboard.charts.photo import heat_rows, hottest_place
+from tests.conftest import GALLERY
+
+CAT = GALLERY / "cat.jpg"
+
+
+@pytest.fixture(scope="module")
+def pair():
+    """A goldfish at the top left, and a sunflower at the bottom right."""
+    photo = Image.new("RGB", (224, 224), "grey")
+    for name, place in {"goldfish": 0, "sunflower": 112}.items():
+        photo.paste(ImageOps.fit(Image.open(GALLERY / f"{name}.jpg"), (112, 112)), (place, place))
+    return photo
+
+
+@pytest.mark.parametrize("variant", ["base", "fvlc-plus"])
+def test_each_concepts_map_is_hottest_on_its_own_thing(pair, variant):
+    model = fvlc.load(variant=variant)
+    for concept, corner in {"fins": 0, "big yellow petals, typed in": 1}.items():
+        heat = fvlc.ask(model, pair, concept).heat
+        assert heat.shape == (224, 224) and (heat.min(), heat.max()) == (0, 1)
+        quarters = heat.reshape(2, 112, 2, 112).mean(axis=(1, 3))
+        assert quarters[corner, corner] == quarters.max()
+
+
+def test_a_concept_of_the_model_scores_its_activation(everyday):
+    [result], seen = everyday.explain([CAT]), fvlc.ask(everyday, CAT, " WHISKERS ")
+    assert seen.concept == "whiskers"
+    assert seen.score == pytest.approx(result.activations_of(["whiskers"])[0])
+    blurred = fvlc.compare(everyday, CAT, fvlc.Perturbation("blur")).after
+    assert seen.perturbed["blur"] == pytest.approx(blurred.activations_of(["whiskers"])[0])
+    assert seen.wobble == pytest.approx(
+        np.abs(np.array([*seen.perturbed.values()]) - seen.score).mean()
+    )
+
+
+def test_typed_words_are_read_as_the_variant_reads_its_own(everyday):
+    [result], variant = everyday.explain([CAT]), everyday.checkpoint.variants["fvlc-plus"]
+    words = embed_concepts(everyday.encoder, ["whiskers"])
+    reader = variant.adjustment.map_for_new_words(words, everyday.checkpoint.statistics)
+    assert reader(result.features) == pytest.approx(result.activations_of(["whiskers"]), abs=0.05)
+
+
+@pytest.mark.parametrize("name", ["birds-cbm", "birds-cem", "birds-pcbm-h"])
+def test_every_family_has_maps(name):
+    model = fvlc.load(name)
+    for concept in (*model.explain([CAT])[0].top_concepts(1), "a striped cat"):
+        assert np.ptp(fvlc.ask(model, CAT, concept).heat) == 1
+
+
+def test_a_convolutional_layer_is_a_map_too(everyday):
+    backbone = load_backbone(PLAIN_CLASSIFIER)
+    photo = torch.tensor(everyday.pixels(CAT))[None]
+    held, gradient = backbone.layers["layer3"].maps(lambda: backbone.differentiable(photo, 1))
+    assert held.shape == gradient.shape == (1, 256, 14, 14) and gradient.any()
+
+
+@pytest.mark.parametrize(("words", "cause"), [(" ", "Name a concept"), ("a b " * 50, "75 tokens")])
+def test_unusable_words_are_refused(everyday, words, cause):
+    with pytest.raises(fvlc.FvlcError, match=cause):
+        _ = fvlc.ask(everyday, CAT, words).score
+
+
+def test_a_map_in_words_and_numbers():
+    heat = np.zeros((14, 14), np.float32)
+    heat[:2, 12:] = 1
+    assert hottest_place(heat) == "at the top right"
+    assert [row["Column 7"] for row in heat_rows(heat)] == [1, 0, 0, 0, 0, 0, 0]
+
+
+def test_other_scripts_get_a_notice_and_room_in_a_chart():
+    assert english_only(["café", "naïve 3 ½", "=1+1"]) == ""
+    assert english_only(["fur", "长胡须", "кот"]).endswith("of: 长胡须, кот.")
+    assert tick("猫" * 20) == f"<span>{'猫' * 15}<br>{'猫' * 5}</span>"

@@ -1,0 +1,114 @@
+"""The line for the networks, with stand-in work that records its batches."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from threading import Event
+
+import pytest
+
+from fvlc_core import FvlcError
+from fvlc_core.encoders import turns
+from fvlc_core.encoders.turns import Line
+from fvlc_core.progress import Watcher, watched_by
+from fvlc_dashboard.waiting import Results
+
+
+@pytest.fixture
+def threads():
+    with ThreadPoolExecutor(12) as pool:
+        yield pool
+
+
+@contextmanager
+def held(line, threads):
+    started, release = Event(), Event()
+    threads.submit(line.call, lambda: started.set() or release.wait())
+    started.wait()
+    try:
+        yield
+    finally:
+        release.set()
+
+
+def queued(line, threads, *job):
+    before, future = len(line._waiting), threads.submit(*job)
+    while len(line._waiting) == before:
+        time.sleep(0.001)
+    return future
+
+
+def doubling(batches):
+    return lambda items: batches.append(list(items)) or [2 * item for item in items]
+
+
+def test_waiting_requests_share_a_batch_and_each_gets_its_own_results(threads):
+    line, work = Line(), doubling(batches := [])
+    with held(line, threads):
+        futures = [queued(line, threads, line.map, work, x, 4) for x in ([1], [2, 3], [4, 5], [6])]
+    assert [future.result() for future in futures] == [[2], [4, 6], [8, 10], [12]]
+    assert batches == [[1, 2, 3, 6], [4, 5]]
+
+
+def test_short_work_goes_before_long_work_that_was_waiting_first(threads):
+    line, order, light_is_waiting = Line(), [], Event()
+
+    def heavy(items):
+        order.append(items[0])
+        if items == ["b1"]:
+            light_is_waiting.wait()
+        time.sleep(0.2 * (items == ["a1"]))
+        return items
+
+    with held(line, threads):
+        futures = [queued(line, threads, line.map, heavy, [f"{x}1", f"{x}2"], 1) for x in "ab"]
+    while order != ["a1", "b1"] or not line._waiting:
+        time.sleep(0.001)
+    futures.append(queued(line, threads, line.call, lambda: order.append("light")))
+    light_is_waiting.set()
+    assert [future.result() for future in futures] == [["a1", "a2"], ["b1", "b2"], None]
+    assert order.index("light") < order.index("a2")
+
+
+def test_a_full_line_refuses_and_then_recovers(threads, monkeypatch):
+    monkeypatch.setattr(turns, "MOST_WAITING", 2)
+    line = Line()
+    with held(line, threads):
+        futures = [queued(line, threads, line.call, int) for _ in range(2)]
+        with pytest.raises(FvlcError, match="busy"):
+            line.call(int)
+    assert [future.result() for future in futures] == [0, 0]
+    assert line.call(lambda: 1) == 1
+
+
+def test_a_waiter_is_told_its_place_and_can_leave(threads, monkeypatch):
+    monkeypatch.setattr(turns, "PATIENCE", 0.01)
+    line, work = Line(), doubling(batches := [])
+
+    class Impatient(Watcher):
+        def wait(self, ahead):
+            raise TimeoutError(ahead)
+
+    with held(line, threads):
+        first = queued(line, threads, line.map, work, [1], 8)
+        with watched_by(Impatient()), pytest.raises(TimeoutError, match="2"):
+            line.map(work, [2], 8)
+    assert first.result() == [2] and batches == [[1]]
+
+
+def test_a_failed_batch_fails_for_all_in_it_and_frees_the_line(threads):
+    line, work = Line(), lambda items: [1 / item for item in items]
+    with held(line, threads):
+        futures = [queued(line, threads, line.map, work, [x], 8) for x in (0, 1)]
+    assert all(isinstance(future.exception(), ZeroDivisionError) for future in futures)
+    assert line.map(work, [2], 8) == [0.5]
+
+
+def test_visitors_who_ask_for_the_same_result_wait_for_one(threads):
+    results, made = Results(2), []
+
+    def make():
+        made.append(time.sleep(0.05))
+        return len(made)
+
+    assert list(threads.map(lambda _: results.get("key", make), range(8))) == [1] * 8
