@@ -137,6 +137,8 @@ async def beside_heavy_requests(room: Classroom) -> None:
     )
     while not heavy.done():
         await room.each(room.visitors, room.perturb, 2 * PACE)
+    told = sum(visitor.was_told_to_wait for visitor in [*room.visitors, *others])
+    print(f"{told} visitors were shown that they were waiting.")
     await asyncio.gather(*(visitor.leave() for visitor in others))
 
 

@@ -44,6 +44,11 @@ def time_pages(photos: Sequence[bytes]) -> dict[str, float]:
             (path := Path(scratch, f"{number}.jpg")).write_bytes(photo)
             with until_redrawn("Page: a 12 MP upload to its chart", ".st-key-concepts .barlayer"):
                 page.locator("input[type=file]").set_input_files(path)
+        for number in range(len(photos)):
+            page.locator("input[type=file]").set_input_files(Path(scratch, f"{number}.jpg"))
+            with until_redrawn("Page: a click on a concept to its map", ".st-key-heat table"):
+                page.locator(".st-key-concepts .bars .point").first.click(force=True)
+            page.get_by_role("button", name="Clear value").click()
         for link in [1, 2, 4, 0, 1, 2, 4, 0, 1]:
             with until_redrawn("Page: a switch, to its headline", ".lead h1"):
                 page.get_by_test_id("stTopNavLink").nth(link).click()

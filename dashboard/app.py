@@ -45,7 +45,7 @@ def main() -> None:
     ]
     st.session_state.home_page = pages[0]
     page = st.navigation(pages, position="top")
-    photo_uploads.tray().is_open = not (page.title in WITH_FILES and access.is_owner())
+    photo_uploads.tray().turn_to(page.title, not (page.title in WITH_FILES and access.is_owner()))
     if not seats.has_a_seat():
         seats.wait_outside()
         return

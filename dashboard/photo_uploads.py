@@ -33,10 +33,16 @@ class Upload:
 class Tray:
     """One visitor's new photos. Of several, only the squares that a model sees are kept."""
 
+    page: str = ""
     is_open: bool = True  # Shut while the owner uploads zips and training photos.
     preprocessing: Preprocessing = Preprocessing(224, (), ())
     held: dict[str, Image.Image | str] = field(default_factory=dict)
     _lock: Lock = field(default_factory=Lock)
+
+    def turn_to(self, page: str, is_open: bool) -> None:
+        """What was on its way to another page's uploader will never be taken."""
+        if page != self.page:
+            self.page, self.is_open, self.held = page, is_open, {}
 
     def add(self, file: UploadedFileRec) -> None:
         if len(self.held) >= MOST_HELD:

@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import os
 import sys
 import webbrowser
 from collections.abc import AsyncIterator, Sequence
@@ -13,6 +14,7 @@ import segno
 import streamlit as st
 from starlette.formparsers import MultiPartParser
 from starlette.middleware import Middleware
+from starlette.middleware.gzip import GZipMiddleware
 from streamlit import net_util
 
 from fvlc_core import settings
@@ -27,6 +29,7 @@ from .theme import STREAMLIT_THEME
 def run(
     host: str, port: int, public_url: str | None, seats: int, no_browser: bool, no_worker: bool
 ) -> None:
+    public_url = public_url or os.environ.get("FVLC_PUBLIC_URL")
     network.check_free(host, port)
     network.joining[:] = network.join_urls(host, port, public_url)
     if seats < 1:
@@ -58,6 +61,8 @@ def run(
         task.cancel()
 
     middleware = [Middleware(access.Gate), Middleware(photo_uploads.Intake)]
+    # Streamlit's scripts are 8 MB a phone, which is slow on a room's shared Wi-Fi.
+    middleware += [Middleware(GZipMiddleware, compresslevel=1)] * for_others
     server = st.App(app.main, lifespan=lifespan, routes=[report.ROUTE], middleware=middleware)
     server.run(config=streamlit_config(host, port, network.joining))
 

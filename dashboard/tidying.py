@@ -25,7 +25,8 @@ async def keep_tidy() -> None:
 
 def _close_abandoned(gone_since: dict[str, float]) -> dict[str, float]:
     runtime, now = Runtime.instance(), monotonic()
-    gone = [info.session for info in runtime._session_mgr.list_sessions() if not info.is_active()]
+    sessions = (info.session for info in runtime._session_mgr.list_sessions())
+    gone = [session for session in sessions if not runtime.is_active_session(session.id)]
     for session in gone:
         if now - gone_since.get(session.id, now) >= GRACE_SECONDS:
             runtime.close_session(session.id)

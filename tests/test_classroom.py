@@ -29,7 +29,7 @@ HURRIED = """
 import gc, pathlib, sys, threading, time
 from fvlc_core.cli.main import main
 from fvlc_dashboard import picture, seats, tidying
-seats.RETRY_SECONDS, tidying.INTERVAL, tidying.GRACE_SECONDS = 1, 1, 2
+seats.RETRY_SECONDS, tidying.INTERVAL, tidying.GRACE_SECONDS = 1, 0.5, 3
 report = pathlib.Path(sys.argv.pop(1))
 def count():
     while not time.sleep(0.5):
@@ -90,12 +90,12 @@ def assert_accessible(page):
 
 
 def test_the_join_address_is_printed_and_shown_with_no_token(page, server):
-    assert re.search(f"Others join at {PUBLIC}\n█+", server.log.read_text())
     page.goto(f"{server.url}/join?token={TOKEN}&photo=rocket")
     expect(headline(page)).to_have_text(f"Join at {PUBLIC}")
     page.get_by_text("My Stability page").click()
     expect(page.get_by_alt_text(f"A QR code for {PUBLIC}/stability?photo=rocket")).to_be_visible()
-    assert TOKEN not in page.content() + page.url
+    assert re.search(f"Others join at {PUBLIC}\n█+", log := server.log.read_text())
+    assert TOKEN not in page.content() + page.url + log
 
 
 def test_the_address_on_the_rooms_network_comes_first(monkeypatch):

@@ -162,7 +162,7 @@ def test_the_models_page_reads_the_checkpoint(page, url):
     model = fvlc.load("cifar100")
     accuracy = model.card.results[0].figures["fvlc-plus"]["accuracy"]
     expect(headline(page)).to_have_text(f"“cifar100” is right on {accuracy:.0%} of 10,000 photos.")
-    expect(page.locator("table").first).to_contain_text(f"{accuracy:.3f} (")
+    expect(page.get_by_role("table").first).to_contain_text(f"{accuracy:.3f} (")
     expect(page.locator(".mark-text").get_by_text("FVLC+, detail").first).to_be_visible()
     pick(page, "Classes", "tulip")
     weights = model.bottleneck.head.weights[model.classes.index("tulip")]
@@ -299,7 +299,7 @@ def test_every_family_works_on_explain_stability_and_intervene(page, url, name):
     show(page, "Four properties")
     expect(page.get_by_text("of 4 hold")).to_be_visible()
     show(page, "The paper's figure")
-    expect(page.get_by_text(f"The weights toward “{result.label}”")).to_be_visible()
+    expect(page.get_by_text(f"The weights toward “{result.label}”").first).to_be_visible()
     go_to(page, "Intervene")
     concept = result.levers()[0]
     page.get_by_role("button", name=f"Set {concept} to absent").click()
@@ -346,7 +346,7 @@ def test_the_models_page_compares_the_methods(page, url):
     page.goto(f"{url}/models")
     page.get_by_text("Compare methods").click()
     cem = shipped_study("methods").measurements[0].figures["CEM"]["accuracy"]
-    expect(page.locator("table").first).to_contain_text(f"CEM{cem:.3f} (")
+    expect(page.get_by_role("table").first).to_contain_text(f"CEM{cem:.3f} (")
     expect(page.locator(".vega-embed svg.marks")).to_have_count(9)
 
 
@@ -360,13 +360,13 @@ def test_the_concepts_page_ranks_photos_and_tests_uploaded_examples(page, url, z
     expect(headline(page)).to_contain_text("“Striped”")
     expect(page.locator(".mark-symbol.role-mark path")).to_have_count(3 * 2 * 20)
 
-    before, rows = activity.read_text(), page.locator("table").inner_text()
+    before, rows = activity.read_text(), page.get_by_role("table").inner_text()
     page.get_by_text("Your own", exact=True).click()
     expect(headline(page)).to_have_text("Upload examples of your concept.")
     page.locator("input[type=file]").first.set_input_files([*zoo.glob("cat/*"), __file__])
     expect(page.locator(".notice")).to_contain_text("test_dashboard.py is damaged, or is not")
     expect(headline(page)).to_contain_text("Your concept")
-    expect(page.locator("table")).not_to_have_text(rows, use_inner_text=True)
+    expect(page.get_by_role("table")).not_to_have_text(rows, use_inner_text=True)
     expect(page.locator("tr").last).to_contain_text(re.compile(r"± .*± .*significant.*16 crops"))
     assert activity.read_text() == before
 

@@ -115,15 +115,16 @@ def test_a_gradient_predicts_the_logit_and_disturbs_no_other_thread():
     [pixels], layer = in_tensors(inside.classifier, pool()[:1], ""), model.encoder.layers["block6"]
     [gradient] = torch.tensor(inside.gradients(pool()[:1], model.classes[0]))
     step, before = 1e-3 * gradient / gradient.norm(), inside.classifier.logits(pixels)
-    with (
-        layer._tapped(lambda output: output + step.view_as(output)),
-        ThreadPoolExecutor(1) as other,
-    ):
-        after, beside = (
-            inside.classifier.logits(pixels),
-            other.submit(inside.classifier.logits, pixels),
-        )
-        assert torch.allclose(beside.result(), before, atol=1e-5)
+    photo = model.pixels(pool()[0].read())
+
+    def moved():
+        beside.append(other.submit(model.encoder.run, [(photo, 0)]))
+        return inside.classifier.logits(pixels)
+
+    with ThreadPoolExecutor(1) as other:
+        beside = []
+        after = layer._tapped(lambda output: output + step.view_as(output), moved)
+    assert np.array_equal(beside[0].result(), model.encoder.run([(photo, 0)]))
     assert float((after - before)[0, 0]) == pytest.approx(float(gradient @ step), rel=0.05)
 
 

@@ -59,7 +59,11 @@ def _serve(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--host", default="127.0.0.1", help="0.0.0.0 lets others on the network in")
     add("--port", type=int, default=8501, help="default: %(default)s")
-    add("--public-url", metavar="URL", help="the address that visitors use, behind a proxy or host")
+    add(
+        "--public-url",
+        metavar="URL",
+        help="what visitors type, if not this host ($FVLC_PUBLIC_URL)",
+    )
     add("--seats", type=int, default=60, metavar="N", help="visitors at once (default: 60)")
     add("--no-browser", action="store_true", help="do not open a browser")
     add("--no-worker", action="store_true", help="leave training to `fvlc worker` elsewhere")
