@@ -21,7 +21,16 @@ DRAG = """input => {
 }"""
 
 
-def time_pages(photos: Sequence[bytes]) -> dict[str, float]:
+def time_start() -> float:
+    with chromium() as browser:
+        page, start = browser.new_page(), perf_counter()
+        with serve() as url:
+            page.goto(url)
+            page.locator(".st-key-concepts .ytick").first.wait_for()
+            return perf_counter() - start
+
+
+def time_pages(photos: Sequence[bytes], albums: Sequence[Sequence[bytes]]) -> dict[str, float]:
     times: dict[str, list[float]] = defaultdict(list)
     with (
         serve(flags=["--no-worker"]) as url,
@@ -46,9 +55,13 @@ def time_pages(photos: Sequence[bytes]) -> dict[str, float]:
                 page.locator("input[type=file]").set_input_files(path)
         for number in range(len(photos)):
             page.locator("input[type=file]").set_input_files(Path(scratch, f"{number}.jpg"))
+            page.wait_for_timeout(1000)
             with until_redrawn("Page: a click on a concept to its map", ".st-key-heat table"):
                 page.locator(".st-key-concepts .bars .point").first.click(force=True)
             page.get_by_role("button", name="Clear value").click()
+        for ranking in ["Activation", "Contribution"] * 3:
+            with until_redrawn("Page: another ranking, to its chart", ".st-key-concepts .barlayer"):
+                page.get_by_text(ranking, exact=True).dispatch_event("click")
         for link in [1, 2, 4, 0, 1, 2, 4, 0, 1]:
             with until_redrawn("Page: a switch, to its headline", ".lead h1"):
                 page.get_by_test_id("stTopNavLink").nth(link).click()
@@ -66,4 +79,17 @@ def time_pages(photos: Sequence[bytes]) -> dict[str, float]:
         times["Page: a slider's step"] = [
             page.locator(".slider input").first.evaluate(DRAG) for _ in range(9)
         ]
+        start = perf_counter()
+        with page.expect_download() as download:
+            page.get_by_role("link", name="Download a report").click()
+        download.value.path()
+        times["Page: a report"] = [perf_counter() - start]
+        for album in albums:
+            files = [Path(scratch, f"{len(album)}-{n}.jpg") for n in range(len(album))]
+            for file, photo in zip(files, album, strict=True):
+                file.write_bytes(photo)
+            start = perf_counter()
+            page.locator("input[type=file]").set_input_files(files)
+            page.get_by_text(f"{len(album)} photos got").wait_for(timeout=300_000)
+            times[f"Page: {len(album)} small photos to their table"] = [perf_counter() - start]
     return {work: median(samples) for work, samples in times.items()}

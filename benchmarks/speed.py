@@ -20,7 +20,7 @@ import torch
 from PIL import Image
 
 import fvlc_core as fvlc
-from benchmarks.pages import time_pages
+from benchmarks.pages import time_pages, time_start
 from fvlc_core import settings
 from fvlc_core.cli.output import print_table
 from fvlc_core.encoders.clip import as_clip
@@ -87,6 +87,14 @@ def time_python(stock: Stock) -> Iterator[Row]:
             batches = [new_photos(photos, size) for _ in range(repeats)]
             ours = seconds(variant.explain, batches)
             yield f"Explain {work}, {variant.variant}", ours, "Pillow, open_clip", theirs
+    for number, repeats in (1, 15), (32, 3):
+        sets = [[fvlc.read_image(photo) for photo in new_photos(number)] for _ in range(repeats)]
+        tensors = [torch.stack([stock.transform(image) for image in images]) for images in sets]
+        bare = seconds(stock.network.encode_image, tensors)
+        for variant in (fvlc.load(variant="base"), model):
+            sets = [[fvlc.read_image(p) for p in new_photos(number)] for _ in range(repeats)]
+            work = f"Explain {number} decoded, {variant.variant}"
+            yield work, seconds(variant.explain, sets), "a bare open_clip pass", bare
     texts = [model.concepts[:1000]]
     yield (
         "Embed 1,000 concepts",
@@ -120,7 +128,9 @@ def time_commands(stock: Stock, scratch: Path) -> Iterator[Row]:
         "--overwrite",
     ]
     evaluate = [FVLC, "evaluate", scratch / "model", scratch / "photos"]
-    yield "fvlc models", seconds(run, [[FVLC, "models"]] * 5), "import torch", torch_import
+    for word in ("--help", "models"):
+        yield f"fvlc {word}", seconds(run, [[FVLC, word]] * 5), "import torch", torch_import
+    yield "fvlc serve, to the first chart", time_start(), "loading open_clip", start
     yield (
         "fvlc explain, one photo",
         seconds(run, [[FVLC, "explain", path]] * 3),
@@ -145,7 +155,7 @@ def main() -> None:
         one_photo = seconds(stock.encode, [[photo] for photo in uploads])
         rows += [
             (work, time, "Pillow, open_clip (12 MP)", one_photo)
-            for work, time in time_pages(uploads).items()
+            for work, time in time_pages(uploads, [new_photos(20), new_photos(200)]).items()
         ]
     cells = (
         [work, f"{ours:.3f}", beside, f"{theirs:.3f}", f"{ours / theirs:.2f}"]

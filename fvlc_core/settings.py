@@ -1,6 +1,7 @@
 """Where things are kept, and the defaults that several modules share."""
 
 import os
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
@@ -29,6 +30,15 @@ def stored_data() -> Path:
 
 def runs() -> Path:
     return home() / "runs"
+
+
+def cache_limit() -> int:
+    """The most bytes of features that are kept."""
+    given = os.environ.get("FVLC_CACHE_GB") or "5"
+    with suppress(ValueError):
+        if 0 < float(given) < 1e6:
+            return round(1e9 * float(given))
+    raise FvlcError(f"FVLC_CACHE_GB must be a number above 0, not {given!r}.")
 
 
 def database(name: str) -> str:

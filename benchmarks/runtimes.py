@@ -1,0 +1,85 @@
+"""Would another runtime encode faster, in float32? One is kept only if it gains 20%."""
+
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from tempfile import TemporaryDirectory
+from time import perf_counter
+
+import numpy as np
+import onnxruntime
+import torch
+from torch import Tensor
+
+import fvlc_core as fvlc
+from fvlc_core.cli.output import print_table
+from fvlc_core.data.pool import pool
+from fvlc_core.encoders.devices import fast_kernels
+from fvlc_core.encoders.weights import Pretrained
+
+BATCHES, REPEATS = (1, 2, 8), 15
+
+
+def ours(tower: torch.nn.Module) -> Callable[[Tensor], Tensor]:
+    def run(images: Tensor) -> Tensor:
+        with fast_kernels(images.device):
+            return torch.as_tensor(tower(images))
+
+    return run
+
+
+def compiled(tower: torch.nn.Module) -> Callable[[Tensor], Tensor]:
+    return torch.compile(tower, options={"freezing": True}, dynamic=False)
+
+
+def onnx(tower: torch.nn.Module) -> Callable[[Tensor], Tensor]:
+    with TemporaryDirectory() as scratch:
+        file, example = Path(scratch, "tower.onnx"), torch.zeros(2, 3, 224, 224)
+        torch.onnx.export(tower, (example,), file, dynamic_shapes=[{0: "batch"}], verbose=False)
+        session = onnxruntime.InferenceSession(file)
+    name = session.get_inputs()[0].name
+    return lambda images: torch.as_tensor(session.run(None, {name: images.numpy()})[0])
+
+
+def seconds(run: Callable[[Tensor], Tensor], images: Tensor) -> float:
+    start = perf_counter()
+    run(images)
+    return perf_counter() - start
+
+
+@torch.no_grad()
+def main() -> None:
+    model = fvlc.load(variant="base")
+    tower = Pretrained.named(model.card.encoder).network().visual.eval().requires_grad_(False)
+    shown, pixels = (
+        model.encoder.preprocessing,
+        np.stack([model.pixels(p.read()) for p in pool()[:8]]),
+    )
+    images = (
+        torch.tensor((pixels - shown.mean) / shown.std).float().permute(0, 3, 1, 2).contiguous()
+    )
+    reference, rows = ours(tower), []
+
+    def activations(run: Callable[[Tensor], Tensor]) -> Tensor:
+        features = torch.nn.functional.normalize(run(images)).numpy()
+        return torch.tensor(model.bottleneck.concept_map(features))
+
+    for name, prepare in {"torch.compile": compiled, "ONNX Runtime": onnx}.items():
+        start, run = perf_counter(), prepare(tower)
+        for size in BATCHES:
+            run(images[:size])
+        setup, ratios = perf_counter() - start, []
+        for size in BATCHES:
+            theirs, own = (
+                median(seconds(one, images[:size]) for _ in range(REPEATS))
+                for one in (run, reference)
+            )
+            ratios.append(f"{theirs / own:.2f}")
+        moved = (activations(run) - activations(reference)).abs().max()
+        rows.append([name, *ratios, f"{setup:.0f}", f"{moved:.0e}"])
+    sizes = [f"Time of {size}, as a share of ours" for size in BATCHES]
+    print_table(["", *sizes, "Seconds to set up", "Largest move of an activation"], rows)
+
+
+if __name__ == "__main__":
+    main()
