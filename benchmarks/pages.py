@@ -52,9 +52,10 @@ def time_pages(photos: Sequence[bytes], albums: Sequence[Sequence[bytes]]) -> di
         for number, photo in enumerate(photos):
             (path := Path(scratch, f"{number}.jpg")).write_bytes(photo)
             with until_redrawn("Page: a 12 MP upload to its chart", ".st-key-concepts .barlayer"):
-                page.locator("input[type=file]").set_input_files(path)
+                page.locator("input[type=file]").first.set_input_files(path)
         for number in range(len(photos)):
-            page.locator("input[type=file]").set_input_files(Path(scratch, f"{number}.jpg"))
+            page.wait_for_timeout(1000)
+            page.locator("input[type=file]").first.set_input_files(Path(scratch, f"{number}.jpg"))
             page.wait_for_timeout(1000)
             with until_redrawn("Page: a click on a concept to its map", ".st-key-heat table"):
                 page.locator(".st-key-concepts .bars .point").first.click(force=True)
@@ -89,7 +90,7 @@ def time_pages(photos: Sequence[bytes], albums: Sequence[Sequence[bytes]]) -> di
             for file, photo in zip(files, album, strict=True):
                 file.write_bytes(photo)
             start = perf_counter()
-            page.locator("input[type=file]").set_input_files(files)
+            page.locator("input[type=file]").first.set_input_files(files)
             page.get_by_text(f"{len(album)} photos got").wait_for(timeout=300_000)
             times[f"Page: {len(album)} small photos to their table"] = [perf_counter() - start]
     return {work: median(samples) for work, samples in times.items()}

@@ -1,12 +1,12 @@
 """What one visitor has chosen. It lasts across pages, whichever widgets they draw."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any
 
 import streamlit as st
 
 from fvlc_core.arrays import Floats
+from fvlc_core.encoders.turns import waited_for
 from fvlc_core.models.explanation import Explanation
 from fvlc_core.models.lookup import known_as
 from fvlc_core.models.model import Model
@@ -48,17 +48,14 @@ class Choice:
         *_, most_stable = self.variants.values()
         return self.variants.get(self.variant, most_stable)
 
-    @cached_property
+    @waited_for
     def pixels(self) -> Floats:
         preprocessing = self.model.encoder.preprocessing
         return self.picture.recall(preprocessing, lambda: preprocessing.pixels(self.picture.image))
 
-    @cached_property
+    @waited_for
     def result(self) -> Explanation:
         return self.model.explain_pixels([self.pixels])[0]
-
-    def only(self, variant: str) -> "Choice":
-        return replace(self, variants={variant: self.variants[variant]})
 
     def compared(self, perturbation: Perturbation) -> dict[str, Comparison]:
         """Every variant, before and after."""

@@ -1,8 +1,8 @@
 """The addresses at which others can reach this server."""
 
+import re
 import socket
 from ipaddress import IPv4Address
-from urllib.parse import urlsplit
 
 import psutil
 
@@ -23,12 +23,11 @@ def own_url(host: str, port: int) -> str:
 
 def join_urls(host: str, port: int, public_url: str | None) -> list[str]:
     if public_url:
-        parts = urlsplit(public_url)
-        if parts.scheme not in ("http", "https") or not parts.hostname or parts.path.strip("/"):
+        if not re.fullmatch(r"https?://[\w.-]+(:\d+)?/?", public_url):
             raise FvlcError(
                 f"--public-url must be like https://fvlc.example.org, not {public_url}."
             )
-        return [f"{parts.scheme}://{parts.netloc}"]
+        return [public_url.rstrip("/")]
     if host in EVERY_INTERFACE:
         return [own_url(address, port) for address in _addresses()]
     return [] if host in LOOPBACK else [own_url(host, port)]

@@ -26,10 +26,7 @@ PROTOCOL = (
 
 
 def gradient_times_layer(sighting: Sighting) -> Floats:
-    encoder, views = sighting.model.encoder, sighting.model.views
-    *_, layer = encoder.layers.values()
-    reader, photo = (in_torch(x, encoder.device) for x in (sighting.reader, sighting.pixels[None]))
-    held, gradient = layer.maps(lambda: reader(encoder.differentiable(photo, views)))
+    held, gradient = sighting.traced()
     centred = held - held.mean(dim=(2, 3), keepdim=True)
     return spread_over(laid_over((gradient * centred).sum(dim=1)), len(sighting.pixels))
 

@@ -3,7 +3,9 @@
 from bisect import insort
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import islice
 from threading import Condition, local
 from time import monotonic
@@ -112,3 +114,14 @@ class Line:
 
 
 LINE = Line()
+
+
+class waited_for(cached_property[Result]):
+    """A cached property whose value takes a turn in the line.
+
+    Python 3.11's has one lock for all instances, which would keep other visitors out of the line.
+    """
+
+    def __init__(self, compute: Callable[[Any], Result]) -> None:
+        super().__init__(compute)
+        self.lock = nullcontext()

@@ -1,7 +1,6 @@
 """One concept in one photo: how much it shows, where, and how steadily."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import torch
@@ -12,6 +11,7 @@ from fvlc_core.arrays import Floats
 from fvlc_core.data.images import Source
 from fvlc_core.data.names import tidy
 from fvlc_core.encoders.devices import fast_kernels
+from fvlc_core.encoders.turns import waited_for
 from fvlc_core.encoders.views import laid_over
 from fvlc_core.errors import FvlcError
 from fvlc_core.models.lookup import OneConcept, known_as, reader_of
@@ -32,32 +32,32 @@ class Sighting:
     def __repr__(self) -> str:
         return f"Sighting({self.concept!r}, score={self.score:.2f})"
 
-    @cached_property
+    @waited_for
     def reader(self) -> OneConcept:
         return reader_of(self.model, self.concept)
 
-    @cached_property
+    @waited_for
     def score(self) -> float:
         return float(self.reader(self.model.features([self.pixels]))[0])
 
-    @cached_property
+    @waited_for
     def heat(self) -> Floats:
-        """For each pixel that the model saw, from 0 to 1: Grad-CAM (Selvaraju et al. 2017).
+        """For each pixel that the model saw, from 0 to 1: Grad-CAM (Selvaraju et al. 2017)."""
+        held, gradient = self.traced()
+        weights = gradient.mean(dim=(2, 3), keepdim=True)
+        return spread_over(laid_over((weights * held).sum(dim=1)), len(self.pixels))
 
-        It is read one layer from the top, as a transformer's last patches no longer reach its
-        answer.
-        """
+    def traced(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """The last layer but one, and the gradient there. The last's patches reach no answer."""
         encoder, views = self.model.encoder, self.model.views
         if not encoder.layers:
             raise FvlcError(f"{encoder.name} does not show its inner layers, so it gives no map.")
         *_, layer = encoder.layers.values()
         reader, photo = (in_torch(x, encoder.device) for x in (self.reader, self.pixels[None]))
         with fast_kernels(encoder.device):
-            held, gradient = layer.maps(lambda: reader(encoder.differentiable(photo, views)))
-        weights = gradient.mean(dim=(2, 3), keepdim=True)
-        return spread_over(laid_over((weights * held).sum(dim=1)), len(self.pixels))
+            return layer.maps(lambda: reader(encoder.differentiable(photo, views)))
 
-    @cached_property
+    @waited_for
     def perturbed(self) -> dict[str, float]:
         """Its score under each of six kinds of perturbation, at half strength."""
         images = [change.apply(self.pixels, self.model.encoder.preprocessing) for change in TRIED]
