@@ -122,6 +122,7 @@ async def arrive(room: Classroom) -> None:
 
 
 async def beside_heavy_requests(room: Classroom) -> None:
+    room.phase = "The same, beside three heavy requests"
     attacker, sweeper, collector = others = [Visitor(room.url) for _ in range(3)]
     for seed, visitor in enumerate(others):
         await visitor.join([], f"seed={seed}")
@@ -134,11 +135,6 @@ async def beside_heavy_requests(room: Classroom) -> None:
         room.timed("… a sweep of it", sweeper, sweeper.set("Perturbation", string_value=attack)),
         room.timed("… 200 photos", collector, collector.upload(album)),
     )
-    room.phase = "Uploads, beside three heavy requests"
-    await room.each(room.visitors, lambda visitor: visitor.open(""))
-    await room.each(room.visitors, room.upload)
-    await room.each(room.visitors, lambda visitor: visitor.open("stability"))
-    room.phase = "A new perturbation, beside them"
     while not heavy.done():
         await room.each(room.visitors, room.perturb, 2 * PACE)
     told = sum(visitor.was_told_to_wait for visitor in [*room.visitors, *others])
@@ -147,7 +143,7 @@ async def beside_heavy_requests(room: Classroom) -> None:
 
 
 async def during_training(room: Classroom, photos: Path) -> None:
-    room.phase = "A new perturbation, during a training run"
+    room.phase = "The same, during a training run"
     lists = map(list, shipped_vocabulary("everyday").values())
     concepts = dict(zip(map(str, range(TRAINING_CLASSES)), lists, strict=False))
     run = await asyncio.to_thread(queue.submit, "busy", read_dataset(photos), concepts, Options())
@@ -241,7 +237,7 @@ def main() -> None:
     # Enough that none comes round again while the server remembers it.
     files = [
         phone_photo(photo.read())
-        for photo in islice(cycle(pool()[21:]), 2 * CLASS + round(5 * options.minutes))
+        for photo in islice(cycle(pool()[21:]), CLASS + round(5 * options.minutes))
     ]
     photos = {
         file: f"“{result.label}” ({min(result.probabilities.max(), 0.99):.0%})"
