@@ -35,8 +35,8 @@ class _Request:
 class Line:
     """A bounded queue, fair between threads by a virtual clock (Zhang, SIGCOMM 1990).
 
-    Long work comes a batch at a time, and falls further back with each. So short work waits for
-    one batch of it at most, and yet the long work is never starved.
+    Long work comes a batch at a time, and falls further back with each. So short work soon
+    passes it, and yet the long work is never starved.
     """
 
     def __init__(self) -> None:
