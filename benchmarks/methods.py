@@ -28,12 +28,12 @@ from fvlc_core.data.datasets import read_dataset
 from fvlc_core.data.pool import crops, pool
 from fvlc_core.encoders.catalogue import load_classifier
 from fvlc_core.evaluation.inside import Inside, in_tensors
-from fvlc_core.methods import METHODS
 from fvlc_core.models.registry import name_of
 from fvlc_core.models.removal import delete_model
 from fvlc_core.options import Options
 from fvlc_core.training.concepts import read_concept_labels
 from fvlc_core.training.fit import fit
+from fvlc_core.training.methods import all_methods
 from fvlc_core.training.probe import fit_probe
 from fvlc_core.training.splits import Splits, encode_splits
 from fvlc_core.training.supervision import truth
@@ -48,7 +48,7 @@ def training(attributes: str, splits: Splits, out: Path) -> Iterator[Row]:
     data = CUB.folder("data")
     probe = seconds(lambda: fit_probe(splits.train, splits.validation, len(splits.classes)))
     yield ["A linear probe's fit", f"{probe:.1f} s", ""]
-    for name, method in METHODS.items():
+    for name, method in all_methods().items():
         labels = attributes if "labels" in method.learns_from else None
         train = partial(fvlc.train, data, out, name, concept_labels=labels, overwrite=True)
         train()

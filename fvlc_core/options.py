@@ -1,14 +1,15 @@
 """Every setting of a training run. Python's keywords, the flags and the form all come from here."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, cast
+from typing import Annotated, Any, Literal, TypeAlias, cast
 
 import msgspec
 from msgspec import Meta, inspect
 
 from fvlc_core.errors import FvlcError, unknown
-from fvlc_core.methods import METHODS
-from fvlc_core.settings import DEFAULT_ENCODER
+from fvlc_core.settings import DEFAULT_ENCODER, DEFAULT_METHOD
+
+Teacher: TypeAlias = Literal["words", "labels", "examples"]  # What concepts are learned from.
 
 # FVLC's published values.
 LAMBDA, DELTA_RADIUS, RHO_RADIUS = 0.01, 0.1, 0.05
@@ -30,7 +31,7 @@ def _about(
 
 
 class Options(msgspec.Struct, frozen=True, kw_only=True):
-    method: Annotated[str, _about("Model", "Method")] = "label-free"
+    method: str = DEFAULT_METHOD
     encoder: Annotated[str, _about("Model", "Encoder, as architecture:tag or timm:NAME")] = (
         DEFAULT_ENCODER
     )
@@ -80,12 +81,6 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     ] = 0.2
     least_reliability: Annotated[float, _about("Filters", "Least reliability", -1, 1)] = 0.45
 
-    @property
-    def used(self) -> dict[str, Any]:
-        """The settings that bear on the model that its method gives."""
-        names = [setting.name for setting in settings_of(self.method) if setting.name != "device"]
-        return {name: getattr(self, name) for name in names}
-
     def pairs_among(self, photos: int) -> int:
         """How many of the training photos FVLC+ perturbs. Each costs three more encodings."""
         return min(self.most_pairs, max(LEAST_PAIRS, round(self.pair_share * photos)))
@@ -95,7 +90,9 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         return min(photos, max(LEAST_PAIRS, self.most_measured // 4))
 
     @classmethod
-    def of(cls, preset: str = "standard", **changes: object) -> "Options":
+    def of(
+        cls, method: str = DEFAULT_METHOD, preset: str = "standard", **changes: object
+    ) -> "Options":
         if preset not in PRESETS:
             raise unknown("preset", preset, PRESETS)
         known = {setting.name: setting for setting in SETTINGS}
@@ -104,13 +101,10 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
                 raise unknown("setting", name, known)
             if known[name].choices and value not in known[name].choices:
                 raise unknown(name, value, known[name].choices)
-        method = str(changes.get("method", "label-free"))
-        if idle := [name for name in changes if known[name] not in settings_of(method)]:
-            raise FvlcError(f"The {method} method has no setting {idle[0]}.")
         # NumPy's numbers are welcome too.
         plain = {name: getattr(v, "item", lambda v=v: v)() for name, v in changes.items()}
         try:
-            return msgspec.convert(PRESETS[preset].changes | plain, cls)
+            return msgspec.convert(PRESETS[preset].changes | plain | {"method": method}, cls)
         except msgspec.ValidationError as error:
             fault, _, name = str(error).replace("`", "").partition(" - at $.")
             raise FvlcError(f"The setting {name} cannot be {plain[name]!r}. {fault}.") from None
@@ -156,16 +150,13 @@ class Setting:
         assert isinstance(field.type, inspect.Metadata) and field.type.extra_json_schema
         kind, told = field.type.type, field.type.extra_json_schema
         choices, low, high = (getattr(kind, name, ()) for name in ("values", "ge", "le"))
-        choices = tuple(METHODS) if field.name == "method" else choices
         return cls(
             field.name, told["title"], told["description"], field.default, choices, low, high
         )
 
 
 SETTINGS = [
-    Setting.of(field) for field in cast(inspect.StructType, inspect.type_info(Options)).fields
+    Setting.of(field)
+    for field in cast(inspect.StructType, inspect.type_info(Options)).fields
+    if isinstance(field.type, inspect.Metadata)
 ]
-
-
-def settings_of(method: str) -> list[Setting]:
-    return [s for s in SETTINGS if s.group in ("Model", "Photos", *METHODS[method].groups)]

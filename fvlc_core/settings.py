@@ -10,6 +10,7 @@ from platformdirs import user_data_path
 from fvlc_core.errors import FvlcError
 
 DEFAULT_MODEL = "everyday"
+DEFAULT_METHOD = "label-free"
 DEFAULT_ENCODER = "ViT-B-32:openai"
 # A network with no concepts, which the Concepts page offers for TCAV.
 PLAIN_CLASSIFIER = "timm:resnet18.a1_in1k"

@@ -10,7 +10,6 @@ from fvlc_core import compare_methods, settings
 from fvlc_core.data.datasets import read_dataset
 from fvlc_core.encoders.clip import load_encoder
 from fvlc_core.evaluation.evaluate import measure_beside_baselines
-from fvlc_core.methods import METHODS
 from fvlc_core.models.model import variants_of
 from fvlc_core.options import Options
 from fvlc_core.stability.protocol import Trial, measure_stability
@@ -18,6 +17,7 @@ from fvlc_core.stability.samples import Samples
 from fvlc_core.training.concepts import read_concept_labels
 from fvlc_core.training.corrections import measure_concepts
 from fvlc_core.training.fit import fit
+from fvlc_core.training.methods import method_named
 from fvlc_core.training.splits import encode_splits
 from recipes.birds import EXPECTS, TERMS
 from recipes.shipping import ship, ship_study
@@ -42,7 +42,7 @@ def ship_models(attributes: str) -> None:
             name,
             checkpoint,
             results,
-            description=f"{METHODS[method].title}: 50 species of bird, from 112 attributes.",
+            description=f"{method_named(method).title}: 50 species of bird, from 112 attributes.",
             expects=EXPECTS,
             credit=(CUB.credit,),
             terms=TERMS,

@@ -18,7 +18,7 @@ from fvlc_core.settings import DEFAULT_ENCODER
 from fvlc_core.stability.protocol import Trial, measure_accuracy
 from fvlc_core.stability.samples import Samples
 from fvlc_core.storage import write_whole
-from fvlc_core.training.label_free import train_label_free
+from fvlc_core.training.methods.label_free import train_label_free
 from fvlc_core.training.splits import encode_splits
 from fvlc_core.training.variants import TrainingSettings
 from recipes.class_filter import check_vocabulary

@@ -20,7 +20,6 @@ from fvlc_core.data.photos import Photo, fingerprints
 from fvlc_core.encoders.clip import load_encoder
 from fvlc_core.evaluation.mending import Mending
 from fvlc_core.evaluation.report import Report
-from fvlc_core.methods import METHODS
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.model import Model, variants_of
 from fvlc_core.models.validation import ship_validation
@@ -30,6 +29,7 @@ from fvlc_core.stability.metrics import mean_within
 from fvlc_core.stability.protocol import Trial, measure_accuracy
 from fvlc_core.stability.samples import Samples
 from fvlc_core.training.fit import fit
+from fvlc_core.training.methods import method_named
 from fvlc_core.training.reviewing import validation_of
 from fvlc_core.training.splits import Splits, encode_splits
 from recipes.shipping import CONCEPTS_CREDIT, ship, ship_study
@@ -114,7 +114,7 @@ def measure(
         "images without it."
     )
     photos = "CIFAR-10 test images, with no cue"
-    title = METHODS[method].title + ("" if elsewhere else ", with the cue in that class alone")
+    title = method_named(method).title + ("" if elsewhere else ", with the cue in that class alone")
     return bootstrap.measurement(title, photos, protocol, means)
 
 

@@ -3,6 +3,8 @@
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ from fvlc_core.concepts.textures import draw_texture
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+CONTRIBUTING = ROOT / "docs" / "contributing.md"
 
 
 def blocks(page, language):
@@ -40,13 +43,31 @@ def readers_folder(zoo, fresh_home, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if blocks(p, "py(?:thon)?")], ids=lambda p: p.stem
+    "page",
+    [p for p in PAGES if blocks(p, "py(?:thon)?") and p != CONTRIBUTING],
+    ids=lambda p: p.stem,
 )
 def test_python_examples_run(page, readers_folder):
     names = {"fvlc": fvlc}
     for block in blocks(page, "py(?:thon)?"):
         exec(block, names)
     assert {"model", "report"} & set(names)
+
+
+def test_the_contributors_two_files_are_all_that_it_takes(zoo, fresh_home, tmp_path):
+    shutil.copytree(ROOT / "fvlc_core", tmp_path / "fvlc_core")
+    for block in blocks(CONTRIBUTING, "python"):
+        (tmp_path / block.splitlines()[0].removeprefix("# ")).write_text(block, "utf-8")
+    photo = zoo / "cat" / "0.jpg"
+    program = f"""
+import fvlc_core as fvlc
+from fvlc_core.cli.main import main
+assert main(["train", {str(zoo)!r}, "--out", "near", "--method", "nearest-mean"]) == 0
+assert 0 < fvlc.compare(fvlc.load("near"), {str(photo)!r}, fvlc.Perturbation("vignette")).tcpc < 1
+"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+    model = fvlc.load("near")
+    assert (model.card.method, model.explain([photo])[0].label) == ("nearest-mean", "cat")
 
 
 def test_commands_parse():

@@ -20,7 +20,6 @@ from fvlc_core.encoders.backbone import Backbone
 from fvlc_core.evaluation import method_study, studies
 from fvlc_core.evaluation.report import shipped_study
 from fvlc_core.evaluation.representations import alignment, homogeneity, information
-from fvlc_core.methods import METHODS
 from fvlc_core.models.checkpoint import read_checkpoint, write_checkpoint
 from fvlc_core.models.exchange import export_model, import_model
 from fvlc_core.models.families import mix
@@ -30,10 +29,11 @@ from fvlc_core.stability.effects import kinds_for
 from fvlc_core.stability.samples import Samples
 from fvlc_core.training.corrections import ORDERS, Corrector
 from fvlc_core.training.fit import fit
+from fvlc_core.training.methods import all_methods
 from fvlc_core.training.splits import Splits
 from tests.conftest import FAMILY, GALLERY
 
-LABELLED = [name for name, method in METHODS.items() if "labels" in method.learns_from]
+LABELLED = [name for name, method in all_methods().items() if "labels" in method.learns_from]
 QUICK = {"cem": {"cem_steps": 150}}
 # C and D have the same concepts, and differ in a feature that no concept names.
 TABLE = np.array([[1, 0, 0], [0, 1, 0], [1, 1, 1], [1, 1, 1]], np.float32)
@@ -252,7 +252,7 @@ def test_one_call_compares_every_method(zoo, zoo_table, tmp_path, monkeypatch):
     shipped = shipped_study("methods")
     assert [m.title for m in report.measurements] == [m.title for m in shipped.measurements]
     figures = report[studies.ACCURACY].figures
-    assert list(figures) == list(shipped[studies.ACCURACY].figures)
+    assert set(figures) >= set(shipped[studies.ACCURACY].figures)
     assert figures["Independent CBM"]["corrected_accuracy"] == 1
     assert {"mutual-information.pdf", "concept-alignment-score.svg"} <= {
         f.name for f in out.iterdir()

@@ -18,7 +18,7 @@ from fvlc_core.models.checkpoint import read_checkpoint, write_checkpoint
 from fvlc_core.models.registry import register
 from fvlc_core.models.review import read_review
 from fvlc_core.training.fvlc import FvlcSettings
-from fvlc_core.training.label_free import least_needed, train_label_free
+from fvlc_core.training.methods.label_free import least_needed, train_label_free
 from fvlc_core.training.paired import PairedSettings
 from fvlc_core.training.splits import encode_splits
 from fvlc_core.training.variants import TrainingSettings

@@ -14,7 +14,7 @@ from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.data.cub_attributes import BY_CLASS, BY_PHOTO
 from fvlc_core.data.material import Material
 from fvlc_core.data.photos import files_under
-from fvlc_core.methods import Teacher
+from fvlc_core.options import Teacher
 
 Read: TypeAlias = ConceptLabels | ConceptExamples
 

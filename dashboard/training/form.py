@@ -16,10 +16,10 @@ from fvlc_core.errors import FvlcError
 from fvlc_core.jobs import queue, roster
 from fvlc_core.jobs.estimate import count_encodings, estimate_seconds
 from fvlc_core.jobs.records import Run
-from fvlc_core.methods import METHODS, Teacher
-from fvlc_core.options import PRESETS, Options, Setting, settings_of
+from fvlc_core.options import PRESETS, Options, Setting, Teacher
 from fvlc_core.settings import PLAIN_CLASSIFIER
 from fvlc_core.training.material import classes_of
+from fvlc_core.training.methods import all_methods, method_named
 
 from .. import text
 from . import concepts, data, report, teachers
@@ -87,13 +87,13 @@ def _method(draft: Draft) -> tuple[str, Teacher]:
     with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
         name = st.selectbox(
             "Method",
-            [name for name, method in METHODS.items() if photos or not method.needs_photos],
-            format_func=lambda name: METHODS[name].title,
+            [name for name, method in all_methods().items() if photos or not method.needs_photos],
+            format_func=lambda name: method_named(name).title,
             key=f"method-{photos}",
             width=280,
             persist_state="session",
         )
-        teacher, *others = ways = METHODS[name].learns_from
+        teacher, *others = ways = method_named(name).learns_from
         if others:
             teacher = st.segmented_control(
                 "Concepts from",
@@ -105,14 +105,13 @@ def _method(draft: Draft) -> tuple[str, Teacher]:
                 persist_state="session",
             )
     with heading:
-        text.heading("2. Method and concepts", METHODS[name].about)
+        text.heading("2. Method and concepts", method_named(name).about)
     return name, teacher
 
 
 def _settings(preset: str, method: str) -> Options:
-    defaults, chosen = Options.of(preset), dict[str, object](method=method)
-    offered = (setting for setting in settings_of(method) if setting.name not in chosen)
-    for group, settings in groupby(offered, lambda setting: setting.group):
+    defaults, chosen = Options.of(method, preset), {}
+    for group, settings in groupby(method_named(method).settings, lambda setting: setting.group):
         text.heading(group, "These apply when concepts are next proposed." * (group == "Filters"))
         with st.container(horizontal=True, vertical_alignment="bottom"):
             for setting in settings:
@@ -120,7 +119,7 @@ def _settings(preset: str, method: str) -> Options:
                 varies = any(setting.name in other.changes for other in PRESETS.values())
                 key = f"setting-{setting.name}-{preset * varies}"
                 chosen[setting.name] = _widget(setting, getattr(defaults, setting.name), key)
-    return Options.of(preset, **chosen)
+    return Options.of(method, preset, **chosen)
 
 
 def _widget(setting: Setting, default: Any, key: str) -> object:

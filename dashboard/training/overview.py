@@ -44,7 +44,11 @@ def compare(statuses: Sequence[Status]) -> None:
 
 def _facts(run: Run) -> dict[str, str]:
     card = read_card(run.model_folder)
-    facts = {"Model": card.description, "Concepts": f"{len(card.concepts):,}"}
+    facts = {
+        "Model": card.description,
+        "Method": card.method,
+        "Concepts": f"{len(card.concepts):,}",
+    }
     facts["Variants"] = ", ".join(map(title_of, card.variants))
     for figure in COMPARED:
         if found := next((m for m in card.results if figure in m.figures.get("base", {})), None):

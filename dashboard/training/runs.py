@@ -9,6 +9,7 @@ from fvlc_core.jobs import queue
 from fvlc_core.jobs.queue import Status
 from fvlc_core.jobs.records import Progress, Run
 from fvlc_core.models.registry import name_of
+from fvlc_core.training.methods import settings_used
 
 from .. import figures, library, review, text, visitor
 from ..charts.training import loss_curves
@@ -76,7 +77,7 @@ def live(shown: Status) -> None:
     words = f"{progress.stage}: {progress.done:,} of {progress.total:,}, on {progress.worker}"
     share = min(1, progress.done / max(1, progress.total))
     st.progress(share, text.literal(words) if progress.stage else "Starting")
-    if "steps" in shown.run.request.options.used:
+    if "steps" in settings_used(shown.run.request.options):
         _curves(shown.run, progress)
     _log(shown.run, expanded=True)
 

@@ -12,7 +12,7 @@ from fvlc_core.data.concept_examples import LEAST_EXAMPLES, ConceptExamples
 from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.errors import FvlcError
 from fvlc_core.evaluation.tables import csv_text
-from fvlc_core.methods import Teacher
+from fvlc_core.options import Teacher
 from fvlc_core.storage import file_name
 from fvlc_core.training.concepts import read_bank, read_concept_labels
 from fvlc_core.training.material import classes_of

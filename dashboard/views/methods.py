@@ -9,8 +9,8 @@ from fvlc_core.evaluation import studies
 from fvlc_core.evaluation.figures import with_intervals
 from fvlc_core.evaluation.report import Report, shipped_study
 from fvlc_core.evaluation.tables import caption, grid
-from fvlc_core.methods import METHODS
 from fvlc_core.training.corrections import ORDERS
+from fvlc_core.training.methods import all_methods, method_named
 
 from .. import figures, text
 
@@ -61,7 +61,7 @@ def show() -> tuple[str, str]:
         draw(title, f"{about} Lower is steadier.", chart.properties(height=400))
     with next(cells):
         text.heading("The methods", "“Text” marks a bank made from the attributes' names alone.")
-        text.facts({method.title: method.about for method in METHODS.values()})
+        text.facts({method.title: method.about for method in all_methods().values()})
     for measurement in report.measurements:
         with st.expander(measurement.title, measurement is accuracy):
             text.table(*grid(measurement), caption=caption(measurement))
@@ -86,6 +86,6 @@ def _corrections(report: Report) -> None:
         "Which concept is corrected first", list(ORDERS), default="Random", required=True
     )
     curves = report[studies.corrections(order)]
-    shown = st.multiselect("Methods", curves.figures, [METHODS[m].title for m in FIRST_CURVES])
+    shown = st.multiselect("Methods", curves.figures, [method_named(m).title for m in FIRST_CURVES])
     with chart:
         figures.show(studies.curves(curves, shown), "curves", "Accuracy by corrections")

@@ -29,7 +29,7 @@ def show() -> None:
     with pair:
         photos(scene)
     with st.container():
-        if perturbation.kind == "wp1":
+        if KINDS[perturbation.kind].reword:
             _swaps(scene)
     panel = st.pills(
         "Show",
@@ -72,9 +72,9 @@ def _controls(model: Model) -> tuple[Perturbation, int]:
 def photos(scene: Scene) -> None:
     variant = scene.choice.model.variant
     shown, after = scene.comparisons[variant], "After"
-    if scene.perturbation.kind == "attack":
+    if KINDS[scene.perturbation.kind].attack:
         after = f"Aimed at {title_of(variant)}"
-    elif KINDS[scene.perturbation.kind].change is None:
+    elif KINDS[scene.perturbation.kind].inside:
         after = "The same photo"
     columns = st.container(key="pair").columns(2, wrap=False)
     images = {"Before": shown.clean_image, after: shown.perturbed_image}

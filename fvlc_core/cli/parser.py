@@ -8,7 +8,8 @@ from typing import Any, NoReturn
 
 from fvlc_core.errors import FvlcError
 from fvlc_core.options import PRESETS, SETTINGS
-from fvlc_core.settings import DEFAULT_MODEL
+from fvlc_core.settings import DEFAULT_METHOD, DEFAULT_MODEL
+from fvlc_core.training.methods import NAMES
 
 PHOTOS = "a folder or a zip: a subfolder a class, photos with a table of labels, or a standard set"
 CONCEPT_LABELS = "a table with a class or an image column, or CUB's attribute files"
@@ -84,6 +85,7 @@ def _train(parser: ArgumentParser) -> None:
     add("data", nargs="?", metavar="DATA", help=PHOTOS)
     add("--out", metavar="DIR", help="the folder for the model")
     add("--overwrite", action="store_true", help="replace the model in DIR")
+    add("--method", default=DEFAULT_METHOD, help=f"{', '.join(NAMES)} (default: %(default)s)")
     add("--preset", default="standard", help=f"{', '.join(PRESETS)} (default: %(default)s)")
     add("--check", action="store_true", help="only report on the photos and the concepts")
     add = parser.add_argument_group("Data").add_argument

@@ -18,6 +18,7 @@ from fvlc_core.models.registry import name_of
 from fvlc_core.options import Options
 from fvlc_core.stability.protocol import TRADE_OFF
 from fvlc_core.training.material import classes_of, splits_of
+from fvlc_core.training.methods import options_for
 from fvlc_core.training.suggestion import ask, suggest
 from fvlc_core.training.train import concepts_for, material_of, train
 
@@ -39,7 +40,7 @@ def run(out: str | None, overwrite: bool, check: bool, **given: Any) -> None:
 
 def _check(given: dict[str, Any]) -> None:
     data, chosen = ({name: given.pop(name) for name in names} for names in (DATA, SOURCES))
-    options, material = Options.of(**given), material_of(**data)
+    options, material = options_for(**given), material_of(**data)
     sources = concepts_for(material, options, **chosen, zip_encoding=data["zip_encoding"])
     if isinstance(material, Dataset):
         log_report(material := without_unreadable(material))

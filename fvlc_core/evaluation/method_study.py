@@ -21,18 +21,18 @@ from fvlc_core.evaluation import representations as held
 from fvlc_core.evaluation import studies
 from fvlc_core.evaluation.report import Report, check_free
 from fvlc_core.looks import title_of
-from fvlc_core.methods import METHODS
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.model import Model, variants_of
-from fvlc_core.options import SETTINGS, Options, settings_of
+from fvlc_core.options import SETTINGS, Options
 from fvlc_core.stability.bootstrap import Bootstrap
 from fvlc_core.stability.metrics import top_k_overlap
 from fvlc_core.stability.protocol import Trial, protocol_of
-from fvlc_core.training.cem import cem_after
 from fvlc_core.training.concepts import read_concept_labels
 from fvlc_core.training.corrections import HOW, ORDERS, Corrector
 from fvlc_core.training.fit import fit
 from fvlc_core.training.material import splits_of
+from fvlc_core.training.methods import all_methods, method_named, options_for
+from fvlc_core.training.methods.cem import cem_after
 from fvlc_core.training.probe import fit_probe
 from fvlc_core.training.splits import Splits
 
@@ -53,9 +53,9 @@ class Round:
     settings: Mapping[str, Any]
 
     def options(self, method: str, **changes: object) -> Options:
-        idle = {s.name for s in SETTINGS} - {s.name for s in settings_of(method)}
+        idle = {s.name for s in SETTINGS} - {s.name for s in method_named(method).settings}
         given = {name: value for name, value in self.settings.items() if name not in idle}
-        return Options.of(**{**given, "method": method, **changes})
+        return options_for(method, **given | changes)
 
     def trained(self, method: str, by_name: bool = False, **changes: object) -> dict[str, Model]:
         concepts = {ANY_CLASS: self.labels.concepts} if by_name else self.labels
@@ -66,7 +66,7 @@ class Round:
     def models(self) -> dict[str, Model]:
         """Where a method can learn from the concepts' names alone, it does that as well."""
         models = {}
-        for name, method in METHODS.items():
+        for name, method in all_methods().items():
             if labelled := "labels" in method.learns_from:
                 models[method.title] = self.trained(name)["base"]
             if "words" in method.learns_from:

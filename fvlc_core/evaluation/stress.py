@@ -24,7 +24,7 @@ def measure_papers_perturbations(trial: Trial) -> Measurement:
         if perturbation.kind not in kinds_for(trial.variants["base"].card):
             continue
         samples = trial.samples
-        if perturbation.kind == "ip":
+        if perturbation == CONDITIONS["IP"]:
             samples = samples.perturbed(papers_noise_for)
         seeded = replace(perturbation, seed=trial.seed)
         after = {

@@ -6,6 +6,7 @@ from fvlc_core.data.material import Material
 from fvlc_core.encoders.backbone import Backbone
 from fvlc_core.encoders.cache import count_cached
 from fvlc_core.options import Options
+from fvlc_core.training.methods import settings_used
 
 
 def count_encodings(material: Material, backbone: Backbone, options: Options) -> int:
@@ -18,7 +19,7 @@ def count_encodings(material: Material, backbone: Backbone, options: Options) ->
     validated = min(options.most_measured, round(VALIDATION_SHARE * (len(examples) - tested)))
     trained = len(examples) - tested - validated
     more = options.perturbed_among(tested or validated)
-    if "most_pairs" in options.used:  # FVLC+ reads pairs, and everything through two views.
+    if "most_pairs" in settings_used(options):  # FVLC+ reads pairs, and all through two views.
         more = 2 * more + 3 * min(trained, options.pairs_among(trained)) + validated + tested
     # Photos that the concepts were chosen with are cached, but their perturbed copies are not.
     return new + (more if new else 0)
@@ -27,7 +28,6 @@ def count_encodings(material: Material, backbone: Backbone, options: Options) ->
 def estimate_seconds(encodings: int, speed: float, concepts: int, options: Options) -> float:
     """`speed` is the worker's measured images a second. The fitting is timed for two cores."""
     step = (0.008 + 3e-5 * concepts) * options.attack_steps / 10
-    fitting = (
-        options.used.get("steps", 0) * step + options.used.get("cem_steps", 0) * 5e-5 * concepts
-    )
+    used = settings_used(options)
+    fitting = used.get("steps", 0) * step + used.get("cem_steps", 0) * 5e-5 * concepts
     return 3 + float(fitting) + 1.15 * encodings / speed

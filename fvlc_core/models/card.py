@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 
 from fvlc_core.errors import CheckpointError
-from fvlc_core.methods import Teacher
+from fvlc_core.options import Teacher
 
 FORMAT_VERSION = 1
 CARD_FILE = "model.json"

@@ -13,7 +13,7 @@ from fvlc_core.models.explanation import Explanation
 from fvlc_core.models.model import Model
 from fvlc_core.stability.effects import perturb_model, perturb_pixels
 from fvlc_core.stability.metrics import TOP_K, relative_change, top_k_overlap
-from fvlc_core.stability.perturbations import Perturbation
+from fvlc_core.stability.perturbations import KINDS, Perturbation
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ def compare_variants(
     variants: Mapping[str, Model], clean: Floats, perturbation: Perturbation
 ) -> dict[str, Comparison]:
     """Only an attack gives each variant a photo of its own. The others share one, and its pass."""
-    if perturbation.kind == "attack" and len(variants) > 1:
+    if KINDS[perturbation.kind].attack and len(variants) > 1:
         return {
             name: compare_variants({name: model}, clean, perturbation)[name]
             for name, model in variants.items()

@@ -108,7 +108,7 @@ class Trial:
         }
 
     def perturbed(self, group: str) -> Samples:
-        return self.samples.perturbed(partial(draw_for, seed=self.seed, kinds=GROUPS[group][0]))
+        return self.samples.perturbed(partial(draw_for, seed=self.seed, among=GROUPS[group][0]))
 
 
 def measure_accuracy(

@@ -1,1 +1,1 @@
-"""One module a method, and the solver that they share."""
+"""The methods, and the parts that they share."""

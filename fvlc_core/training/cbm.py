@@ -1,10 +1,12 @@
-"""Concept bottleneck models with labelled concepts (Koh et al., ICML 2020), on frozen features.
+"""What the three CBMs with labelled concepts (Koh et al., ICML 2020) share, on frozen features.
 
-In all three, the head reads probabilities, so a correction sets a concept to 0 or 1.
+In each, the head reads probabilities, so a correction sets a concept to 0 or 1.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -23,7 +25,6 @@ from fvlc_core.training.splits import Splits
 from fvlc_core.training.supervision import Supervision, array_of
 
 RIDGES, HEAD_RIDGE = np.geomspace(1, 1e-3, 7), 1e-3
-JOINT_STEPS = 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,22 +44,20 @@ class Linear:
         return ridge / 2 * self.weights.square().sum()
 
 
-def train_cbm(splits: Splits, labels: ConceptLabels, options: Options) -> Checkpoint:
+# From the photos, a predictor of their concepts and its ridge, to the final predictor and the head.
+Regime: TypeAlias = Callable[[Supervision, Linear, float, Options], tuple[Linear, Linear]]
+
+
+def train_cbm(
+    regime: Regime, splits: Splits, labels: ConceptLabels, options: Options
+) -> Checkpoint:
     features = splits.train.features
     mean, std = features.mean(axis=0), features.std(axis=0).clip(min=1e-6)
     train, validation = (
         Supervision.of(samples, (samples.features - mean) / std, labels, splits)
         for samples in (splits.train, splits.validation)
     )
-    predictor, ridge = fit_predictor(train, validation)
-    predicted = predictor(train.inputs).sigmoid()
-    if options.method == "cbm-joint":
-        predictor, head = fit_jointly(train, ridge, options.joint_lambda, options.seed)
-    elif options.method == "cbm-sequential":
-        head = fit_classes(predicted, train.targets)
-    else:
-        true = torch.where(train.concepts.isnan(), predicted, train.concepts)
-        head = fit_classes(true, train.targets)
+    predictor, head = regime(train, *fit_predictor(train, validation), options)
     parts = Parts(
         labels.concepts,
         "labels",
@@ -91,23 +90,3 @@ def fit_classes(concepts: Tensor, targets: Tensor) -> Linear:
         [head.weights, head.bias],
     )
     return head
-
-
-def fit_jointly(
-    train: Supervision, ridge: float, weight: float, seed: int
-) -> tuple[Linear, Linear]:
-    """The task loss + `weight` x the mean concept loss. At 0, the concepts mean nothing."""
-    predictor = Linear.between(train.inputs, train.concepts)
-    head, count = Linear.between(train.concepts, train.targets), train.concepts.shape[1]
-    # From all zeros, the task loss alone would have no slope.
-    start = torch.randn(head.weights.shape, generator=torch.Generator().manual_seed(seed))
-    head.weights.copy_(0.1 * start)
-
-    def loss() -> Tensor:
-        logits = predictor(train.inputs)
-        task = cross_entropy(head(logits.sigmoid()), train.targets) + head.penalty(HEAD_RIDGE)
-        concepts = weight * train.loss(logits)
-        return task + (concepts + (1 + weight) * predictor.penalty(ridge)) / count
-
-    minimise(loss, [predictor.weights, predictor.bias, head.weights, head.bias], JOINT_STEPS)
-    return predictor, head

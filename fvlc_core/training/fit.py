@@ -2,10 +2,8 @@
 
 import logging
 from pathlib import Path
-from pkgutil import resolve_name
 
 from fvlc_core.data.concept_labels import ConceptLabels
-from fvlc_core.methods import METHODS
 from fvlc_core.models.card import read_card
 from fvlc_core.models.checkpoint import Checkpoint, write_checkpoint
 from fvlc_core.models.model import variants_of
@@ -16,6 +14,7 @@ from fvlc_core.options import Options
 from fvlc_core.stability.protocol import Trial
 from fvlc_core.training.concepts import Concepts
 from fvlc_core.training.corrections import measure_concepts
+from fvlc_core.training.methods import method_named
 from fvlc_core.training.reviewing import measure, review, validation_of
 from fvlc_core.training.splits import TUNED, Splits
 from fvlc_core.training.stock import StoredSamples
@@ -30,8 +29,7 @@ log = logging.getLogger(__name__)
 def fit(splits: Splits, concepts: Concepts, options: Options) -> Checkpoint:
     if isinstance(concepts, ConceptLabels):
         check_taught(concepts, splits)
-    trainer = resolve_name(f"fvlc_core.training.{METHODS[options.method].trainer}")
-    return _described(trainer(splits, concepts, options), splits)
+    return _described(method_named(options.method).train(splits, concepts, options), splits)
 
 
 def fit_and_save(

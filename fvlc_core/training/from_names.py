@@ -64,9 +64,7 @@ def train_from_names(
     validation_targets = softmax(JUDGE_SCALE * judged @ teacher.T, axis=1)
     concept_map = ConceptMap.along(directions, statistics)
     head = fit_head(lessons, concept_map, targets, own, settings.head, encoder.device)
-    base = BaseModel(
-        "label-free", classes, concepts, directions, statistics, head, lessons, validation_targets
-    )
+    base = BaseModel(classes, concepts, directions, statistics, head, lessons, validation_targets)
     return fit_variants(base, train, validation, settings)
 
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from fvlc_core.arrays import Floats
 from fvlc_core.data.photos import fingerprints
-from fvlc_core.methods import Teacher
 from fvlc_core.models.adjustments import Adjustment
 from fvlc_core.models.bottleneck import FeatureStatistics, Head, Marks
 from fvlc_core.models.card import Card
 from fvlc_core.models.checkpoint import Checkpoint, Variant
-from fvlc_core.options import Options
+from fvlc_core.options import Options, Teacher
 from fvlc_core.training.calibration import fit_temperature
+from fvlc_core.training.methods import settings_used
 from fvlc_core.training.sparse import targets_for
 from fvlc_core.training.splits import Splits
 
@@ -48,7 +48,7 @@ def package(parts: Parts, splits: Splits, options: Options) -> Checkpoint:
         preprocessing=train.backbone.preprocessing.description,
         variants=("base",),
         seed=options.seed,
-        settings={**options.used, "balanced": True},
+        settings={**settings_used(options), "balanced": True},
         classes=tuple(splits.classes),
         concepts=tuple(parts.concepts),
     )

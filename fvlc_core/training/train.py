@@ -21,13 +21,14 @@ from fvlc_core.encoders.catalogue import load_backbone
 from fvlc_core.encoders.clip import as_clip
 from fvlc_core.encoders.devices import choose_device
 from fvlc_core.errors import FvlcError, plain_errors, some
-from fvlc_core.methods import METHODS
 from fvlc_core.models.checkpoint import check_destination
 from fvlc_core.models.model import Model, load
 from fvlc_core.options import Options
+from fvlc_core.settings import DEFAULT_METHOD
 from fvlc_core.training.concepts import File, holds_examples, read_bank, read_concept_labels
 from fvlc_core.training.fit import fit_and_save
 from fvlc_core.training.material import classes_of, splits_of
+from fvlc_core.training.methods import method_named, options_for
 from fvlc_core.training.suggestion import ask, suggest
 
 log = logging.getLogger(__name__)
@@ -36,7 +37,7 @@ log = logging.getLogger(__name__)
 def train(
     data: File | None = None,
     out: File | None = None,
-    method: str = "label-free",
+    method: str = DEFAULT_METHOD,
     concepts: File | Iterable[str] | None = None,
     *,
     concept_labels: File | None = None,
@@ -58,7 +59,7 @@ def train(
     attribute files; `concepts` then chooses among its columns.
     `settings` are a `preset`, and any field of `Options`, such as `seed`, `encoder` or `device`.
     """
-    options = Options.of(method=method, **settings)
+    options = options_for(method, **settings)
     if out is None:
         raise FvlcError("Name a folder for the model with --out (in Python, out=).")
     choose_device(options.device)
@@ -121,7 +122,7 @@ def concepts_for(
     zip_encoding: str | None = None,
 ) -> Sources | ConceptLabels | ConceptExamples:
     """What the method is to learn its concepts from, once it is clear that it can."""
-    method, examples = METHODS[options.method], holds_examples(concepts)
+    method, examples = method_named(options.method), holds_examples(concepts)
     if isinstance(material, ClassNames):
         method.check_needs_no_photos()
     method.check_takes(

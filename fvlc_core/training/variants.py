@@ -52,7 +52,6 @@ class TrainingSettings:
 
 @dataclass(frozen=True, eq=False)
 class BaseModel:
-    method: str
     classes: Sequence[str]
     concepts: Sequence[str]
     directions: Floats
@@ -80,7 +79,7 @@ def fit_variants(
     }
     card = Card(
         description=f"{len(base.classes)} classes, learned from {len(train):,} photos.",
-        method=base.method,
+        method="label-free",
         encoder=encoder.name,
         preprocessing=encoder.preprocessing.description,
         variants=tuple(adjustments),

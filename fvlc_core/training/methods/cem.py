@@ -16,6 +16,7 @@ from fvlc_core.models.families import EmbeddingMap, Embeddings, gains, mix
 from fvlc_core.options import Options
 from fvlc_core.progress import track
 from fvlc_core.stability.samples import Samples
+from fvlc_core.training.methods import Method
 from fvlc_core.training.packaging import MARKED_PHOTOS, Parts, package
 from fvlc_core.training.splits import Splits
 from fvlc_core.training.supervision import Supervision, array_of
@@ -113,3 +114,12 @@ def _parts(network: Network, whitening: Floats, train: Samples, labels: ConceptL
         Head(gains(readout, usual), bias + offsets),
         gives_probabilities=True,
     )
+
+
+METHOD = Method(
+    "CEM",
+    "Each concept is an embedding, which carries more than its label does.",
+    train_cem,
+    learns_from=("labels",),
+    groups=("CEM",),
+)

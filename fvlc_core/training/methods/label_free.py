@@ -14,6 +14,7 @@ from fvlc_core.models.checkpoint import Checkpoint
 from fvlc_core.options import Options
 from fvlc_core.stability.metrics import balanced_accuracy
 from fvlc_core.training.from_names import train_from_names
+from fvlc_core.training.methods import Method
 from fvlc_core.training.sparse import fit_head, targets_for
 from fvlc_core.training.splits import Splits
 from fvlc_core.training.variants import BaseModel, TrainingSettings, fit_variants, settings_for
@@ -22,9 +23,9 @@ CANDIDATES = 15
 TRIAL_PHOTOS, MOST_ACCURACY_LOST = 3000, 0.02
 
 
-def train_with(splits: Splits, vocabulary: Vocabulary, options: Options) -> Checkpoint:
-    train = train_label_free if splits.labelled else train_from_names
-    return train(splits, vocabulary, as_clip(splits.train.backbone), settings_for(options, splits))
+def train_any(splits: Splits, vocabulary: Vocabulary, options: Options) -> Checkpoint:
+    fit = train_label_free if splits.labelled else train_from_names
+    return fit(splits, vocabulary, as_clip(splits.train.backbone), settings_for(options, splits))
 
 
 def train_label_free(
@@ -63,7 +64,6 @@ def train_label_free(
         borrowed = least_needed(lambda count: fit(count, some), borrowed, *held_out)
     head = fit(borrowed)
     base = BaseModel(
-        "label-free",
         classes,
         names,
         directions,
@@ -98,3 +98,13 @@ def plausible(by_name: Floats, in_photos: Floats, listed: Mask | None) -> Mask:
     if listed is None:
         return np.asarray(named | seen)
     return np.where((listed & seen).any(axis=1, keepdims=True), listed, named | seen)
+
+
+METHOD = Method(
+    "Label-free CBM",
+    "Needs no concept labels, and fits FVLC and FVLC+ too.",
+    train_any,
+    learns_from=("words",),
+    groups=("Head", "Label-free", "FVLC", "Filters"),
+    needs_photos=False,
+)

@@ -1,7 +1,5 @@
 """Post-hoc CBMs (Yuksekgonul et al., ICLR 2023): a sparse head on a bank of concept vectors."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from fvlc_core.arrays import Floats
@@ -13,54 +11,23 @@ from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.encoders.backbone import Backbone
 from fvlc_core.encoders.cache import encode_all
 from fvlc_core.encoders.clip import as_clip
-from fvlc_core.methods import Teacher
 from fvlc_core.models.adjustments import Change
-from fvlc_core.models.bottleneck import ConceptMap, FeatureStatistics, Head
+from fvlc_core.models.bottleneck import ConceptMap, FeatureStatistics
 from fvlc_core.models.checkpoint import Checkpoint
-from fvlc_core.models.families import Hybrid
-from fvlc_core.options import Options
-from fvlc_core.stability.metrics import balanced_accuracy
+from fvlc_core.options import Options, Teacher
 from fvlc_core.training.concepts import Concepts
+from fvlc_core.training.methods import Method
 from fvlc_core.training.packaging import Parts, package
-from fvlc_core.training.probe import fit_probe
 from fvlc_core.training.sparse import ElasticNet, fit_head, targets_for
 from fvlc_core.training.splits import Splits
 from fvlc_core.training.supervision import truth
 
 
 def train_pcbm(splits: Splits, concepts: Concepts, options: Options) -> Checkpoint:
-    return package(_fit(splits, concepts, options)[0], splits, options)
+    return package(fit_parts(splits, concepts, options)[0], splits, options)
 
 
-def train_hybrid(splits: Splits, concepts: Concepts, options: Options) -> Checkpoint:
-    """The PCBM keeps its answers, and a residual head on the raw features learns what it misses.
-
-    On its training photos a PCBM is so sure that little is left to learn from. So it is also tried
-    with its logits halved, and the validation photos choose.
-    """
-    (parts, concept_map), validation = _fit(splits, concepts, options), splits.validation
-
-    def with_residual(head: Head) -> Checkpoint:
-        residual = fit_probe(
-            splits.train,
-            validation,
-            len(splits.classes),
-            balanced=True,
-            on_top_of=lambda features: head(concept_map(features)),
-        )
-        # The bias takes its mean, so an average photo has no residual.
-        head = Head(head.weights, head.bias + residual(concept_map.mean))
-        hybrid = replace(parts, adjustment=Hybrid(residual.weights), head=head)
-        return package(hybrid, splits, options)
-
-    def accuracy(checkpoint: Checkpoint) -> float:
-        answers = checkpoint.bottleneck("base").logits(validation.features).argmax(axis=1)
-        return float(balanced_accuracy(answers, validation.labels))
-
-    return max(map(with_residual, [parts.head, parts.head.at_temperature(2)]), key=accuracy)
-
-
-def _fit(splits: Splits, concepts: Concepts, options: Options) -> tuple[Parts, ConceptMap]:
+def fit_parts(splits: Splits, concepts: Concepts, options: Options) -> tuple[Parts, ConceptMap]:
     train, (names, taught_by, bank) = splits.train, _bank(splits, concepts)
     concept_map = ConceptMap.along(bank, FeatureStatistics.of(train.features))
     head = fit_head(
@@ -96,3 +63,12 @@ def _from_examples(examples: ConceptExamples, backbone: Backbone) -> Floats:
         column[[rows[photo.digest] for photo in examples.negatives[name]] or slice(None)] = 0
         column[[rows[photo.digest] for photo in examples.positives[name]]] = 1
     return fit_cavs(encode_all(backbone, list(photos.values())), labels)
+
+
+METHOD = Method(
+    "Post-hoc CBM",
+    "A sparse head on a bank of concept vectors, from words, labels or example photos.",
+    train_pcbm,
+    learns_from=("words", "labels", "examples"),
+    groups=("Head", "Filters"),
+)

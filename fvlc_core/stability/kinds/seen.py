@@ -1,4 +1,4 @@
-"""Changes to a photo's pixels. Each takes them, an amount in its own unit, and a generator."""
+"""The changes to a photo that FVLC+ is fitted on. Every stability figure depends on this list."""
 
 from io import BytesIO
 
@@ -9,6 +9,8 @@ from scipy import ndimage
 
 from fvlc_core.arrays import Floats
 from fvlc_core.data.pixels import to_image, to_pixels
+from fvlc_core.stability.kinds import Kind
+from fvlc_core.stability.warps import places_of, resample
 
 
 def add_noise(pixels: Floats, deviation: float, rng: Generator) -> Floats:
@@ -68,9 +70,9 @@ def sharpen(pixels: Floats, gain: float, rng: Generator) -> Floats:
 
 
 def shear(pixels: Floats, slope: float, rng: Generator) -> Floats:
-    places, along = _places(pixels), rng.integers(2)
+    places, along = places_of(pixels), rng.integers(2)
     places[along] += rng.choice([-1, 1]) * slope * places[1 - along]
-    return _resample(pixels, places)
+    return resample(pixels, places)
 
 
 def cast_shadow(pixels: Floats, loss: float, rng: Generator) -> Floats:
@@ -86,51 +88,27 @@ def scribble(pixels: Floats, strokes: float, rng: Generator) -> Floats:
     return to_pixels(image)
 
 
-def pixelate(pixels: Floats, share: float, rng: Generator) -> Floats:
-    image, blocks = to_image(pixels), min(round(1 / share), len(pixels))
-    small = image.resize((blocks, blocks), Image.Resampling.BOX)
-    return to_pixels(small.resize(image.size, Image.Resampling.NEAREST))
-
-
-def smear(pixels: Floats, share: float, rng: Generator) -> Floats:
-    angle, reach = rng.uniform(0, np.pi), share * len(pixels) / 2
-    path = np.outer(np.linspace(-reach, reach, 64), [np.sin(angle), np.cos(angle)]).round()
-    edges = np.arange(-np.ceil(reach) - 0.5, np.ceil(reach) + 1)
-    kernel = np.histogram2d(path[:, 0], path[:, 1], edges)[0] / len(path)
-    return np.asarray(ndimage.convolve(pixels, kernel[..., None]))
-
-
-def add_specks(pixels: Floats, share: float, rng: Generator) -> Floats:
-    chance, white = rng.random((2, *pixels.shape[:2], 1))
-    return np.where(chance < share, white < 0.5, pixels)
-
-
-def tint(pixels: Floats, gain: float, rng: Generator) -> Floats:
-    hue = rng.uniform(0, 2 * np.pi) + np.arange(3) * 2 * np.pi / 3
-    return np.asarray(pixels * (1 + gain * np.cos(hue)), np.float32)
-
-
-def zoom(pixels: Floats, factor: float, rng: Generator) -> Floats:
-    return _resample(pixels, _places(pixels) / factor)
-
-
-def ripple(pixels: Floats, share: float, rng: Generator) -> Floats:
-    places, phases = _places(pixels), rng.random((2, 1, 1))
-    return _resample(pixels, places + share * np.sin(2 * np.pi * (3 * places[::-1] + phases)))
-
-
-def _places(pixels: Floats) -> Floats:
-    """Each pixel's row and column, from -0.5 to 0.5."""
-    return np.asarray(np.indices(pixels.shape[:2]) / (len(pixels) - 1) - 0.5)
-
-
 def _across(pixels: Floats, rng: Generator) -> Floats:
     """Each pixel's signed distance from a random line through the centre."""
-    angle, (rows, columns) = rng.uniform(0, 2 * np.pi), _places(pixels)
+    angle, (rows, columns) = rng.uniform(0, 2 * np.pi), places_of(pixels)
     return np.asarray(rows * np.sin(angle) + columns * np.cos(angle))
 
 
-def _resample(pixels: Floats, places: Floats) -> Floats:
-    at = (places + 0.5) * (len(pixels) - 1)
-    channels = np.moveaxis(pixels, 2, 0)
-    return np.dstack([ndimage.map_coordinates(c, at, order=1, mode="reflect") for c in channels])
+KINDS = {
+    "noise": Kind("Noise", lambda s: 0.2 * s, "noise of {:.1%} of the full range", add_noise),
+    "blur": Kind("Blur", lambda s: 0.025 * s, "a blur of {:.2%} of the width", blur),
+    "jpeg": Kind("JPEG compression", lambda s: 100 * 0.04**s, "JPEG quality {:.0f}", compress),
+    "brightness": Kind(
+        "Brightness", lambda s: 4**s, "{:.2f} times lighter or darker", change_brightness
+    ),
+    "contrast": Kind("Contrast", lambda s: 0.9 * s, "{:.0%} less contrast", lower_contrast),
+    "shift": Kind("Shift", lambda s: 0.25 * s, "a shift by {:.0%} of the width", shift),
+    "rotation": Kind("Rotation", lambda s: 45 * s, "a turn of {:.0f} degrees", rotate),
+    "occlusion": Kind("Occlusion", lambda s: 0.3 * s, "{:.0%} of the photo covered", occlude),
+    "fading": Kind("Fading", lambda s: s, "{:.0%} less colour", fade_colours),
+    "posterising": Kind("Posterising", lambda s: 32 / 10**s, "{:.0f} levels a colour", posterise),
+    "sharpening": Kind("Sharpening", lambda s: 5 * s, "edges raised by {:.0%}", sharpen),
+    "shear": Kind("Shear", lambda s: 0.6 * s, "a slant of {:.0%}", shear),
+    "shadow": Kind("Shadow", lambda s: 0.9 * s, "a shadow {:.0%} deep", cast_shadow),
+    "scribbles": Kind("Scribbles", lambda s: 1 + 11 * s, "{:.0f} pen strokes", scribble),
+}
