@@ -63,6 +63,13 @@ def main() -> None:
                 st.page_link(other)
 
 
+def explain_error(error: Exception) -> bool:
+    """For a callback, a fragment or a dialog, which run outside `main`."""
+    if plain := isinstance(error, FvlcError):
+        text.notice(f"{error} Reload the page to go on.")
+    return plain
+
+
 def _run(page: st.Page) -> None:
     notices = st.container(key="link-notice")
     try:

@@ -7,8 +7,8 @@ from ipaddress import IPv4Address
 import psutil
 
 from fvlc_core.errors import FvlcError
+from fvlc_core.settings import LOOPBACK
 
-LOOPBACK = ("localhost", "127.0.0.1", "::1")
 EVERY_INTERFACE = ("0.0.0.0", "::")
 # Containers, virtual machines and VPNs, which a phone in the room cannot reach.
 VIRTUAL = ("docker", "br-", "veth", "virbr", "vmnet", "vbox", "vmware", "utun", "tun", "tailscale")

@@ -8,11 +8,12 @@ from PIL import ImageOps
 
 from fvlc_core.data.photos import Photo
 from fvlc_core.errors import ImageError
+from fvlc_core.evaluation.tables import printable
 from fvlc_core.looks import title_of
 from fvlc_core.models.model import Model
 from fvlc_core.models.review import Review, read_review
 
-from . import figures, shelf, text
+from . import access, figures, shelf, text
 from .charts.photo import data_url
 from .charts.training import MOST_CLASSES, confusion_matrix
 
@@ -53,11 +54,18 @@ def _mistakes(review: Review, with_photos: bool) -> None:
     ]
     if any(shown):
         photos(
-            (photo, f"{label} → {answer}\n{reasons}")
+            (photo, f"{label} → {answer}\n{reasons}{_file_of(photo)}")
             for photo, (label, answer, reasons) in zip(shown, rows, strict=True)
         )
     elif rows:
         text.table(["True class", "Answer", "Because of"], rows[:8], wrap=True)
+
+
+def _file_of(photo: Photo | None) -> str:
+    """So that the owner can find it, and mend its label. A name may say more than a photo does."""
+    if not (photo and access.is_owner()):
+        return ""
+    return "\n" + printable(f"{photo.path.parent.name}/{photo.path.name}")
 
 
 def _top_photos(review: Review, model: Model) -> None:

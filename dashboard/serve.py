@@ -43,7 +43,7 @@ def run(
     from . import app, photo_uploads, report, warming
     from .seats import ROOM
 
-    ROOM.seats, for_others = seats, host not in network.LOOPBACK or bool(public_url)
+    ROOM.seats, for_others = seats, host not in settings.LOOPBACK or bool(public_url)
     warming.first_page()
     if for_others:
         warming.everything()
@@ -63,7 +63,13 @@ def run(
     middleware = [Middleware(access.Gate), Middleware(photo_uploads.Intake)]
     # Streamlit's scripts are 8 MB a phone, which is slow on a room's shared Wi-Fi.
     middleware += [Middleware(GZipMiddleware, compresslevel=1)] * for_others
-    server = st.App(app.main, lifespan=lifespan, routes=[report.ROUTE], middleware=middleware)
+    server = st.App(
+        app.main,
+        lifespan=lifespan,
+        routes=[report.ROUTE],
+        middleware=middleware,
+        on_script_error=app.explain_error,
+    )
     server.run(config=streamlit_config(host, port, network.joining))
 
 
@@ -86,9 +92,12 @@ def streamlit_config(host: str, port: int, public: Sequence[str] = ()) -> dict[s
         "logger.hideWelcomeMessage": True,
         **STREAMLIT_THEME,
     }
-    if host in network.LOOPBACK:
+    if host in settings.LOOPBACK:
         # Or any web page could reach this server by pointing its own name at 127.0.0.1.
-        config["server.allowedHosts"] = [*network.LOOPBACK, *(urlsplit(u).hostname for u in public)]
+        config["server.allowedHosts"] = [
+            *settings.LOOPBACK,
+            *(urlsplit(u).hostname for u in public),
+        ]
     return config
 
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 import streamlit as st
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from fvlc_core.data import archives
-from fvlc_core.errors import ZipNamesError
+from fvlc_core.errors import LabelColumnError, ZipNamesError
+
+Read = TypeVar("Read")
 
 # An upload is held in memory, twice over at its peak.
 OWNER_MEGABYTES = 2000
@@ -41,3 +44,21 @@ def asking_for_names(unpack: Callable[[str | None], Path]) -> Path | None:
             format_func=lambda name, readings=error.readings: f"{readings[name]} ({name})",  # type: ignore[misc]
         )
         return unpack(encoding) if encoding else None
+
+
+def asking_for_column(source: object, read: Callable[[str | None], Read]) -> Read | None:
+    """What `read` gives, once it is known which column of a table holds the classes."""
+    state = st.session_state
+    if state.get("unclear", [None])[0] != source:
+        try:
+            return read(None)
+        except LabelColumnError as error:
+            state.unclear = source, error.columns
+    column = st.selectbox(
+        "Which column of the table holds the classes?",
+        state.unclear[1],
+        index=None,
+        key=f"column-{source}",
+        persist_state="session",
+    )
+    return read(column) if column else None

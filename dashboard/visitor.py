@@ -1,17 +1,19 @@
 """The bar that changes a visitor's photo and model."""
 
+from contextlib import suppress
 from functools import cache
 
 import streamlit as st
 from PIL import ImageOps
 
 from fvlc_core.data.names import english_only
+from fvlc_core.errors import ImageError
 from fvlc_core.looks import VARIANTS
 
 from . import album, library, photo_uploads, shelf, text, uploads
 from .charts.photo import data_url
 from .choice import Choice, chosen, current, kept, model_name
-from .picture import Picture
+from .picture import YOURS, Picture
 
 state = st.session_state
 
@@ -34,6 +36,8 @@ def choose() -> Choice:
         text.notice(message)
     if card.expects and not card.gallery:
         text.hint(f"This model expects {card.expects}. The gallery has none: upload your own.")
+    elif not card.gallery and choice.picture.name and not choice.result.fits:
+        text.hint("The gallery was not chosen for this model. Upload a photo of your own.")
     return choice
 
 
@@ -51,6 +55,15 @@ def choose_model() -> str:
 
 def switch_to(model: str) -> None:
     chosen()["model"] = model
+
+
+def try_out(model: str) -> None:
+    """On a photo of its own kind, since the gallery has none. An upload stays."""
+    switch_to(model)
+    uploaded = (picture := chosen()["picture"]) and picture.credit == YOURS
+    if not uploaded and (validation := shelf.validation_of(model)):
+        with suppress(ImageError):  # The demonstration's are no files, and others may be gone.
+            _show(Picture(validation.photos[0].read(), "One of its validation photos"))
 
 
 def choose_variant(choice: Choice) -> None:

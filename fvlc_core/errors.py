@@ -12,6 +12,7 @@ MOST_CHOICES_LISTED = 12
 NAMES_SHOWN = 8
 OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|bad_alloc|not enough memory")
 DISK_FULL = "The disk is full. Free some space and try again."
+OVERWRITE = "Choose another folder, or --overwrite (in Python, overwrite=True)."
 SAVE_MEMORY = "Close other programs, or use fewer photos or a smaller encoder, and try again."
 
 
@@ -37,6 +38,14 @@ class ZipNamesError(FvlcError):
 
 class NoLabelsError(FvlcError):
     """A table that cannot be read, or says nothing of the photos' classes."""
+
+
+class UnusedTableError(NoLabelsError):
+    """A table that names the photos, but has no heading to say that it holds their classes."""
+
+    def __init__(self, message: str, columns: list[str]) -> None:
+        super().__init__(message)
+        self.columns = columns
 
 
 class LabelColumnError(FvlcError):
@@ -67,7 +76,7 @@ def plain_errors() -> Iterator[None]:
         # For a CPU, torch raises a RuntimeError, and only its words tell.
         if isinstance(error, RuntimeError) and not OUT_OF_MEMORY.search(str(error)):
             raise
-        raise FvlcError(f"Training ran out of memory. {SAVE_MEMORY}") from error
+        raise FvlcError(f"The work ran out of memory. {SAVE_MEMORY}") from error
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise

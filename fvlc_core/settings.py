@@ -9,6 +9,7 @@ from platformdirs import user_data_path
 
 from fvlc_core.errors import FvlcError
 
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 DEFAULT_MODEL = "everyday"
 DEFAULT_METHOD = "label-free"
 DEFAULT_ENCODER = "ViT-B-32:openai"

@@ -109,3 +109,23 @@ def test_an_uploaded_folder_is_held_to_the_same_rules():
     assert training_classes(read_dataset(folder).examples) == ["cat", "dog"]
     with pytest.raises(FvlcError, match="is refused"):
         archives.store({"../a": b"1"})
+
+
+def test_a_damaged_table_refuses_the_zip_but_a_damaged_photo_is_one_photo(tmp_path):
+    def damaged(member):
+        with ZipFile(file := BytesIO(), "w") as archive:
+            for name in ("cat/a", "dog/a", member):
+                archive.writestr(name, f"content of {name}")
+        return file.getvalue().replace(f"of {member}".encode(), f"if {member}".encode())
+
+    assert classes_in(tmp_path, damaged("dog/b.jpg")) == ["cat", "dog"]
+    with pytest.raises(FvlcError, match="is damaged"):
+        classes_in(tmp_path, damaged("labels.csv"))
+
+
+def test_a_compressed_tar_file_is_held_to_its_checksum(tmp_path):
+    with tarfile.open(fileobj=(file := BytesIO()), mode="w:gz", compresslevel=0) as tar:
+        (info := tarfile.TarInfo("cat/a")).size = 5
+        tar.addfile(info, BytesIO(b"photo"))
+    with pytest.raises(FvlcError, match="is damaged"):
+        classes_in(tmp_path, file.getvalue().replace(b"photo", b"PHOTO"))

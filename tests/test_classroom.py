@@ -221,6 +221,17 @@ def test_many_photos_become_a_table(page, url, everyday):
     expect(headline(page)).to_contain_text(results[2].label)
 
 
+def test_an_album_takes_two_hundred_photos_and_no_more(page, url):
+    Image.new("RGB", (8, 8)).save(file := BytesIO(), "PNG")
+    for count, said in {201: "201 photos are over the limit of 200", 200: "200 photos got"}.items():
+        page.goto(url)
+        photo = {"mimeType": "image/png", "buffer": file.getvalue()}
+        page.locator("input[type=file]").set_input_files(
+            [photo | {"name": f"{number}.png"} for number in range(count)]
+        )
+        expect(page.get_by_text(said)).to_be_visible()
+
+
 def test_each_lesson_runs_asks_and_answers(page, url):
     page.goto(f"{url}/learn")
     actions = [

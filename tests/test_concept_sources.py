@@ -297,3 +297,28 @@ def test_a_file_in_another_format_is_a_clear_stop(tmp_path, name, content, cause
 def test_a_missing_conceptnet_file_is_a_clear_stop(tmp_path):
     with pytest.raises(FvlcError, match="cannot be opened: No such file"):
         related_concepts(tmp_path / "absent.csv.gz", ["cat"])
+
+
+def test_a_proxy_is_not_used_for_this_machine(server, monkeypatch):
+    with scripted_server() as proxy:
+        monkeypatch.setenv("HTTP_PROXY", proxy.url.removesuffix("/v1"))
+        for name in ("NO_PROXY", "no_proxy", "http_proxy"):
+            monkeypatch.delenv(name, raising=False)
+        assert ask(server, key=KEY) == {"cat": ["fur"]}
+    assert proxy.requests == []
+
+
+def test_a_query_is_kept_and_a_redirect_is_named(server):
+    server.reply = lambda question: (301, {}, {"Location": f"{server.url}/new"})
+    assert f"has moved to {server.url}/new" in failure(f"{server.url}?api-version=1")
+    assert server.requests[0].path == "/v1/chat/completions?api-version=1"
+
+
+def test_a_silent_server_is_not_waited_for_again_at_each_retry(server, monkeypatch):
+    monkeypatch.setattr(language_model, "TIMEOUT_SECONDS", 0.2)
+    monkeypatch.setattr(language_model, "CONNECTING_SECONDS", 0.1)
+    given_up = Event()
+    server.reply = lambda question: given_up.wait(20) and completion("- fur")
+    assert "did not answer in time" in failure(server.url)
+    assert len(server.requests) < language_model.PARALLEL_REQUESTS * language_model.RETRIES
+    given_up.set()

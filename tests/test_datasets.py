@@ -38,6 +38,38 @@ def test_wrappers_and_clutter_are_not_classes(tmp_path):
         assert sum(f"{name} is hidden, or a system's own" in line for line in found.skipped) == 1
 
 
+def test_splits_may_lie_inside_each_class(tmp_path):
+    found = dataset(tmp_path, "all/cat/train/a", "all/cat/Test/b", "all/dog/train/c")
+    assert placed(found.examples) == Counter([("train", "cat"), ("test", "cat"), ("train", "dog")])
+    assert not found.notices
+
+
+def test_subfolders_of_a_class_are_named(tmp_path):
+    [notice] = dataset(tmp_path, "fruit/kiwi/a", "fruit/pear/b", "leek/c").notices
+    assert notice.endswith("class above them: fruit/kiwi, fruit/pear.")
+
+
+def test_linked_folders_are_followed_once(tmp_path):
+    dataset(tmp_path / "elsewhere", "a.jpg", "b.jpg")
+    (linked := tmp_path / "linked").mkdir()
+    (linked / "labels.csv").write_text("image,label\na.jpg,cat\nb.jpg,dog")
+    (linked / "images").symlink_to(tmp_path / "elsewhere")
+    (linked / "circle").symlink_to(linked)
+    found = read_dataset(linked)
+    assert (training_classes(found.examples), found.skipped) == (["cat", "dog"], [])
+
+
+def test_the_copy_is_the_one_with_the_longer_name(tmp_path):
+    [said] = dataset(tmp_path, "cat/a copy.jpg=x", "cat/a.jpg=x").duplicates
+    assert said.endswith(f"is a copy of {tmp_path / 'cat' / 'a.jpg'}.")
+
+
+@pytest.mark.parametrize("given", [{"cat": ["fur"], "dog": ["paws"]}, [0, 1], [["a"], ["b"]]])
+def test_concepts_that_are_no_list_of_words_are_refused(given):
+    with pytest.raises(FvlcError, match=r"one list|a string"):
+        read_concepts(given)
+
+
 def test_a_given_split_is_kept(tmp_path):
     found = dataset(tmp_path, "Train/cat/a", "Train/dog/a", "VAL/cat/a", "test/dog/a")
     expected = [("train", "cat"), ("train", "dog"), ("validation", "cat"), ("test", "dog")]

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shutil
 from io import StringIO
 
@@ -84,7 +85,7 @@ def test_a_report_is_saved_in_every_format_and_never_over_another(report, tmp_pa
     rows = list(csv.DictReader((tmp_path / "results.csv").open()))
     first = json.loads((tmp_path / "results.json").read_bytes())["measurements"][0]
     assert float(rows[0]["value"]) == first["figures"]["base"]["accuracy"]
-    assert (tmp_path / "results.tex").read_text().count(r"\begin{tabular}") == len(
+    assert (tmp_path / "results.tex").read_text().count(r"\begin{table}") == len(
         report.measurements
     )
     assert len(list(tmp_path.glob("*.pdf"))) == len(report.measurements)
@@ -92,6 +93,19 @@ def test_a_report_is_saved_in_every_format_and_never_over_another(report, tmp_pa
     assert "FVLC+, detail" in (tmp_path / "stability-against-similarity.svg").read_text()
     with pytest.raises(fvlc.FvlcError, match="not empty"):
         report.save(tmp_path)
+    (tmp_path / "mine.pdf").write_text("A user's own")
+    Report("", report.measurements[:1]).save(tmp_path, overwrite=True)
+    assert {file.name for file in tmp_path.glob("*.pdf")} == {"accuracy.pdf", "mine.pdf"}
+
+
+def test_every_caption_names_the_model_and_the_seed(report):
+    assert all(re.search(r"zoo \(weights \w{8}\).* seed 0", table.protocol) for table in report)
+    with pytest.raises(fvlc.FvlcError, match="Choose from: Accuracy, "):
+        report["accuracy"]
+
+
+def test_a_kind_that_few_photos_met_gets_no_figure(report):
+    assert "TCPC by kind" not in [table.title for table in report]
 
 
 def test_users_words_stay_text_in_tables():

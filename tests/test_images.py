@@ -5,8 +5,10 @@ from io import BytesIO
 import numpy as np
 import pytest
 from PIL import Image, ImageCms
+from PIL.PngImagePlugin import PngInfo
 
 import fvlc_core as fvlc
+from fvlc_core.data import images
 from fvlc_core.data.images import KEPT_SIDE
 from fvlc_core.data.pixels import Preprocessing
 from tests.browser import phone_photo
@@ -179,20 +181,32 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, data, cause):
         read_image(tmp_path / "bad.jpg")
 
 
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP", "AVIF", "HEIF"])
-def test_random_damage_gives_a_photo_or_our_error(format):
-    rng, exif, refused = np.random.default_rng(0), Image.Exif(), 0
-    exif[0x0112] = 6
-    whole = saved(corner_picture(), format, exif=exif.tobytes())
-    for _ in range(150):
-        data = np.frombuffer(whole, np.uint8).copy()
-        data[rng.integers(min(len(data), 400), size=3)] = rng.integers(256, size=3)
-        try:
-            assert read_image(data.tobytes()).mode == "RGB"
-        except fvlc.FvlcError:
-            refused += 1
-    assert refused
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP"])
+@pytest.mark.parametrize("exif", [b"II*\0\x08\0\0\0\1\0\x12\1\3\0\0\0\0\0\6\0\0\0\0\0\0\0", b"II*"])
+def test_damaged_metadata_costs_no_photo(format, exif):
+    picture = corner_picture()
+    assert read_image(saved(picture, format, exif=b"Exif\0\0" + exif)).size == picture.size
+
+
+def test_an_editors_long_history_costs_no_photo():
+    (notes := PngInfo()).add_text("XML:com.adobe.xmp", "x" * 3_000_000, zip=True)
+    assert read_image(saved(corner_picture(), "PNG", pnginfo=notes)).size == corner_picture().size
+
+
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "P", "I;16"])
+def test_shrinking_by_bands_leaves_no_seam(mode, monkeypatch):
+    image = (
+        Image.effect_noise((1401, 1351), 60).convert("RGB" if mode == "P" else "L").convert(mode)
+    )
+    by_bands = read_image(image)
+    monkeypatch.setattr(images, "BAND_ROWS", 10_000)
+    assert by_bands.size == (701, 676)
+    assert by_bands.tobytes() == read_image(image).tobytes()
+
+
+def test_what_is_no_photo_at_all_is_named():
+    with pytest.raises(fvlc.FvlcError, match="not ndarray"):
+        read_image(np.zeros((8, 8, 3)))
 
 
 def test_no_metadata_survives():

@@ -122,6 +122,8 @@ def test_a_table_for_each_split_finds_that_splits_photos(tmp_path):
 def test_beside_class_folders_a_table_of_credits_is_not_the_labels(tmp_path):
     dataset = read(tmp_path, "file,author\na.jpg,Ann\nb.jpg,Bo\n", ["cat/a.jpg", "dog/b.jpg"])
     assert labels_of(dataset) == {"a.jpg": "cat", "b.jpg": "dog"}
+    assert dataset.unused_columns == ["author"]
+    assert "not a column of the table (author)" in dataset.notices[0]
 
 
 def test_ham10000_keeps_each_lesion_on_one_side(tmp_path):

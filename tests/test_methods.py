@@ -252,7 +252,7 @@ def test_one_call_compares_every_method(zoo, zoo_table, tmp_path, monkeypatch):
     shipped = shipped_study("methods")
     assert [m.title for m in report.measurements] == [m.title for m in shipped.measurements]
     figures = report[studies.ACCURACY].figures
-    assert set(figures) >= set(shipped[studies.ACCURACY].figures)
+    assert set(figures) == set(shipped[studies.ACCURACY].figures)
     assert figures["Independent CBM"]["corrected_accuracy"] == 1
     assert {"mutual-information.pdf", "concept-alignment-score.svg"} <= {
         f.name for f in out.iterdir()

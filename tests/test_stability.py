@@ -122,6 +122,16 @@ def test_the_bootstrap_gives_the_textbook_interval():
     assert measured.intervals["row"] == {"share": pytest.approx((0.451, 0.549), abs=0.006)}
 
 
+def test_an_interval_holds_its_own_figure():
+    bootstrap, sure = Bootstrap(120), np.repeat([0.6, 0.7, 0.8], 40)
+    labels = (np.tile(np.arange(40), 3) >= (40 * sure).round()).astype(int)
+    error = metrics.calibration_error(
+        np.column_stack([sure, 1 - sure]), labels, mean=bootstrap.mean
+    )
+    table = bootstrap.measurement("", "", "", {"base": {"error": error}})
+    assert table.intervals["base"]["error"][0] == table.figures["base"]["error"] < 1e-6
+
+
 def test_runs_that_disagree_widen_the_interval():
     draws = Bootstrap(50).mean_over_runs([np.zeros(50), np.ones(50)])
     assert (draws[0], draws.min(), draws.max()) == pytest.approx((0.5, 0, 1))

@@ -144,8 +144,12 @@ def test_a_messy_zip_becomes_a_model_that_works_on_every_page(owner, url, zoo):
     expect(owner.locator(".role-axis-label").get_by_text("FVLC+").first).to_be_visible()
 
     owner.get_by_role("button", name="Try it").click()
-    expect(owner.get_by_text("3 classes, learned from")).to_be_visible()
-    for title, words in {"Stability": "Noise", "Intervene": "“cat”", "Models": "My-trip"}.items():
+    expect(owner.get_by_text("One of its validation photos")).to_be_visible()
+    for title, words in {
+        "Stability": "Noise",
+        "Intervene": "The model says",
+        "Models": "My-trip",
+    }.items():
         go_to(owner, title)
         expect(headline(owner)).to_contain_text(words)
 
@@ -221,7 +225,14 @@ def test_the_page_asks_what_a_zip_or_a_table_leaves_unclear(owner, zoo, tmp_path
     pick(owner, "Which column", "animal", closing=False)
     expect(owner.get_by_text("10 photos in 3 classes")).to_be_visible()
 
+    for number in range(10):
+        (day := tmp_path / ("Monday", "Tuesday")[number % 2]).mkdir(exist_ok=True)
+        (tmp_path / f"{number}.jpg").rename(day / f"{number}.jpg")
     click(owner, "On the server")
+    enter(owner, "A folder or a zip", str(tmp_path))
+    expect(owner.get_by_text("10 photos in 2 classes")).to_be_visible()
+    pick(owner, "Where are the classes", "animal", closing=False)
+    expect(owner.get_by_text("10 photos in 3 classes")).to_be_visible()
     enter(owner, "A folder or a zip", f'"{zoo}"')
     expect(owner.get_by_text("30 photos in 3 classes")).to_be_visible()
     enter(owner, "A folder or a zip", str(zoo / "absent"))

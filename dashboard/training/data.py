@@ -4,14 +4,16 @@ import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from typing import cast
 
 import streamlit as st
 
 from fvlc_core.data import archives
 from fvlc_core.data.datasets import as_folder, read_dataset, without_unreadable
+from fvlc_core.data.examples import Dataset
 from fvlc_core.data.material import ClassNames
 from fvlc_core.data.names import distinct
-from fvlc_core.errors import FvlcError, LabelColumnError
+from fvlc_core.errors import FvlcError
 from fvlc_core.jobs import queue
 
 from .. import text, uploads
@@ -124,21 +126,23 @@ def _photos(folder: Path, name: str, table: str = "") -> Draft | None:
     def read(column: str | None) -> Draft:
         with progress_bar():
             dataset = without_unreadable(read_dataset(folder, table or None, column))
-        return Draft((folder, table, column), name, dataset, folder)
+        return Draft((source, column), name, dataset, folder)
 
-    if state.get("unclear", [None])[0] != (folder, table):
-        try:
-            return _draft((folder, table, None), lambda: read(None))
-        except LabelColumnError as error:
-            state.unclear = (folder, table), error.columns
+    source = folder, table
+    if not (columns := state.get(f"unused-{source}")):
+        draft = uploads.asking_for_column(source, lambda c: _draft((source, c), lambda: read(c)))
+        if not (draft and (columns := cast(Dataset, draft.material).unused_columns)):
+            return draft
+        state[f"unused-{source}"] = columns
     column = st.selectbox(
-        "Which column of the table holds the classes?",
-        state.unclear[1],
-        index=None,
-        key=f"column-{folder}",
+        "A table names these photos too. Where are the classes?",
+        [None, *columns],
+        format_func=lambda name: f"In the column “{name}”" if name else "In the folders' names",
+        key=f"instead-{source}",
+        width=400,
         persist_state="session",
     )
-    return _draft((folder, table, column), lambda: read(column)) if column else None
+    return _draft((source, column), lambda: read(column))
 
 
 def _names() -> Draft | None:

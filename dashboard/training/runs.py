@@ -44,7 +44,7 @@ def actions(status: Status) -> None:
     run = status.run
     if name := status.state == "Finished" and name_of(run.model_folder):
         if st.button("Try it", type="primary", icon=":material/image_search:"):
-            visitor.switch_to(name)
+            visitor.try_out(name)
             st.switch_page(st.session_state.home_page)
     elif status.state in ("Failed", "Cancelled") and st.button("Retry", icon=":material/replay:"):
         queue.retry(run)

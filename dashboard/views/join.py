@@ -5,7 +5,10 @@ from urllib.parse import urlencode
 import segno
 import streamlit as st
 
+from fvlc_core.models.sharing import published_models
+
 from .. import links, network, seats, text
+from ..choice import model_name
 
 PLACES = {
     "The first page": "",
@@ -28,6 +31,8 @@ def show() -> None:
         url = f"{base}/{PLACES[place]}?{query}".rstrip("/?")
         st.code(url, language=None, wrap_lines=True)
         st.caption("“My” pages carry your model, gallery photo and settings, but no upload.")
+        if query and (name := model_name()) not in published_models():
+            text.notice(f"Others cannot see “{name}”. Publish it on the Models page first.")
         _count()
     with left.container(key="code"):
         if len(url) > LONGEST:

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 import streamlit as st
 
 from fvlc_core import settings
+from fvlc_core.data.datasets import read_dataset
 from fvlc_core.errors import FvlcError
 from fvlc_core.evaluation.mending import Changed, Mending, encode
 from fvlc_core.evaluation.report import shipped_study
@@ -174,7 +176,10 @@ def _other_photos(mending: Mending) -> None:
                 with progress_bar():
                     if not (folder := uploads.unpacked(file)):
                         return
-                    photos = encode(folder, mending.original)
+                    read = partial(read_dataset, folder, None)
+                    if not (dataset := uploads.asking_for_column(folder, read)):
+                        return
+                    photos = encode(dataset, mending.original)
             except FvlcError as error:
                 text.notice(str(error))
             else:

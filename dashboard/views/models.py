@@ -5,6 +5,7 @@ from collections.abc import Callable
 import streamlit as st
 
 from fvlc_core.evaluation.figures import is_trade_off, trade_off
+from fvlc_core.evaluation.mending import BEFORE
 from fvlc_core.evaluation.studies import curves
 from fvlc_core.evaluation.tables import caption, grid
 from fvlc_core.looks import title_of
@@ -167,9 +168,13 @@ def summary(card: Card) -> tuple[str, str]:
     if accuracy:
         own = accuracy.figures[best]
         verdict = f"is right on {own['accuracy']:.0%} of {accuracy.count:,} photos"
+        if best != card.variants[-1]:  # As a mended one is, whose original's headline was FVLC+'s.
+            verdict += f" as {title_of(best)}"
         detail = (
             f"That is {title_of(best)}, with a" if len(card.variants) > 1 else "It has a"
         ) + f" balanced accuracy of {own['balanced_accuracy']:.0%}. {caption(accuracy)} "
+        if before := accuracy.figures.get(BEFORE):
+            detail += f"Before the edits, it was right on {before['accuracy']:.0%} of them."
     if gain:
         times = gain.figures[best]["times_steadier_than_base"]
         detail += (

@@ -82,19 +82,19 @@ def list_properties(scene: Scene, thresholds: Thresholds) -> None:
         st.columns(len(found), border=True), found.items(), strict=True
     ):
         held = sum(check.holds for check in checks.values())
+        under, look = check_under(scene.comparisons[name], thresholds), VARIANTS[name]
+        fails = ", but this perturbation breaks it" * any(not c.holds for c in under.values())
         with column:
-            text.heading(
-                f"{title_of(name)}: {held} of 4 hold", VARIANTS[name].about, VARIANTS[name].colour
-            )
+            text.heading(f"{look.title}: {held} of 4 hold{fails}", look.about, look.colour)
             _list_checks(checks)
-            st.caption("Under the perturbation above, in place of δ and ρ:")
-            _list_checks(check_under(scene.comparisons[name], thresholds))
+            st.caption("The last two are against tiny changes. Against the perturbation above:")
+            _list_checks(under)
     st.caption(
         "KL divergence is how far two sets of class probabilities differ: 0 if they are the same. "
         "Closeness and similarity compare a variant with Base, which has them by construction. "
-        f"The two kinds of stability are under the worst δ (up to {DELTA_RADIUS} on each "
-        f"activation) and ρ (up to {RHO_RADIUS} on each feature) that a search finds: it can "
-        "refute them, but never prove them."
+        f"The tiny changes are the paper's δ (up to {DELTA_RADIUS} on each activation) and ρ (up "
+        f"to {RHO_RADIUS} on each feature), at the worst that a search finds. So it can "
+        "refute stability, but never prove it."
     )
 
 

@@ -1,18 +1,18 @@
 """`fvlc explain`."""
 
 import logging
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 from fvlc_core.cli.output import print_json, print_table
 from fvlc_core.data.photos import files_under
-from fvlc_core.errors import FvlcError, ImageError, NotAPhotoError
+from fvlc_core.errors import FvlcError, NotAPhotoError
 from fvlc_core.evaluation.answers import Answer, answers_csv
 from fvlc_core.evaluation.tables import printable
 from fvlc_core.models.explanation import Explanation
-from fvlc_core.models.model import BATCH, Model, load
-from fvlc_core.progress import in_batches
+from fvlc_core.models.model import load
+from fvlc_core.progress import track
 
 log = logging.getLogger(__name__)
 
@@ -29,7 +29,8 @@ def run(
     loaded, answers, failures = load(model, variant, device), [], []
     if loaded.card.caution:
         log.warning("%s", printable(loaded.card.caution))
-    for path, result in _explain(loaded, paths):
+    results = loaded.explain_each(paths)
+    for path, result in zip(track(paths, "Explaining", "photo"), results, strict=True):
         if isinstance(result, Explanation):
             answers.append(Answer.of(str(path), result, top))
         elif isinstance(result, NotAPhotoError) and path not in named:
@@ -40,17 +41,6 @@ def run(
         PRINTERS[format](answers)
     if failures or not answers:
         raise FvlcError("\nfvlc: ".join(failures) or f"There are no photos in {', '.join(images)}.")
-
-
-def _explain(
-    model: Model, paths: Sequence[Path]
-) -> Iterator[tuple[Path, Explanation | ImageError]]:
-    for batch in in_batches(paths, BATCH, "Explaining", "photo"):
-        decoded = model.encoder.preprocessing.read_each(batch)
-        readable = [pixels for pixels in decoded if not isinstance(pixels, ImageError)]
-        results = iter(model.explain_pixels(readable) if readable else [])
-        for path, pixels in zip(batch, decoded, strict=True):
-            yield path, pixels if isinstance(pixels, ImageError) else next(results)
 
 
 def _as_table(answers: Sequence[Answer]) -> None:

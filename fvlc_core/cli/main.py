@@ -8,7 +8,7 @@ from importlib import import_module
 from io import TextIOWrapper
 
 from fvlc_core.cli.parser import build_parser
-from fvlc_core.errors import FvlcError
+from fvlc_core.errors import FvlcError, plain_errors
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -17,7 +17,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8")  # A redirect on Windows cannot hold every name.
     try:
         options = vars(build_parser().parse_args(arguments))
-        import_module(options.pop("module")).run(**options)
+        with plain_errors():
+            import_module(options.pop("module")).run(**options)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader, such as `head`, has enough. Python would complain again when it flushes.

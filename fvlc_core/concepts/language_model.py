@@ -2,8 +2,9 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
+from queue import Empty, SimpleQueue
 from textwrap import shorten
 from typing import Annotated, TypeAlias
 
@@ -16,11 +17,12 @@ from fvlc_core import progress
 from fvlc_core.concepts.sources import Endpoint
 from fvlc_core.data.names import distinct, plain_name
 from fvlc_core.errors import FvlcError
+from fvlc_core.settings import LOOPBACK
 
 PARALLEL_REQUESTS = 4
 RETRIES = 4
 # Long, since a local server may load its model first and then answer one request at a time.
-TIMEOUT_SECONDS = 300
+TIMEOUT_SECONDS, CONNECTING_SECONDS = 300, 5
 
 INSTRUCTION = "Answer with a short bulleted list of brief phrases, and nothing else."
 # Each question, with two worked examples.
@@ -85,11 +87,7 @@ def ask_for_concepts(endpoint: Endpoint, classes: Sequence[str]) -> dict[str, li
                 name: [pool.submit(_ask, client, endpoint, chat) for chat in _conversations(name)]
                 for name in dict.fromkeys(classes)
             }
-            requests = [request for own in asked.values() for request in own]
-            # In order of arrival, so that a slow reply cannot hide a failure.
-            finished = as_completed(requests)
-            for _ in progress.track(requests, "Asking the language model", "question"):
-                next(finished).result()
+            _wait_for([request for own in asked.values() for request in own], endpoint)
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
     found = {
@@ -102,6 +100,19 @@ def ask_for_concepts(endpoint: Endpoint, classes: Sequence[str]) -> dict[str, li
                 f"The language model {endpoint.model!r} gave no concepts for the class {name!r}."
             )
     return found
+
+
+def _wait_for(requests: Sequence[Future[list[str]]], endpoint: Endpoint) -> None:
+    """In order of arrival, so that a slow reply cannot hide a failure."""
+    finished: SimpleQueue[Future[list[str]]] = SimpleQueue()
+    for request in requests:
+        request.add_done_callback(finished.put)
+    try:
+        for _ in progress.track(requests, "Asking the language model", "question"):
+            # The client would wait out its whole timeout again at each retry.
+            finished.get(timeout=TIMEOUT_SECONDS + CONNECTING_SECONDS).result()
+    except Empty:
+        raise _server_error(endpoint, "did not answer in time.") from None
 
 
 def concepts_in(reply: str, cut_short: bool = False) -> list[str]:
@@ -156,15 +167,27 @@ def _client(endpoint: Endpoint) -> _Client:
     if not (key.isascii() and key.isprintable()):
         raise FvlcError("The language model's key has a character that no key has. Copy it again.")
     try:
+        address = httpx2.URL(url)
+        # A proxy cannot reach this machine's own server, and would be shown the key.
+        transport = openai.DefaultHttpxClient(
+            trust_env=address.host not in LOOPBACK, follow_redirects=False
+        )
         return _Client(
-            base_url=url,
+            base_url=address.copy_with(query=None),
+            default_query=dict(address.params),
+            http_client=transport,
             # The client insists on a key, and servers that need none ignore it.
             api_key=key or "none",
             max_retries=RETRIES,
-            timeout=openai.Timeout(TIMEOUT_SECONDS, connect=5),
+            timeout=openai.Timeout(TIMEOUT_SECONDS, connect=CONNECTING_SECONDS),
         )
     except httpx2.InvalidURL:
         raise FvlcError(bad_url) from None
+    except (ImportError, ValueError, OSError):
+        raise FvlcError(
+            "The proxy or the certificates in the environment cannot be used. Check HTTPS_PROXY, "
+            "ALL_PROXY and SSL_CERT_FILE."
+        ) from None
 
 
 def _ask(client: _Client, endpoint: Endpoint, chat: Conversation) -> list[str]:
@@ -173,9 +196,12 @@ def _ask(client: _Client, endpoint: Endpoint, chat: Conversation) -> list[str]:
         raw = client.chat.completions.with_raw_response.create(model=endpoint.model, messages=chat)
         choice = msgspec.json.decode(raw.content, type=_Completion).choices[0]
     except (openai.APIError, msgspec.DecodeError) as error:
-        server = _quotable(endpoint.url, endpoint)
-        raise FvlcError(f"The server at {server} {_failure(error, endpoint)}") from None
+        raise _server_error(endpoint, _failure(error, endpoint)) from None
     return concepts_in(choice.message.content or "", choice.finish_reason == "length")
+
+
+def _server_error(endpoint: Endpoint, fault: str) -> FvlcError:
+    return FvlcError(f"The server at {_quotable(endpoint.url, endpoint)} {fault}")
 
 
 def _failure(error: Exception, endpoint: Endpoint) -> str:
@@ -194,6 +220,8 @@ def _failure(error: Exception, endpoint: Endpoint) -> str:
                 f"has no model {endpoint.model!r}, or its address should end in /v1"
                 f" ({_status(error, endpoint)})."
             )
+        case openai.APIStatusError() if error.response.has_redirect_location:
+            return f"has moved to {_quotable(error.response.headers['location'], endpoint)}"
         case openai.APIStatusError():
             return f"could not run the model {endpoint.model!r} ({_status(error, endpoint)})."
     return "did not reply with a chat completion. Check the address, which usually ends in /v1."

@@ -26,6 +26,8 @@ Vocabulary: TypeAlias = Mapping[str, Sequence[str]]
 
 def read_concepts(source: str | os.PathLike[str] | Iterable[str]) -> list[str]:
     """One clean entry for each concept in a list, or in a text file that has one a line."""
+    if isinstance(source, Mapping):  # Its keys would pass for the concepts.
+        raise FvlcError("The concepts are one list, not a list for each class.")
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         source = as_text(read_file(path, MOST_MEGABYTES), path).splitlines()

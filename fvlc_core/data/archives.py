@@ -6,18 +6,20 @@ import stat
 import tarfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from hashlib import file_digest, sha256
 from io import BufferedIOBase, BytesIO
+from lzma import LZMAError
 from pathlib import Path
 from typing import IO, cast
 from zipfile import BadZipFile, ZipFile, ZipInfo, is_zipfile
 
 from fvlc_core import settings
+from fvlc_core.data import tables
 from fvlc_core.data.photos import MOST_FILES
-from fvlc_core.errors import FvlcError, ZipNamesError
+from fvlc_core.errors import FvlcError, ZipNamesError, plain_errors
 from fvlc_core.progress import track
 from fvlc_core.storage import check_room, file_name, whole_folder
 
@@ -25,7 +27,7 @@ MOST_GIGABYTES = 50
 # What Windows writes in Chinese, Japanese, Korean, and Western, Central and Eastern European.
 LIKELY_ENCODINGS = ("gbk", "big5", "cp932", "cp949", "cp850", "cp852", "cp866")
 UTF8_FLAG, ENCRYPTED_FLAG = 0x800, 0x1
-DAMAGE = (BadZipFile, tarfile.TarError, zlib.error, EOFError)
+DAMAGE = (BadZipFile, tarfile.TarError, LZMAError, zlib.error, EOFError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Member:
     open: Callable[[], IO[bytes]]
 
 
+@plain_errors()
 def unpack(file: BufferedIOBase, name: str, encoding: str | None = None) -> Path:
     """The folder that holds an archive's files. The same archive is unpacked only once."""
     file.seek(0)
@@ -43,7 +46,9 @@ def unpack(file: BufferedIOBase, name: str, encoding: str | None = None) -> Path
         try:
             with _members(cast(IO[bytes], file), name, encoding) as members:
                 _write(members, folder, name)
-        except DAMAGE as error:
+        except (*DAMAGE, OSError) as error:
+            if getattr(error, "errno", None):  # Without one, it is gzip's or bzip2's complaint.
+                raise
             raise FvlcError(
                 f"{name} is damaged or cut short, or is not a zip or a tar file."
             ) from error
@@ -99,6 +104,7 @@ def _members(file: IO[bytes], name: str, encoding: str | None) -> Iterator[list[
                 members.append(Member(entry.name, entry.size, opener))
                 # Here too, as a compressed tar file must be read through just to be listed.
                 _check_limits(len(members), size := size + entry.size, name)
+        tar.fileobj.read(2**20)  # Its checksum is checked only at the very end.
         yield members
 
 
@@ -111,6 +117,8 @@ def _is_plain(info: ZipInfo, archive: str) -> bool:
 
 
 def _zip_name(info: ZipInfo, archive: str, encoding: str | None) -> str:
+    if "\0" in info.orig_filename:
+        raise BadZipFile("A name runs on into the next header.")
     if info.flag_bits & UTF8_FLAG:
         return info.filename
     raw = info.orig_filename.encode("cp437")
@@ -144,12 +152,10 @@ def _write(members: Sequence[Member], folder: Path, archive: str) -> None:
                 # Two names can be one on this file system, and neither photo may be lost.
                 while path.exists():
                     path = path.with_stem(f"{path.stem}+")
-                # A damaged member is left cut short, and is later named as an unreadable photo.
-                with (
-                    path.open("wb") as copy,
-                    suppress(BadZipFile, zlib.error),
-                    member.open() as data,
-                ):
+                # A damaged photo is left cut short, and is named later. Half a table would be read.
+                is_list = path.suffix.lower() in (*tables.SUFFIXES, ".txt")
+                excused = nullcontext() if is_list else suppress(*DAMAGE)
+                with path.open("wb") as copy, excused, member.open() as data:
                     shutil.copyfileobj(data, copy)
     except OSError as error:
         raise FvlcError(f"{archive} cannot be unpacked: {error.strerror or error}.") from error

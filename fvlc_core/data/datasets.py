@@ -10,18 +10,27 @@ from pathlib import Path
 from fvlc_core.data import tables
 from fvlc_core.data.archives import unpack
 from fvlc_core.data.examples import SPLIT_NAMES, SPLITS, Dataset, Example
-from fvlc_core.data.folders import folder_listing
+from fvlc_core.data.folders import folder_listing, merged_folders
 from fvlc_core.data.labels import Labels, read_labels
 from fvlc_core.data.layouts import standard_listing
 from fvlc_core.data.lookup import Files
 from fvlc_core.data.photos import Photo, files_under
 from fvlc_core.data.pixels import decode_each
-from fvlc_core.errors import FvlcError, ImageError, LabelColumnError, NoLabelsError, some
+from fvlc_core.errors import (
+    FvlcError,
+    ImageError,
+    LabelColumnError,
+    NoLabelsError,
+    UnusedTableError,
+    some,
+)
 from fvlc_core.progress import in_batches, track
 
 BATCH = 32
 # From this share of the photos in one class, plain accuracy flatters a model.
 LOPSIDED = 0.7
+FEW_PHOTOS = 5
+NO_LABEL = "has no label, or is no photo"
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +53,7 @@ def read_dataset(
         listing, reason = _listing(folder, found, photos, label_column)
     else:
         listing = read_labels(Path(labels).expanduser(), Files(photos), label_column)
-        reason = "has no label"
+        reason = NO_LABEL
     strays = sorted(set(photos) - {entry.path for entry in listing.listed})
     listing.skipped += [f"{path} {reason}." for path in strays]
     listing.skipped += [f"{path} is hidden, or a system's own." for path in sorted(clutter)]
@@ -89,6 +98,11 @@ def cautions(examples: Sequence[Example]) -> list[str]:
     counts, said = Counter(example.label for example in examples), []
     if lone := [repr(label) for label, count in counts.items() if count == 1]:
         said.append(f"The results will say nothing of a class that has one photo: {some(lone)}.")
+    if few := [repr(label) for label, count in counts.items() if 1 < count < FEW_PHOTOS]:
+        said.append(
+            f"A class of under {FEW_PHOTOS} photos is learned badly, and is measured on one: "
+            f"{some(few)}."
+        )
     for label, count in counts.most_common(1):
         if len(counts) > 1 and count >= LOPSIDED * len(examples):
             said.append(
@@ -113,11 +127,21 @@ def _listing(
             problems.append(error)  # Beside the classes' table, it may be one of concepts.
     if listing.listed:
         listing.skipped += map(str, problems)
-        return listing, "has no label"
+        return listing, NO_LABEL
     unclear = [problem for problem in problems if isinstance(problem, LabelColumnError)]
     if unclear or (problems and (label_column or not has_classes)):
         raise [*unclear, *problems][0]
-    return Labels(by_folder, list(map(str, problems))), "is not in a class folder"
+    listing = Labels(by_folder, list(map(str, problems)))
+    unused = (error.columns for error in problems if isinstance(error, UnusedTableError))
+    listing.unused_columns = list(dict.fromkeys(name for names in unused for name in names))
+    if listing.unused_columns:
+        listing.notices.append(
+            "The classes are the folders' names, and not a column of the table "
+            f"({some(listing.unused_columns)}). To use one, name it as the label column."
+        )
+    if merged := merged_folders(by_folder):
+        listing.notices.append(f"These subfolders count as the class above them: {some(merged)}.")
+    return listing, "is not in a class folder"
 
 
 def _read(listing: Labels) -> Dataset:
@@ -133,7 +157,9 @@ def _read(listing: Labels) -> Dataset:
         else:
             copies[photo.digest].append(Example(photo, label, split, group))
     examples = []
-    for first, *others in copies.values():
+    for same in copies.values():
+        # A copy's name is the original's, and more.
+        first, *others = sorted(same, key=lambda e: (SPLITS.index(e.split), len(e.photo.path.name)))
         if other := next((other for other in others if other.label != first.label), None):
             duplicates.append(
                 f"{first.photo.path} ({first.label}) and {other.photo.path} ({other.label}) are "
@@ -148,4 +174,4 @@ def _read(listing: Labels) -> Dataset:
             f"{moved:,} photos are moved to the split that the rest of their group is in."
         )
     examples = [replace(e, split=sides[e.group]) if e.group else e for e in examples]
-    return Dataset(examples, skipped, duplicates, notices)
+    return Dataset(examples, skipped, duplicates, notices, listing.unused_columns)

@@ -47,6 +47,8 @@ class Dataset:
     skipped: Sequence[str] = ()
     duplicates: Sequence[str] = ()
     notices: Sequence[str] = ()
+    # Of a table beside the class folders. One of them may be what was meant.
+    unused_columns: Sequence[str] = ()
 
 
 def split_named(words: Sequence[str]) -> Split | None:

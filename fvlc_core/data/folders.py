@@ -1,20 +1,38 @@
 """One subfolder a class, under any wrapper folders, or under `train`, `val` and `test`."""
 
 import unicodedata
+from collections.abc import Iterable
 from pathlib import Path
 
-from fvlc_core.data.examples import SPLIT_NAMES, SPLITS, Listed, Split
+from fvlc_core.data.examples import SPLIT_NAMES, SPLITS, Listed, Split, split_named
+from fvlc_core.data.names import tidy
 from fvlc_core.data.photos import files_under, is_clutter
 from fvlc_core.errors import FvlcError
 
 
 def folder_listing(folder: Path) -> list[Listed]:
     return [
-        Listed(path, folder_name(class_folder), split)
+        Listed(path, folder_name(class_folder), _split_of(path, class_folder, split))
         for split, parent in _split_folders(_unwrap(folder))
         for class_folder in subfolders(parent)
         for path in files_under(class_folder)
     ]
+
+
+def merged_folders(listed: Iterable[Listed]) -> list[str]:
+    """Subfolders whose photos count as those of the class above them."""
+    parents = {entry.path.parent: entry.label for entry in listed}
+    return [
+        f"{label}/{parent.name}"
+        for parent, label in parents.items()
+        if tidy(parent.name) != tidy(label) and not split_named([parent.name])
+    ]
+
+
+def _split_of(path: Path, class_folder: Path, given: Split) -> Split:
+    """The splits may lie inside each class instead."""
+    inside = split_named(path.relative_to(class_folder).parts[:-1])
+    return inside if inside and given == "train" else given
 
 
 def folder_name(folder: Path) -> str:

@@ -2,15 +2,17 @@
 
 import os
 import warnings
+from contextlib import suppress
 from importlib.util import find_spec
 from io import BytesIO
+from math import ceil, sqrt
 from pathlib import Path
 from typing import TypeAlias
 
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, PngImagePlugin, UnidentifiedImageError
 
 from fvlc_core.data.colour import to_eight_bits, to_srgb
-from fvlc_core.errors import ImageError, NotAPhotoError
+from fvlc_core.errors import FvlcError, ImageError, NotAPhotoError
 
 MAX_MEGAPIXELS = 250
 MAX_MEGABYTES = 100
@@ -18,6 +20,8 @@ MAX_MEGABYTES = 100
 # Larger photos shrink by a whole factor, to no less than this on their shorter side. That is
 # three times what the default encoder sees, and lets a JPEG skip most of its decoding.
 KEPT_SIDE = 672
+KEPT_PIXELS = 16_000_000  # For a long, thin strip.
+BAND_ROWS = 64
 
 FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "GIF", "TIFF", "BMP", "PPM"]
 if find_spec("pillow_heif"):
@@ -29,8 +33,11 @@ if find_spec("pillow_heif"):
 # Pillow refuses at twice its setting, and only warns in between.
 Image.MAX_IMAGE_PIXELS = MAX_MEGAPIXELS * 1_000_000 // 2
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # Of faults in the metadata.
+# An editor's history can swell the metadata past the 1 MB that Pillow allows a chunk.
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
-Source: TypeAlias = str | os.PathLike[str] | bytes
+Source: TypeAlias = str | os.PathLike[str] | bytes | Image.Image
 
 
 def read_image(source: Source, name: str | None = None) -> Image.Image:
@@ -38,20 +45,21 @@ def read_image(source: Source, name: str | None = None) -> Image.Image:
 
     `name` is what an error calls the file. Very large photos come back smaller (`KEPT_SIDE`).
     """
-    if isinstance(source, bytes):
-        data, name = source, name or "The file"
-    else:
-        data, name = read_bytes(Path(source)), name or str(source)
-    _check_length(len(data), name)
+    if isinstance(source, str | os.PathLike):
+        source, name = read_bytes(Path(source).expanduser()), name or str(source)
+    elif not isinstance(source, bytes | Image.Image):
+        raise FvlcError(
+            f"A photo is a path, a file's bytes or a PIL image, not {type(source).__name__}. "
+            "For an array, use PIL.Image.fromarray."
+        )
+    name = name or "The file"
     try:
-        image = Image.open(BytesIO(data), formats=FORMATS)
-        image.draft(None, (KEPT_SIDE, KEPT_SIDE))
-        return normalise(image)
+        return _normalise(_open(source, name) if isinstance(source, bytes) else source)
+    except (ImageError, MemoryError):
+        raise
     except Image.DecompressionBombError:
         raise ImageError(f"{name} is over the limit of {MAX_MEGAPIXELS} megapixels.") from None
-    except UnidentifiedImageError:
-        raise NotAPhotoError(f"{name} {_why_unidentified(data)}.") from None
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+    except Exception as error:  # Pillow's decoders raise errors of all sorts.
         raise ImageError(f"{name} is damaged or cut short, so it cannot be read.") from error
 
 
@@ -64,15 +72,42 @@ def read_bytes(path: Path) -> bytes:
         raise ImageError(f"{path} cannot be opened: {error.strerror}.") from None
 
 
-def normalise(image: Image.Image) -> Image.Image:
-    """Any PIL image as `read_image` would give it."""
+def _open(data: bytes, name: str) -> Image.Image:
+    _check_length(len(data), name)
+    try:
+        image = Image.open(BytesIO(data), formats=FORMATS)
+    except UnidentifiedImageError:
+        raise NotAPhotoError(f"{name} {_why_unidentified(data)}.") from None
+    image.draft(None, (KEPT_SIDE, KEPT_SIDE))
+    return image
+
+
+def _normalise(image: Image.Image) -> Image.Image:
     image.load()
-    plain = to_eight_bits(image)
-    plain = to_srgb(plain.reduce(max(1, min(plain.size) // KEPT_SIDE)), image.info)
+    plain, orientation = to_srgb(_shrunk(image), image.info), ExifTags.Base.Orientation
     # Only the orientation crosses over: rewriting a camera's whole EXIF block can fail.
     plain.info = {}
-    plain.getexif()[ExifTags.Base.Orientation] = image.getexif().get(ExifTags.Base.Orientation, 1)
+    with suppress(Exception):  # Viewers show a photo whose EXIF is damaged.
+        plain.getexif()[orientation] = int(image.getexif().get(orientation, 1))
     return ImageOps.exif_transpose(plain)
+
+
+def _shrunk(image: Image.Image) -> Image.Image:
+    """In eight bits. A band at a time, since each conversion of a huge image takes a gigabyte."""
+    width, height = image.size
+    factor = max(min(image.size) // KEPT_SIDE, ceil(sqrt(width * height / KEPT_PIXELS)))
+    # Where white lies in a float or 32-bit image depends on all of it.
+    rows = height if factor == 1 or image.mode in ("F", "I") else BAND_ROWS * factor
+    if rows >= height:
+        return to_eight_bits(image).reduce(factor)
+    bands = [
+        to_eight_bits(image.crop((0, top, width, min(top + rows, height)))).reduce(factor)
+        for top in range(0, height, rows)
+    ]
+    whole = Image.new(bands[0].mode, (bands[0].width, sum(band.height for band in bands)))
+    for number, band in enumerate(bands):
+        whole.paste(band, (0, number * BAND_ROWS))
+    return whole
 
 
 def _check_length(length: int, name: str) -> None:

@@ -12,7 +12,14 @@ from fvlc_core.data.columns import LABEL, Columns, Rows, headed, read_columns
 from fvlc_core.data.examples import SPLIT_NAMES, Listed, Split, split_named
 from fvlc_core.data.lookup import Files, loosely
 from fvlc_core.data.tables import read_sheets
-from fvlc_core.errors import FvlcError, LabelColumnError, NoLabelsError, some, unknown
+from fvlc_core.errors import (
+    FvlcError,
+    LabelColumnError,
+    NoLabelsError,
+    UnusedTableError,
+    some,
+    unknown,
+)
 
 # A patient may have several lesions, so the wider group comes first.
 GROUPS = (
@@ -25,11 +32,12 @@ MISSING = {"", "#N/A", "N/A", "n/a", "NaN", "nan", "NULL"}
 
 @dataclass
 class Labels:
-    """What one table says. Its other fields hold sentences."""
+    """What a table or a layout says, as `Dataset` will hold it."""
 
     listed: list[Listed] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     notices: list[str] = field(default_factory=list)
+    unused_columns: list[str] = field(default_factory=list)
 
     def add(self, other: "Labels") -> None:
         self.listed += other.listed
@@ -94,7 +102,8 @@ def _classes(
     else:
         named = headed(LABEL, columns) or list(columns) * guess
     if not named:
-        raise NoLabelsError(f"{table} is not used, as no column of it is headed 'label'.")
+        unused = f"{table} is not used, as no column of it is headed 'label'."
+        raise UnusedTableError(unused, list(columns))
     if len(named) > 1:
         raise LabelColumnError(
             f"Which column of {table} holds the classes ({some(named)})? "

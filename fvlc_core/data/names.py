@@ -10,7 +10,7 @@ from charset_normalizer import from_bytes
 from fvlc_core.errors import FvlcError, some
 
 # White space, and the invisible characters that exports and pasting leave.
-BLANKS = re.compile(r"[\s\x00-\x1f\u200b\ufeff]+")
+BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u200b\ufeff]+")
 # HAM10000's table gives only these codes.
 DIAGNOSES = {
     "akiec": "actinic keratosis",
@@ -24,6 +24,8 @@ DIAGNOSES = {
 
 
 def tidy(words: str) -> str:
+    if not isinstance(words, str):
+        raise FvlcError(f"A class or a concept is named by a string, not by {words!r:.60}.")
     return BLANKS.sub(" ", unicodedata.normalize("NFC", words)).strip()
 
 

@@ -50,10 +50,15 @@ def files_under(folder: Path, clutter: list[Path] | None = None) -> list[Path]:
     What is passed over is added to `clutter`.
     """
     found: list[Path] = []
-    for parent, folders, files in os.walk(folder):
+    walked: set[str] = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        if (real := os.path.realpath(parent)) in walked:  # A link may lead in a circle.
+            folders.clear()
+            continue
+        walked.add(real)
         if clutter is not None:
             clutter += [Path(parent, name) for name in [*folders, *files] if is_clutter(name)]
-        folders[:] = [name for name in folders if not is_clutter(name)]
+        folders[:] = sorted(name for name in folders if not is_clutter(name))
         # A pipe or a device would never end.
         paths = (Path(parent, name) for name in files if not is_clutter(name))
         found += [path for path in paths if path.is_file() or not path.exists()]

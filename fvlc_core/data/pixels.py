@@ -1,17 +1,15 @@
 """What an encoder sees of a photo: a square of floats from 0 to 1, rows x columns x RGB."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Protocol, TypeVar
 
 import numpy as np
 from PIL import Image
 
 from fvlc_core.arrays import Floats
-from fvlc_core.data.images import read_image
 from fvlc_core.errors import ImageError
 
 Item = TypeVar("Item")
@@ -53,10 +51,6 @@ class Preprocessing:
     def pixels(self, image: Image.Image) -> Floats:
         return to_pixels(self.crop(image))
 
-    def read_each(self, paths: Sequence[Path]) -> list[Floats | ImageError]:
-        """Each file's pixels, or why it cannot be read."""
-        return list(decode_each(lambda path: self.pixels(read_image(path)), paths))
-
 
 def decode_each(
     decode: Callable[[Item], Result], items: Iterable[Item]
@@ -71,6 +65,16 @@ def decode_each(
 
     with ThreadPoolExecutor(DECODING_THREADS) as pool:
         yield from pool.map(attempt, items)
+
+
+def all_read(results: Iterable[Result | ImageError]) -> list[Result]:
+    """Raises the first error among them."""
+    read = []
+    for result in results:
+        if isinstance(result, ImageError):
+            raise result
+        read.append(result)
+    return read
 
 
 class Edit(Protocol):

@@ -1,8 +1,10 @@
 """A table as rows of text, however a spreadsheet saved it."""
 
 import csv
+from contextlib import suppress
 from io import BytesIO, StringIO
 from pathlib import Path
+from zipfile import ZipFile
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
@@ -12,7 +14,8 @@ from fvlc_core.errors import FvlcError, NoLabelsError
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
 SUFFIXES = (".csv", ".tsv", *WORKBOOKS)
 DELIMITERS = "\t;,|"
-MOST_MEGABYTES = 50
+MOST_MEGABYTES, MOST_CELLS = 50, 25_000_000
+MOST_UNPACKED_MEGABYTES = 20 * MOST_MEGABYTES  # A workbook is a zip.
 
 
 def read_sheets(path: Path) -> dict[str, list[list[str]]]:
@@ -22,32 +25,43 @@ def read_sheets(path: Path) -> dict[str, list[list[str]]]:
         sheets = (
             _workbook(data, path) if path.suffix.lower() in WORKBOOKS else {"": _text(data, path)}
         )
+        return {title: _squared(rows, path) for title, rows in sheets.items()}
     except FvlcError as error:
         raise NoLabelsError(str(error)) from error
-    return {
-        title: _squared([list(map(tidy, row)) for row in rows]) for title, rows in sheets.items()
-    }
 
 
 def _workbook(data: bytes, path: Path) -> dict[str, list[list[str]]]:
+    if _unpacked_size(data) > MOST_UNPACKED_MEGABYTES * 2**20:
+        raise FvlcError(f"{path} unpacks past the limit of {MOST_UNPACKED_MEGABYTES:,} MB.")
     try:
-        book = CalamineWorkbook.from_filelike(BytesIO(data))
-        merges = path.suffix.lower() != ".ods"
-        return {
-            n: _rows(book.get_sheet_by_name(n, load_merged_cells=merges), merges)
-            for n in book.sheet_names
-        }
+        book, merges = CalamineWorkbook.from_filelike(BytesIO(data)), path.suffix.lower() != ".ods"
+        sheets, cells = {}, 0
+        for name in book.sheet_names:
+            sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
+            bottom, right = sheet.end or (0, 0)
+            if (cells := cells + (bottom + 1) * (right + 1)) > MOST_CELLS:
+                raise _too_many_cells(path)
+            sheets[name] = _rows(sheet, merges)
+        return sheets
     except CalamineError as error:
+        if "Cell limit" in str(error):
+            raise _too_many_cells(path) from error
         raise FvlcError(f"{path} is damaged or locked, so it cannot be read.") from error
 
 
+def _unpacked_size(data: bytes) -> int:
+    with suppress(Exception), ZipFile(BytesIO(data)) as zipped:  # Calamine names any damage.
+        return sum(member.file_size for member in zipped.infolist())
+    return len(data)
+
+
 def _rows(sheet: CalamineSheet, merges: bool) -> list[list[str]]:
-    rows = [list(map(_typed, row)) for row in sheet.to_python(skip_empty_area=False)]
+    rows = sheet.to_python(skip_empty_area=False)
     # A label that is merged down over several rows belongs to each.
     for (top, left), (bottom, _) in (merges and sheet.merged_cell_ranges) or ():
         for row in rows[top + 1 : bottom + 1]:
             row[left : left + 1] = rows[top][left : left + 1]
-    return rows
+    return [list(map(_typed, row)) for row in rows if row.count("") < len(row)]
 
 
 def _typed(cell: object) -> str:
@@ -62,11 +76,20 @@ def _text(data: bytes, path: Path) -> list[list[str]]:
     delimiter = max(DELIMITERS, key=lambda sign: sum(sign in line for line in lines))
     try:
         rows = csv.reader(StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-        return list(rows)
+        return [row for row in rows if any(row)]
     except csv.Error as error:
         raise FvlcError(f"{path} cannot be read as a table: {error}.") from None
 
 
-def _squared(rows: list[list[str]]) -> list[list[str]]:
-    width = max(map(len, rows), default=0)
-    return [row + [""] * (width - len(row)) for row in rows if any(row)]
+def _squared(rows: list[list[str]], path: Path) -> list[list[str]]:
+    rows = [row for row in rows if any(map(tidy, row))]
+    if (width := max(map(len, rows), default=0)) * len(rows) > MOST_CELLS:
+        raise _too_many_cells(path)
+    return [[*map(tidy, row), *[""] * (width - len(row))] for row in rows]
+
+
+def _too_many_cells(path: Path) -> FvlcError:
+    return FvlcError(
+        f"{path} is over the limit of {MOST_CELLS:,} cells. If a stray one lies far below or "
+        "beside the table, delete it."
+    )

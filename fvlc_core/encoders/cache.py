@@ -9,7 +9,7 @@ import numpy as np
 
 from fvlc_core.arrays import Floats
 from fvlc_core.data.photos import Photo
-from fvlc_core.data.pixels import PIXELS_VERSION, Edit, decode_each
+from fvlc_core.data.pixels import PIXELS_VERSION, Edit, all_read, decode_each
 from fvlc_core.encoders.backbone import Backbone
 from fvlc_core.encoders.store import Store, open_store
 from fvlc_core.encoders.views import join
@@ -48,12 +48,7 @@ def encode_all(
     views: int = 1,
 ) -> Floats:
     """`encode_photos` as one array, for photos that must all be readable."""
-    rows = []
-    for result in encode_photos(backbone, photos, edits, views):
-        if isinstance(result, ImageError):
-            raise result
-        rows.append(result)
-    return np.stack(rows)
+    return np.stack(all_read(encode_photos(backbone, photos, edits, views)))
 
 
 def count_cached(backbone: Backbone, photos: Sequence[Photo]) -> int:

@@ -15,7 +15,7 @@ from fvlc_core.encoders.backbone import Backbone
 from fvlc_core.encoders.clip import load_encoder
 from fvlc_core.encoders.devices import choose_device
 from fvlc_core.encoders.layers import Layer, timm_layers
-from fvlc_core.encoders.weights import Pretrained, fetch_weights
+from fvlc_core.encoders.weights import Pretrained, fetch_weights, loading
 from fvlc_core.errors import FvlcError, unknown
 
 TIMM = "timm:"
@@ -46,8 +46,10 @@ def weights_of(name: str) -> str:
     """The file of a network's weights, downloaded if this is their first use."""
     if not name.startswith(TIMM):
         return Pretrained.named(name).weights()
-    repository = timm.get_pretrained_cfg(_timm_name(name)).hf_hub_id  # type: ignore[union-attr]
-    return fetch_weights(repository or "", ["model.safetensors"], name)
+    config = timm.get_pretrained_cfg(_timm_name(name))
+    if not (repository := config and config.hf_hub_id):
+        raise FvlcError(f"The weights of {name} are not on Hugging Face. Choose another model.")
+    return fetch_weights(repository, ["model.safetensors"], name)
 
 
 def count_features(name: str) -> int:
@@ -68,7 +70,7 @@ def _timm_backbone(name: str, device: torch.device) -> Backbone:
         return features, features[:, :1, None]
 
     backbone = Backbone(name, tower, _size(network), preprocessing, device)
-    backbone.layers = timm_layers(network)
+    backbone.layers = timm_layers(network, preprocessing.size)
     return backbone
 
 
@@ -90,14 +92,16 @@ def _timm_classifier(name: str, device: torch.device) -> Classifier:
     def logits(pixels: Tensor) -> Any:
         return network(((pixels - mean) / std).permute(0, 3, 1, 2))
 
-    return Classifier(classes, logits, timm_layers(network), preprocessing, device)
+    return Classifier(
+        classes, logits, timm_layers(network, preprocessing.size), preprocessing, device
+    )
 
 
 def _timm_network(name: str, device: torch.device, **changes: Any) -> tuple[Any, Preprocessing]:
-    overlay = {"file": weights_of(name)}
-    network: Any = timm.create_model(
-        _timm_name(name), pretrained=True, pretrained_cfg_overlay=overlay, **changes
-    )
+    with loading(weights := weights_of(name)):
+        network: Any = timm.create_model(
+            _timm_name(name), pretrained=True, pretrained_cfg_overlay={"file": weights}, **changes
+        )
     network.to(device).eval().requires_grad_(False)
     config = network.pretrained_cfg
     side, mean, std = config["input_size"][-1], config["mean"], config["std"]

@@ -42,7 +42,7 @@ class Encoder(Backbone):
         elif hasattr(visual, "layer4"):
             self.layers = numbered("stage", [getattr(visual, f"layer{n}") for n in (1, 2, 3, 4)])
         else:
-            self.layers = timm_layers(visual.trunk)
+            self.layers = timm_layers(visual.trunk, preprocessing.size)
 
     def encode_texts(self, texts: Sequence[str]) -> Floats:
         tokens = self._tokenize(texts)

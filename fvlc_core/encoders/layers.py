@@ -1,8 +1,9 @@
 """A network's inner layers: what each holds, and how an output follows from it."""
 
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from math import isqrt
 from typing import Any, TypeVar
 
@@ -89,8 +90,17 @@ def numbered(kind: str, modules: Sequence[Module]) -> dict[str, Layer]:
     return {f"{kind}{n}": Layer(module) for n, module in enumerate(modules[:-1], 1)}
 
 
-def timm_layers(network: Any) -> dict[str, Layer]:
-    last = getattr(network, "output_fmt", "") == "NHWC"
-    modules = dict(network.named_modules())
-    names = [stage["module"] for stage in getattr(network, "feature_info", ())]
-    return {name: Layer(modules[name], last) for name in names[:-1] if name and name in modules}
+def timm_layers(network: Any, side: int) -> dict[str, Layer]:
+    """Of the stages that it lists, those that a trial pass shows to run and to give one tensor."""
+    modules, layers = dict(network.named_modules()), {}
+
+    def note(stage: dict[str, Any], module: Module, inputs: object, output: object) -> None:
+        if isinstance(output, Tensor) and output.ndim in (3, 4):
+            layers[stage["module"]] = Layer(module, output.shape[1] != stage["num_chs"])
+
+    with ExitStack() as hooks, torch.no_grad():
+        for stage in list(getattr(network, "feature_info", ()))[:-1]:
+            if module := stage["module"] and modules.get(stage["module"]):
+                hooks.enter_context(module.register_forward_hook(partial(note, stage)))
+        network(next(network.parameters()).new_zeros(1, 3, side, side))
+    return layers

@@ -1,8 +1,11 @@
 """Finding and loading an encoder's weights, with no request once they are cached."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
+from pickle import UnpicklingError
 from typing import Any
 
 import open_clip
@@ -10,9 +13,10 @@ from huggingface_hub import file_exists, hf_hub_download, try_to_load_from_cache
 from safetensors import SafetensorError
 from torch.overrides import TorchFunctionMode
 
-from fvlc_core.errors import FvlcError, unknown
+from fvlc_core.errors import FvlcError, plain_errors, unknown
 
 WEIGHT_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
+MISLABELLED = "ViT-B-16-plus-240:laion400m_e32"  # open_clip 4.3 gives it the weights of e31.
 
 
 @dataclass(frozen=True)
@@ -56,10 +60,8 @@ class Pretrained:
                 **layout | {"quick_gelu": self.config.get("quick_gelu", False)}
             )
         network.load_state_dict = partial(network.load_state_dict, assign=True)
-        try:
+        with loading(weights):
             open_clip.load_checkpoint(network, weights)
-        except SafetensorError as error:
-            raise FvlcError(f"{weights} is damaged. Delete it and run `fvlc download`.") from error
         return network.float()
 
 
@@ -76,6 +78,17 @@ class _Undrawn(TorchFunctionMode):
         if func.__name__.endswith(("uniform_", "normal_")):
             return args[0] if args else (kwargs or {})["tensor"]
         return func(*args, **(kwargs or {}))
+
+
+@contextmanager
+def loading(weights: str) -> Iterator[None]:
+    try:
+        with plain_errors():
+            yield
+    except (SafetensorError, UnpicklingError, EOFError, OSError, RuntimeError) as error:
+        # The cache's name for it is a link, which a download would only point at it again.
+        file = Path(weights).resolve()
+        raise FvlcError(f"{file} is damaged. Delete it, and it is downloaded again.") from error
 
 
 def fetch_weights(repository: str, files: Sequence[str], called: str) -> str:
@@ -116,4 +129,4 @@ def encoder_names() -> list[str]:
     models = (
         Pretrained(*pair) for pair in open_clip.list_pretrained() if "quickgelu" not in pair[0]
     )
-    return [model.name for model in models if is_plain_clip(model)]
+    return [model.name for model in models if is_plain_clip(model) and model.name != MISLABELLED]

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from fvlc_core.data.datasets import log_report, read_dataset
 from fvlc_core.encoders.catalogue import load_backbone
@@ -80,7 +81,12 @@ def evaluate(
     )
     trial = protocol.Trial(variants_of(checkpoint, device), measured, held_out.photos, seed)
     accuracy = measure_beside_baselines(trial, others, effort.concepts_per_class)
-    return Report(checkpoint.card.description, (accuracy, *measure_all_stability(trial, effort)))
+    card, name = checkpoint.card, "" if isinstance(model, Model) else Path(model).resolve().name
+    about = (
+        f"The {card.method} model {name or 'given'} (weights {card.weights_sha256[:8]}), on "
+        f"{card.encoder}, measured with seed {seed}."
+    )
+    return Report.captioned(about, (accuracy, *measure_all_stability(trial, effort)))
 
 
 def measure_beside_baselines(
@@ -102,7 +108,8 @@ def measure_all_stability(trial: protocol.Trial, effort: Effort) -> Iterator[Mea
         some = trial.on_at_most(effort.stability_photos)
         for group in protocol.GROUPS:
             yield protocol.measure_stability(some, group)
-        yield protocol.measure_kinds(some)
+        if (by_kind := protocol.measure_kinds(some)).figures["base"]:
+            yield by_kind
         yield protocol.measure_trade_off(some)
         yield measure_papers_perturbations(some.on_at_most(PAPERS_PHOTOS))
     if effort.attack_photos:

@@ -12,6 +12,10 @@ from fvlc_core.storage import file_name
 
 SIMILARITY, LEAST_SIMILARITY = "top10_overlap_with_base", 0.7
 LEADING: Sequence[str] = ("tcpc", "accuracy", "tcav")
+TRADE_OFF_KEY = [
+    "Grey: FVLC+ with one filter strength for every concept.",
+    "Dashed: the least overlap with base that counts as similar.",
+]
 CHEAT_COLOUR = "#cc79a7"
 
 
@@ -26,18 +30,22 @@ def colour_by(field: str, subjects: Iterable[str], legend: bool = False) -> alt.
 def figures_of(measurements: Sequence[Measurement]) -> dict[str, alt.LayerChart]:
     """By file name, a chart for each measurement that has one."""
     charts: dict[str, alt.LayerChart] = {}
+    keys: dict[str, list[str]] = {}
     for measurement in measurements:
         names = [name for figures in measurement.figures.values() for name in figures]
         if particular := charts_of(measurement):
             charts |= particular
         elif is_trade_off(measurement):
             charts[measurement.title] = trade_off(measurement)
+            keys[measurement.title] = TRADE_OFF_KEY
         else:
             leading = [name for name in LEADING if name in names][:1]
             shown = leading or list(dict.fromkeys(names))
             charts[measurement.title] = with_intervals(measurement, shown)
     return {
-        file_name(title.lower().replace("'", "")): chart.properties(title=title)
+        file_name(title.lower().replace("'", "")): chart.properties(
+            title=alt.Title(title, subtitle=keys.get(title, []))
+        )
         for title, chart in charts.items()
     }
 
@@ -66,7 +74,8 @@ def with_intervals(measurement: Measurement, names: Sequence[str]) -> alt.LayerC
         if len(set(subjects) - set(VARIANTS)) > 1:
             colour = alt.Color("subject:N", sort=None, legend={"title": None})
         chart = chart.encode(yOffset=alt.YOffset("subject:N", sort=None), color=colour)
-    title = FIGURES.get(names[0], names[0]) if one else None
+    title = FIGURES.get(names[0], names[0]) if one else "Value"
+    title += ", with its 95% interval" * bool(measurement.intervals)
     return alt.LayerChart(
         layer=[
             chart.mark_rule(size=2).encode(alt.X("low:Q", scale={"zero": False}), x2="high:Q"),

@@ -11,6 +11,7 @@ import numpy as np
 from fvlc_core.arrays import Indices, Mask
 from fvlc_core.data.datasets import log_report, read_dataset
 from fvlc_core.data.draws import sample
+from fvlc_core.data.examples import Dataset
 from fvlc_core.data.photos import Photo, fingerprints
 from fvlc_core.errors import FvlcError, place_of
 from fvlc_core.evaluation.held_out import hold_out, in_classes, in_halves
@@ -28,6 +29,7 @@ from fvlc_core.training.reviewing import validation_of
 from fvlc_core.training.splits import readable
 
 MOST_EDITS, MOST_PHOTOS = 50, 2000
+BEFORE = "before the edits"
 GUIDED = "Validation photos, which also guided the edits"
 
 
@@ -170,7 +172,7 @@ class Mending:
         bootstrap = Bootstrap(len(labels))
         draws = {
             name: accuracies(answers, labels, bootstrap.mean)
-            for name, answers in zip(("before the edits", "base"), self._answers, strict=True)
+            for name, answers in zip((BEFORE, "base"), self._answers, strict=True)
         }
         return bootstrap.measurement("Accuracy", GUIDED, "Clean photos.", draws)
 
@@ -181,14 +183,16 @@ def mend(
     """Start editing a model. Labelled `photos` take the place of its own validation photos."""
     loaded = model if isinstance(model, Model) else load(model)
     base = replace(loaded, variant="base")
-    return Mending(base, read_validation(base.card) if photos is None else encode(photos, base))
+    return Mending(
+        base, read_validation(base.card) if photos is None else encode(read_dataset(photos), base)
+    )
 
 
-def encode(photos: str | os.PathLike[str], model: Model) -> Validation:
+def encode(dataset: Dataset, model: Model) -> Validation:
     """Those of a data set that the model was not fitted on."""
-    log_report(dataset := read_dataset(photos))
+    log_report(dataset)
     chosen = hold_out(in_classes(dataset.examples, model.classes), model.checkpoint).measured
     kept = set(sample((example.photo for example in chosen), MOST_PHOTOS, "mending"))
     if not (examples := readable([e for e in chosen if e.photo in kept], model.encoder)):
-        raise FvlcError(f"None of the photos in {photos} can be read.")
+        raise FvlcError("None of these photos can be read.")
     return validation_of(Samples.of(model.encoder, examples, model.classes))

@@ -1,25 +1,37 @@
 """Measurements as files: JSON, CSV and LaTeX tables, and SVG and PDF figures."""
 
 import os
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import msgspec
+from msgspec.structs import replace
 
 from fvlc_core import settings
-from fvlc_core.errors import FvlcError, check_writable
+from fvlc_core.errors import OVERWRITE, FvlcError, check_writable, place_of
 from fvlc_core.evaluation.figures import figures_of
 from fvlc_core.evaluation.tables import as_csv, as_latex
 from fvlc_core.models.card import Measurement
+from fvlc_core.storage import write_whole
 
 JSON_FILE = "results.json"
+FIGURE_FORMATS = ("svg", "pdf")
 
 
 class Report(msgspec.Struct, frozen=True):
     about: str
     measurements: tuple[Measurement, ...]
 
+    @classmethod
+    def captioned(cls, about: str, measurements: Iterable[Measurement]) -> "Report":
+        """With `about` in every caption too, so that a table cannot be quoted without it."""
+        return cls(about, tuple(replace(m, protocol=f"{m.protocol} {about}") for m in measurements))
+
+    def __iter__(self) -> Iterator[Measurement]:
+        return iter(self.measurements)
+
     def __getitem__(self, title: str) -> Measurement:
-        return {measurement.title: measurement for measurement in self.measurements}[title]
+        return self.measurements[place_of("table", title, [m.title for m in self])]
 
     def to_json(self) -> str:
         return msgspec.json.format(msgspec.json.encode(self).decode(), indent=2) + "\n"
@@ -34,17 +46,28 @@ class Report(msgspec.Struct, frozen=True):
         """Write results.json, results.csv, results.tex, and each figure as SVG and PDF."""
         folder = Path(folder).expanduser()
         check_free(folder, overwrite)
-        folder.mkdir(parents=True, exist_ok=True)
+        for stale in _figures_in(folder):
+            stale.unlink(missing_ok=True)
         texts = {
             JSON_FILE: self.to_json(),
             "results.csv": self.to_csv(),
             "results.tex": self.to_latex(),
         }
         for name, text in texts.items():
-            (folder / name).write_text(text, "utf-8")
+            write_whole(folder / name, text.encode())
         for name, figure in figures_of(self.measurements).items():
-            for suffix in ("svg", "pdf"):
+            for suffix in FIGURE_FORMATS:
                 figure.properties(width=440).save(folder / f"{name}.{suffix}")
+
+
+def _figures_in(folder: Path) -> list[Path]:
+    """Those of an earlier report, which would be taken for the next one's."""
+    try:
+        earlier = msgspec.json.decode((folder / JSON_FILE).read_bytes(), type=Report)
+    except (OSError, msgspec.DecodeError):
+        return []
+    names = figures_of(earlier.measurements)
+    return [folder / f"{name}.{suffix}" for name in names for suffix in FIGURE_FORMATS]
 
 
 def shipped_study(name: str) -> Report:
@@ -55,4 +78,4 @@ def shipped_study(name: str) -> Report:
 def check_free(folder: Path, overwrite: bool) -> None:
     check_writable(folder)
     if not overwrite and folder.exists() and any(folder.iterdir()):
-        raise FvlcError(f"{folder} is not empty. Choose another folder, or --overwrite.")
+        raise FvlcError(f"{folder} is not empty. {OVERWRITE}")

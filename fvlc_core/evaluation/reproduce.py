@@ -6,8 +6,6 @@ from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 
-import msgspec
-
 from fvlc_core.concepts.lists import concepts_of, read_concepts, shipped_vocabulary
 from fvlc_core.data.datasets import log_report, read_dataset
 from fvlc_core.data.draws import sample_classes
@@ -77,9 +75,7 @@ def reproduce(
         tables.stability("topc"),
         tables.ablation(),
     )
-    # In every caption, so that a table cannot be quoted without it.
-    captioned = (msgspec.structs.replace(m, protocol=f"{m.protocol} {about}") for m in results)
-    report = Report(about, tuple(captioned))
+    report = Report.captioned(about, results)
     report.save(folder, overwrite=True)
     return report
 

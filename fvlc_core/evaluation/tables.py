@@ -3,9 +3,11 @@
 import csv
 from collections.abc import Iterable, Sequence
 from io import StringIO
+from textwrap import wrap
 
 from fvlc_core.looks import title_of
 from fvlc_core.models.card import Measurement
+from fvlc_core.storage import file_name
 
 # A spreadsheet runs a cell that starts with one of these.
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
@@ -14,6 +16,7 @@ LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}"}
 )
+HEADING_WIDTH = 12
 FIGURES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
@@ -85,13 +88,17 @@ def as_csv(measurements: Iterable[Measurement]) -> str:
 def as_latex(measurement: Measurement) -> str:
     """A table for the booktabs and adjustbox packages."""
     headings, rows = grid(measurement)
-    first, *others = (
-        " & ".join(c.translate(LATEX) for c in row) + r" \\" for row in (headings, *rows)
-    )
+    # Wrapped, and with each interval under its value, or a wide table would shrink past reading.
+    cells = [
+        [_stacked(wrap(heading, HEADING_WIDTH, break_long_words=False)) for heading in headings]
+    ]
+    cells += [[name.translate(LATEX), *map(_over_its_interval, values)] for name, *values in rows]
+    first, *others = (" & ".join(row) + r" \\" for row in cells)
     about = f"{measurement.title}. {caption(measurement)} Brackets hold 95% intervals."
     lines = [
         r"\begin{table}[htbp]\centering",
         rf"\caption{{{about.translate(LATEX)}}}",
+        rf"\label{{tab:{file_name(measurement.title.lower())}}}",
         r"\begin{adjustbox}{max width=\linewidth}",
         rf"\begin{{tabular}}{{l{'r' * (len(headings) - 1)}}}",
         *(r"\toprule", first, r"\midrule", *others, r"\bottomrule"),
@@ -111,6 +118,19 @@ def csv_text(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 
 def printable(text: str) -> str:
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def _stacked(lines: Sequence[str]) -> str:
+    return r"\shortstack[r]{" + r"\\".join(line.translate(LATEX) for line in lines) + "}"
+
+
+def _over_its_interval(cell: str) -> str:
+    value, _, interval = cell.partition(" ")
+    if not interval:
+        return value
+    return (
+        rf"\begin{{tabular}}[t]{{@{{}}r@{{}}}}{value}\\[-3pt]\scriptsize {interval}\end{{tabular}}"
+    )
 
 
 def _inert(text: str) -> str:

@@ -33,7 +33,11 @@ def train(run_id: str, kind: str) -> str:
     _, queue = database.queues(kind)
     shards = [DBOS.enqueue_workflow(queue, encode, run_id, n) for n in range(count_shards(run_id))]
     for shard in shards:
-        if failure := shard.get_result(polling_interval_sec=POLLING_SECONDS):
+        try:
+            failure = shard.get_result(polling_interval_sec=POLLING_SECONDS)
+        except Exception as error:  # It raised, or its worker stopped too many times.
+            failure = f"Encoding the photos failed: {error}"
+        if failure:
             DBOS.cancel_workflows([other.workflow_id for other in shards])
             return failure
     return perform("jobs.tasks:fit", run_id)

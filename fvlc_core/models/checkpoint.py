@@ -10,7 +10,7 @@ import numpy as np
 import safetensors.numpy
 
 from fvlc_core.arrays import Floats, Indices
-from fvlc_core.errors import CheckpointError, check_writable
+from fvlc_core.errors import OVERWRITE, CheckpointError, check_writable
 from fvlc_core.models import tensors as stored
 from fvlc_core.models.adjustments import Adjustment
 from fvlc_core.models.bottleneck import Bottleneck, FeatureStatistics, Head, Marks, Reader
@@ -101,9 +101,7 @@ def check_destination(folder: Path, overwrite: bool) -> None:
     if held - {CARD_FILE, WEIGHTS_FILE, ".DS_Store"}:
         raise CheckpointError(f"{folder} holds other files. Choose a new or empty folder.")
     if held & {CARD_FILE, WEIGHTS_FILE} and not overwrite:
-        raise CheckpointError(
-            f"{folder} already holds a model. Choose another folder, or --overwrite."
-        )
+        raise CheckpointError(f"{folder} already holds a model. {OVERWRITE}")
 
 
 def write_checkpoint(checkpoint: Checkpoint, folder: Path, overwrite: bool = False) -> None:

@@ -1,7 +1,7 @@
 """A model ready to explain photos: an encoder and one variant's bottleneck."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -9,11 +9,12 @@ from itertools import islice
 from PIL import Image
 
 from fvlc_core.arrays import Floats
-from fvlc_core.data.images import Source, normalise, read_image
+from fvlc_core.data.images import Source, read_image
+from fvlc_core.data.pixels import all_read, decode_each
 from fvlc_core.encoders.backbone import Backbone
 from fvlc_core.encoders.catalogue import load_backbone
 from fvlc_core.encoders.devices import choose_device
-from fvlc_core.errors import FvlcError, unknown
+from fvlc_core.errors import FvlcError, ImageError, unknown
 from fvlc_core.models.bottleneck import Bottleneck
 from fvlc_core.models.card import Card
 from fvlc_core.models.checkpoint import Checkpoint, read_checkpoint
@@ -65,19 +66,25 @@ class Model:
         vars(model)["bottleneck"] = checkpoint.bottleneck(self.variant, self.bottleneck.concept_map)
         return model
 
-    def pixels(self, image: Image.Image | Source) -> Floats:
+    def pixels(self, image: Source) -> Floats:
         """What the encoder sees of a photo."""
-        photo = normalise(image) if isinstance(image, Image.Image) else read_image(image)
-        return self.encoder.preprocessing.pixels(photo)
+        return self.encoder.preprocessing.pixels(read_image(image))
 
-    def explain(self, images: Iterable[Image.Image | Source]) -> list[Explanation]:
+    def explain(self, images: Iterable[Source]) -> list[Explanation]:
         """One result for each PIL image, path or file's bytes."""
         if isinstance(images, Image.Image | str | bytes | os.PathLike):
             raise FvlcError("explain takes a list of photos: write model.explain([photo]).")
-        waiting, results = map(self.pixels, images), []
-        while batch := list(islice(waiting, BATCH)):
-            results += self.explain_pixels(batch)
-        return results
+        return all_read(self.explain_each(images))
+
+    def explain_each(self, images: Iterable[Source]) -> Iterator[Explanation | ImageError]:
+        """For each photo, its result or why it cannot be read."""
+        crop = self.encoder.preprocessing.crop
+        # An open image is cut down at once: it may be large, or be closed before the next comes.
+        waiting = (crop(read_image(i)) if isinstance(i, Image.Image) else i for i in images)
+        while batch := list(decode_each(self.pixels, list(islice(waiting, BATCH)))):
+            readable = [pixels for pixels in batch if not isinstance(pixels, ImageError)]
+            results = iter(self.explain_pixels(readable) if readable else ())
+            yield from (p if isinstance(p, ImageError) else next(results) for p in batch)
 
     @property
     def views(self) -> int:

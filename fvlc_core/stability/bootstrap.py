@@ -51,7 +51,8 @@ class Bootstrap:
 
 def _interval(drawn: Floats) -> tuple[float, float]:
     low, high = np.nanpercentile(drawn[1:], [2.5, 97.5])
-    return _rounded(low), _rounded(high)
+    # Resampling biases some figures, such as the calibration error, clear of their own value.
+    return _rounded(min(low, drawn[0])), _rounded(max(high, drawn[0]))
 
 
 def _rounded(value: float) -> float:

@@ -53,7 +53,7 @@ class Comparison:
         return list(zip(before, after, strict=True))
 
 
-def compare(model: Model, image: Image.Image | Source, perturbation: Perturbation) -> Comparison:
+def compare(model: Model, image: Source, perturbation: Perturbation) -> Comparison:
     """Explain a photo as it is and perturbed."""
     variants = {model.variant: model}
     return compare_variants(variants, model.pixels(image), perturbation)[model.variant]

@@ -19,6 +19,7 @@ from fvlc_core.stability.perturbations import KINDS, SEEN, UNSEEN, draw_for
 from fvlc_core.stability.samples import Samples
 
 STABILITY_PHOTOS = 1000
+LEAST_OF_A_KIND = 10  # Fewer photos give an interval that is far too tight.
 TRADE_OFF, CHEAT = "Stability against similarity", "Class means (a cheat)"
 TRADE_OFF_STRENGTHS = (0, 1, 4, 16, 64)
 GROUPS = {
@@ -182,10 +183,13 @@ def measure_kinds(trial: Trial) -> Measurement:
         met = np.array([edit.kind for edit in perturbed.edits])
         for name, outcome in trial.outcomes(trial.read(perturbed)).items():
             tcpc = outcome.tcpc
-            for kind in [kind for kind in kinds if kind in met]:
+            for kind in [kind for kind in kinds if (met == kind).sum() >= LEAST_OF_A_KIND]:
                 share = metrics.mean_within(tcpc, met == kind, mean)
                 draws[name][f"{KINDS[kind].title} ({group})"] = share
-    protocol = "Same model. The photos are shared out among the kinds, at strengths of 0.1 to 0.9."
+    protocol = (
+        "Same model. The photos are shared out among the kinds, at strengths of 0.1 to 0.9. A kind "
+        f"that fewer than {LEAST_OF_A_KIND} met is left out."
+    )
     return trial.bootstrap.measurement("TCPC by kind", trial.photos, protocol, draws)
 
 

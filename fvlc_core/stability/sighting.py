@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from PIL import Image
 from torch.nn.functional import interpolate
 
 from fvlc_core.arrays import Floats
@@ -70,7 +69,7 @@ class Sighting:
         return float(np.mean([abs(score - self.score) for score in self.perturbed.values()]))
 
 
-def ask(model: Model, image: Image.Image | Source, concept: str) -> Sighting:
+def ask(model: Model, image: Source, concept: str) -> Sighting:
     """Look for any concept in a photo, whether or not it is one of the model's."""
     if not (words := tidy(concept)):
         raise FvlcError("Name a concept to look for.")

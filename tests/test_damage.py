@@ -1,0 +1,34 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import fvlc_core as fvlc
+from fvlc_core.encoders import catalogue, weights
+from fvlc_core.encoders.devices import choose_device
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")
+@pytest.mark.parametrize("kind", ["images", "archives", "tables", "models"])
+def test_damage_ends_in_one_line_under_a_cap_on_memory_and_time(kind, fresh_home, tmp_path):
+    command = [sys.executable, "-m", "tests.damage", kind, tmp_path]
+    ended = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    assert ended.returncode == 0, ended.stderr[-2000:]
+    said = json.loads(ended.stdout)
+    assert sum(said.values()) > 200
+    for message in said:
+        assert message.isprintable() and message.endswith(".") and len(message) < 500, message
+
+
+@pytest.mark.parametrize("name", ["w.safetensors", "w.bin"])
+def test_damaged_pretrained_weights_are_named_by_their_real_file(name, tmp_path, monkeypatch):
+    (tmp_path / "blob").write_bytes(b"PK\3\4" + bytes(100))
+    (tmp_path / name).symlink_to(tmp_path / "blob")
+    for module in (weights, catalogue):
+        monkeypatch.setattr(module, "fetch_weights", lambda *_: str(tmp_path / name))
+    with pytest.raises(fvlc.FvlcError, match="blob is damaged"):
+        weights.Pretrained.named("RN50:openai").network()
+    with pytest.raises(fvlc.FvlcError, match="blob is damaged"):
+        catalogue._timm_network("timm:resnet18.a1_in1k", choose_device("cpu"))

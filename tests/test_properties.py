@@ -1,0 +1,170 @@
+"""What must hold for any numbers. `conftest.py` seeds the search."""
+
+from dataclasses import fields, is_dataclass
+from hashlib import sha256
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from sklearn.metrics import balanced_accuracy_score
+
+from fvlc_core.data.draws import capped, with_validation
+from fvlc_core.data.examples import SPLITS, Example
+from fvlc_core.data.photos import Photo
+from fvlc_core.models.adjustments import Change, Filter
+from fvlc_core.models.bottleneck import FeatureStatistics, Head
+from fvlc_core.models.card import Card
+from fvlc_core.models.checkpoint import Checkpoint, Variant, read_checkpoint, write_checkpoint
+from fvlc_core.models.families import Embeddings, Hybrid, Logistic
+from fvlc_core.models.model import Model
+from fvlc_core.stability import metrics
+
+generators = st.integers(0, 2**32).map(np.random.default_rng)
+
+
+@st.composite
+def models(draw):
+    """A tiny one of any family, whose arrays lie in memory either way round."""
+    rng, order = draw(generators), draw(st.sampled_from("CF"))
+    names = st.lists(st.text(min_size=1, max_size=6), min_size=2, max_size=5, unique=True)
+    classes, concepts, size = draw(names), draw(names), draw(st.integers(2, 6))
+    k, c = len(classes), len(concepts)
+
+    def numbers(*shape):
+        return np.asarray(rng.normal(size=shape), order=order)
+
+    statistics = FeatureStatistics.of(numbers(20, size))
+    components = numbers(size, size), numbers(size, size), rng.random(size)
+    embeddings = numbers(c * 4, c), numbers(c, 4), numbers(4), numbers(1), numbers(c, 4)
+    families = [
+        Change(),
+        Change(numbers(c, size)),
+        Filter(*components, statistics, rng.random(size), 1.0, 4.0, 0.5),
+        Logistic(numbers(c)),
+        Embeddings(*embeddings, numbers(k, c, 2)),
+        Hybrid(numbers(k, size)),
+    ]
+    family = families[draw(st.integers(0, 5))]
+    usual = rng.random(c) if isinstance(family, Logistic | Embeddings) else None
+    variant = Variant(
+        family, np.sort(numbers(4, c), axis=0), rng.uniform(0.5, 2), rng.random(k), usual
+    )
+    about = {"description": draw(st.text()), "method": "any", "encoder": "none", "seed": 0}
+    shape = {"variants": ("base",), "classes": tuple(classes), "concepts": tuple(concepts)}
+    card = Card(**about, **shape, preprocessing={}, settings={})
+    head = Head(numbers(k, c) * (rng.random((k, c)) < draw(st.floats(0, 1))), numbers(k))
+    seen = rng.integers(2**32, size=(2, draw(st.integers(0, 3))), dtype=np.uint32)
+    return Model(
+        Checkpoint(card, numbers(c, size), statistics, head, {"base": variant}, *seen), "base"
+    )
+
+
+def explained(model, rng):
+    return model.result(
+        *model.bottleneck.read(rng.normal(size=model.checkpoint.directions.shape[1]))
+    )
+
+
+def assert_same(first, second):
+    assert type(first) is type(second) or isinstance(first, float)
+    if is_dataclass(first):
+        for field in fields(first):
+            assert_same(getattr(first, field.name), getattr(second, field.name))
+    elif isinstance(first, dict):
+        assert list(first) == list(second)
+        for name in first:
+            assert_same(first[name], second[name])
+    else:
+        np.testing.assert_array_equal(first, second, strict=isinstance(first, np.ndarray))
+
+
+@given(models())
+def test_a_checkpoint_comes_back_as_it_was_written(tmp_path_factory, model):
+    write_checkpoint(model.checkpoint, folder := tmp_path_factory.mktemp("model"))
+    again = read_checkpoint(folder).with_card(weights_sha256="")
+    assert_same(model.checkpoint, again)
+
+
+@given(models(), generators)
+def test_every_familys_logit_is_its_bias_and_its_contributions(model, rng):
+    result = explained(model, rng)
+    assert result.contributions.sum() + result.bias == result.logits.max()
+    assert result.logits == pytest.approx(model.bottleneck.logits(result.features[None])[0])
+    assert result.probabilities.sum() == pytest.approx(1)
+
+
+@given(models(), generators)
+def test_an_intervention_moves_the_logits_by_its_own_weights_alone(model, rng):
+    result, (first, second) = explained(model, rng), rng.permutation(len(model.concepts))[:2]
+    before, (one, other) = result.activations.copy(), rng.random(2)
+    names = model.concepts[first], model.concepts[second]
+    after = result.intervene({names[0]: one})
+    moved = result.head.weights[:, first] * (one - before[first])
+    assert after.logits == pytest.approx(result.logits + moved)
+    assert after.logits == pytest.approx(
+        model.bottleneck.decider(result.features)(after.activations)
+    )
+    assert np.array_equal(result.activations, before)
+    both = result.intervene({names[1]: other, names[0]: one})
+    assert np.array_equal(after.intervene({names[1]: other}).logits, both.logits)
+    assert np.array_equal(after.intervene({names[0]: before[first]}).logits, result.logits)
+
+
+@given(generators, st.floats(0.01, 100))
+def test_relative_change_is_zero_for_none_and_blind_to_scale(rng, scale):
+    before, after = rng.normal(size=(2, 5, 8))
+    assert not metrics.relative_change(before, before).any()
+    assert metrics.relative_change(before, (1 + scale) * before) == pytest.approx(scale)
+    scaled = metrics.relative_change(scale * before, scale * after)
+    assert scaled == pytest.approx(metrics.relative_change(before, after))
+
+
+@given(generators)
+def test_detail_is_blind_to_what_a_whole_class_shares(rng):
+    (base, other), labels = rng.normal(size=(2, 12, 4)), rng.integers(3, size=12)
+    shifted = 3 * other + rng.normal(size=(3, 4))[labels]
+    assert metrics.detail(base, base, labels) == pytest.approx(1)
+    assert metrics.detail(base, shifted, labels) == pytest.approx(
+        metrics.detail(base, other, labels)
+    )
+
+
+@pytest.mark.filterwarnings("ignore:y_pred contains")
+@given(generators)
+def test_accuracies_agree_with_their_definitions(rng):
+    labels, chances = rng.integers(4, size=30), rng.dirichlet(np.ones(4), 30)
+    answers = chances.argmax(axis=1)
+    balanced = metrics.balanced_accuracy(answers, labels)
+    assert balanced == pytest.approx(balanced_accuracy_score(labels, answers))
+    gap = abs(chances.max(axis=1).mean() - (answers == labels).mean())
+    assert metrics.calibration_error(chances, labels, bins=1) == pytest.approx(gap)
+    assert gap - 1e-9 <= metrics.calibration_error(chances, labels) <= 1
+
+
+@st.composite
+def data_sets(draw):
+    rows = st.tuples(st.sampled_from("abc"), st.sampled_from(["train", "train", "test"]))
+    listed = [("a", "train"), *draw(st.lists(rows, max_size=60))]
+    return [
+        Example(Photo(Path(str(n)), sha256(bytes([n])).hexdigest()), label, split)
+        for n, (label, split) in enumerate(listed)
+    ]
+
+
+@given(data_sets(), st.integers(0, 9), st.randoms())
+def test_a_split_loses_nothing_spares_the_test_photos_and_ignores_order(examples, seed, random):
+    split = with_validation(examples, seed)
+    for before, after in zip(examples, split, strict=True):
+        assert (after.photo, after.label) == (before.photo, before.label)
+        assert (after.split == "test") == (before.split == "test")
+    assert set(with_validation(random.sample(examples, len(examples)), seed)) == set(split)
+
+
+@given(data_sets(), st.integers(3, 30), st.integers(1, 30))
+def test_a_cap_holds_and_keeps_every_class(examples, most_trained, most_measured):
+    kept = capped(examples, most_trained, most_measured)
+    train, _, test = ([e for e in kept if e.split == split] for split in SPLITS)
+    assert set(kept) <= set(examples) and len(train) <= most_trained and len(test) <= most_measured
+    assert {e.label for e in train} == {e.label for e in examples if e.split == "train"}
