@@ -18,7 +18,7 @@ from sklearn.svm import SVC
 from torch.utils.data import DataLoader
 
 import fvlc_core as fvlc
-from benchmarks.training import seconds
+from benchmarks.stock import seconds
 from fvlc_core import settings
 from fvlc_core.cli.output import print_table
 from fvlc_core.concepts.tcav import RUNS, score_concept

@@ -1,96 +1,110 @@
-"""What a visitor waits for, from the action to the result, with Chromium on the same cores."""
+"""Each feature on its page. A single photo has 1.2 megapixels in the small input, or else 12."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
+from subprocess import DEVNULL
 from time import perf_counter
+from typing import TypeAlias
 
+from playwright.sync_api import Locator
+
+from benchmarks.inputs import LARGE, TWELVE_MEGAPIXELS, Inputs, new_phone_photo
+from benchmarks.stopwatch import Stopwatch, owners_page
 from tests.browser import chromium, serve
 
-TEXT = "selector => document.querySelector(selector)?.textContent"
-CHANGED = f"([selector, old]) => ![undefined, '', old].includes(({TEXT})(selector))"
-DRAG = """input => {
-  const start = performance.now();
-  input.value = input.valueAsNumber - 0.5;
-  input.dispatchEvent(new Event("input"));
-  input.getBoundingClientRect();
-  return (performance.now() - start) / 1000;
-}"""
+Timing: TypeAlias = tuple[str, float]
 
 
 def time_start() -> float:
     with chromium() as browser:
         page, start = browser.new_page(), perf_counter()
-        with serve() as url:
+        with serve(stdout=DEVNULL, stderr=DEVNULL) as url:
             page.goto(url)
-            page.locator(".st-key-concepts .ytick").first.wait_for()
+            page.wait_for_function("document.querySelector('.st-key-concepts .ytick')")
             return perf_counter() - start
 
 
-def time_pages(photos: Sequence[bytes], albums: Sequence[Sequence[bytes]]) -> dict[str, float]:
-    times: dict[str, list[float]] = defaultdict(list)
-    with (
-        serve(flags=["--no-worker"]) as url,
-        chromium() as browser,
-        TemporaryDirectory() as scratch,
-    ):
-        page = browser.new_page()
+def time_pages(inputs: Inputs) -> Iterator[tuple[str, float, int]]:
+    """Each feature's seconds, and its number of photos."""
+    width, height = (round(side * (inputs.count / LARGE) ** 0.5) for side in TWELVE_MEGAPIXELS)
+    photos = [inputs.folder / f"phone-{number}.jpg" for number in range(5)]
+    for path in photos:
+        path.write_bytes(new_phone_photo((width, height)))
+    album, examples = inputs.photos[: inputs.count * 2 // 5], sorted(inputs.examples.iterdir())
+    with owners_page() as watch:
+        yield from ((name, time, 1) for name, time in _one_photo(watch, photos))
+        time = _upload(watch, album, f"{len(album)} photos got")
+        yield "Explain, as a table", time, len(album)
+        watch.click("Close the table")
+        for name, time in (*_tcav(watch, examples), *_training(watch, inputs)):
+            yield name, time, inputs.count
 
-        @contextmanager
-        def until_redrawn(work: str, selector: str) -> Iterator[None]:
-            page.wait_for_timeout(1000)
-            old, start = page.evaluate(TEXT, selector), perf_counter()
-            yield
-            page.wait_for_function(CHANGED, arg=[selector, old])
-            times[work].append(perf_counter() - start)
 
-        page.goto(url)
-        page.locator(".st-key-concepts .ytick").first.wait_for()
-        for number, photo in enumerate(photos):
-            (path := Path(scratch, f"{number}.jpg")).write_bytes(photo)
-            with until_redrawn("Page: a 12 MP upload to its chart", ".st-key-concepts .barlayer"):
-                page.locator("input[type=file]").first.set_input_files(path)
-        for number in range(len(photos)):
-            page.wait_for_timeout(1000)
-            page.locator("input[type=file]").first.set_input_files(Path(scratch, f"{number}.jpg"))
-            page.wait_for_timeout(1000)
-            with until_redrawn("Page: a click on a concept to its map", ".st-key-heat table"):
-                page.locator(".st-key-concepts .bars .point").first.click(force=True)
-            page.get_by_role("button", name="Clear value").click()
-        for ranking in ["Activation", "Contribution"] * 3:
-            with until_redrawn("Page: another ranking, to its chart", ".st-key-concepts .barlayer"):
-                page.get_by_text(ranking, exact=True).dispatch_event("click")
-        for link in [1, 2, 4, 0, 1, 2, 4, 0, 1]:
-            with until_redrawn("Page: a switch, to its headline", ".lead h1"):
-                page.get_by_test_id("stTopNavLink").nth(link).click()
-        for _ in range(7):
-            with until_redrawn(
-                "Page: a new strength to its figures", "[data-testid=stMetricValue]"
-            ):
-                page.get_by_role("slider").press("ArrowLeft")
-        for kind in ("Synonyms", "Attack on pixels"):
-            page.get_by_role("combobox", name="Perturbation").click()
-            page.keyboard.type(kind)
-            with until_redrawn(f"Page: {kind.lower()}", "[data-testid=stMetricValue]"):
-                page.get_by_role("option", name=kind).click()
-        page.get_by_test_id("stTopNavLink").nth(2).click()
-        times["Page: a slider's step"] = [
-            page.locator(".slider input").first.evaluate(DRAG) for _ in range(9)
-        ]
-        start = perf_counter()
-        with page.expect_download() as download:
-            page.get_by_role("link", name="Download a report").click()
-        download.value.path()
-        times["Page: a report"] = [perf_counter() - start]
-        for album in albums:
-            files = [Path(scratch, f"{len(album)}-{n}.jpg") for n in range(len(album))]
-            for file, photo in zip(files, album, strict=True):
-                file.write_bytes(photo)
-            start = perf_counter()
-            page.locator("input[type=file]").first.set_input_files(files)
-            page.get_by_text(f"{len(album)} photos got").wait_for(timeout=300_000)
-            times[f"Page: {len(album)} small photos to their table"] = [perf_counter() - start]
-    return {work: median(samples) for work, samples in times.items()}
+def _upload(watch: Stopwatch, files: Sequence[Path], until: Locator | str | None = None) -> float:
+    uploader = watch.page.locator("input[type=file]").first
+    shown = watch.page.get_by_text(until) if isinstance(until, str) else until
+    return watch.time(partial(uploader.set_input_files, files), shown)
+
+
+def _one_photo(watch: Stopwatch, photos: Sequence[Path]) -> Iterator[Timing]:
+    page, uploads, maps = watch.page, [], []
+    for photo in photos:
+        uploads.append(_upload(watch, [photo]))
+        bar = page.locator(".st-key-concepts .bars .point").first
+        maps.append(watch.time(partial(bar.click, force=True)))
+        watch.time(page.get_by_role("button", name="Clear value").click)
+    yield "Explain", median(uploads)
+    yield "Heat map", median(maps)
+    watch.go_to("Stability")
+    yield "Perturb", watch.pick("Perturbation", "Blur", "Shift", "Contrast", "Zoom", "Shear")
+    yield "Synonyms", watch.pick("Perturbation", "Synonyms")
+    yield "Pixel attack", watch.pick("Perturbation", "Attack on pixels")
+    watch.pick("Perturbation", "Noise")
+    yield "Report", _download(watch, "Download a report")
+    watch.go_to("Explain")
+
+
+def _tcav(watch: Stopwatch, examples: Sequence[Path]) -> Iterator[Timing]:
+    watch.go_to("Concepts")
+    watch.click("Test with TCAV", "Your own")
+    yield "TCAV", _upload(watch, examples, "Measured at")
+
+
+def _training(watch: Stopwatch, inputs: Inputs) -> Iterator[Timing]:
+    page = watch.page
+    button = page.locator(".st-key-train button:enabled")
+
+    def trained(name: str) -> float:
+        page.get_by_label("Name", exact=True).fill(name)
+        page.keyboard.press("Enter")
+        page.wait_for_timeout(1000)
+        return watch.time(button.click, page.get_by_text(f"“{name}” is ready"))
+
+    watch.go_to("Train")
+    yield "A zip to its concepts", _upload(watch, [inputs.folder / "photos.zip"], button)
+    yield "Train", trained("first")
+    watch.time(page.get_by_text("New run", exact=True).click, button)
+    yield "Train again", trained("again")
+    page.get_by_text("New run", exact=True).click()
+    page.get_by_text("Class names", exact=True).click()
+    page.get_by_label("Class names, with commas").fill(", ".join(inputs.names))
+    proposing = watch.time(partial(page.keyboard.press, "Enter"), button)
+    yield "Train from names", proposing + trained("names")
+    watch.go_to("Models")
+    watch.pick("Model", "Model: first")
+    watch.click("Mend")
+    yield "Prune", watch.click("Prune")
+    watch.click("Card")
+    yield "Export", _download(watch, "Export", exported := inputs.folder / "copy.fvlc")
+    watch.click("Import")
+    yield "Import", _upload(watch, [exported], "“copy” is right")
+
+
+def _download(watch: Stopwatch, words: str, to: Path | None = None) -> float:
+    start = perf_counter()
+    with watch.page.expect_download() as download:
+        watch.page.get_by_text(words, exact=True).first.click()
+    download.value.save_as(to) if to else download.value.path()
+    return perf_counter() - start

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
@@ -12,6 +11,7 @@ import torch
 from torch import Tensor
 
 import fvlc_core as fvlc
+from benchmarks.stock import usual_seconds
 from fvlc_core.cli.output import print_table
 from fvlc_core.data.pool import pool
 from fvlc_core.encoders.devices import fast_kernels
@@ -41,12 +41,6 @@ def onnx(tower: torch.nn.Module) -> Callable[[Tensor], Tensor]:
     return lambda images: torch.as_tensor(session.run(None, {name: images.numpy()})[0])
 
 
-def seconds(run: Callable[[Tensor], Tensor], images: Tensor) -> float:
-    start = perf_counter()
-    run(images)
-    return perf_counter() - start
-
-
 @torch.no_grad()
 def main() -> None:
     model = fvlc.load(variant="base")
@@ -71,8 +65,7 @@ def main() -> None:
         setup, ratios = perf_counter() - start, []
         for size in BATCHES:
             theirs, own = (
-                median(seconds(one, images[:size]) for _ in range(REPEATS))
-                for one in (run, reference)
+                usual_seconds(one, [images[:size]] * REPEATS) for one in (run, reference)
             )
             ratios.append(f"{theirs / own:.2f}")
         moved = (activations(run) - activations(reference)).abs().max()

@@ -7,7 +7,7 @@ need the data sets of `recipes/`.
 import os
 import subprocess
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,7 +19,8 @@ from glm_saga.elasticnet import IndexedTensorDataset, glm_saga
 from torch.utils.data import DataLoader
 
 import fvlc_core as fvlc
-from benchmarks.speed import GALLERY, Stock
+from benchmarks.stock import Stock, seconds
+from fvlc_core import settings
 from fvlc_core.arrays import Floats
 from fvlc_core.cli.output import print_table
 from fvlc_core.concepts.embedding import embed_concepts
@@ -34,17 +35,11 @@ from fvlc_core.stability.metrics import relative_change
 from fvlc_core.stability.samples import Samples
 from fvlc_core.training.sparse import ElasticNet, fit_head, targets_for
 from recipes.sources import CALTECH, CIFAR100, INTEL, LABEL_FREE, Source
-from tests.browser import FVLC, TOKEN, chromium, serve
+from tests.browser import FVLC
 
 Row = tuple[str, str]
 
 SAGA_EPOCHS = 1000
-
-
-def seconds(work: Callable[[], object]) -> float:
-    start = perf_counter()
-    work()
-    return perf_counter() - start
 
 
 def drawn(source: Source, inside: str, count: int, classes: int | None = None) -> list[Example]:
@@ -141,33 +136,12 @@ def memory(scratch: Path) -> Iterator[Row]:
     yield "All of CIFAR-100: peak memory", f"{usage.ru_maxrss * 1024 / 1e9:.2f} GB"
 
 
-def page(_: Path) -> Iterator[Row]:
-    """On a fresh install, with Chromium on the same cores."""
-    with serve(stdout=sys.stderr) as url, chromium() as browser:
-        tab = browser.new_page()
-        tab.set_default_timeout(60_000)
-
-        def until_ready(name: str, button: str) -> None:
-            tab.get_by_role("button", name=button).last.click()
-            tab.get_by_text(f"“{name}” is ready").wait_for()
-
-        def from_names() -> None:
-            tab.get_by_label("Class names, with commas").fill("owl, puffin, swan, kiwi, heron")
-            tab.keyboard.press("Enter")
-            until_ready("owl-puffin-swan", "Train")
-
-        tab.goto(f"{url}/train?token={TOKEN}")
-        cold = seconds(lambda: until_ready("demo", "Run the demonstration"))
-        yield "The demonstration, pressed as soon as the server is up", f"{cold:.1f} s"
-        for choice in ("New run", "Class names"):
-            tab.get_by_text(choice, exact=True).click()
-        yield "Five class names, from Enter to the model", f"{seconds(from_names):.1f} s"
-
-
 def precision(_: Path) -> Iterator[Row]:
     """What half precision would do to the real encoder's activations, tried on the CPU."""
     model = fvlc.load(variant="base")
-    pixels = torch.tensor(np.stack([model.pixels(image) for image in GALLERY]))
+    pixels = torch.tensor(
+        np.stack([model.pixels(image) for image in settings.assets().glob("gallery/*.jpg")])
+    )
 
     def activations() -> Floats:
         return model.bottleneck.concept_map(model.encoder.differentiable(pixels, 1).float().numpy())
@@ -180,7 +154,7 @@ def precision(_: Path) -> Iterator[Row]:
         yield f"{kind}: TCPC, and the largest change", f"{tcpc:.4f}, {worst:.3f}"
 
 
-PARTS = {part.__name__: part for part in (precision, page, head, small, large, memory)}
+PARTS = {part.__name__: part for part in (precision, head, small, large, memory)}
 
 
 def main() -> None:

@@ -5,9 +5,10 @@ import gc
 import os
 import sys
 import webbrowser
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import ExitStack, asynccontextmanager
 from threading import Timer
+from typing import Any
 from urllib.parse import quote, urlsplit
 
 import segno
@@ -39,38 +40,45 @@ def run(
     print(
         "Loading the model. Only the first start downloads its encoder (600 MB).", file=sys.stderr
     )
+    with ExitStack() as worker:
+        if not no_worker:  # It starts now, on a core that the loading leaves idle.
+            worker.enter_context(supervised("fvlc_core.jobs.worker:work"))
+        for_others = host not in settings.LOOPBACK or bool(public_url)
+
+        @asynccontextmanager
+        async def lifespan(_: st.App) -> AsyncIterator[None]:
+            _announce(network.own_url(host, port), for_others, no_browser)
+            task = asyncio.create_task(tidying.keep_tidy())
+            with worker:  # After a signal, Uvicorn ends the process before `run` returns.
+                yield
+            task.cancel()
+
+        _loaded(seats, for_others, lifespan).run(
+            config=streamlit_config(host, port, network.joining)
+        )
+
+
+def _loaded(seats: int, for_others: bool, lifespan: Callable[[st.App], Any]) -> st.App:
     # Imported here so that a busy port is reported before the wait for torch.
     from . import app, photo_uploads, report, warming
     from .seats import ROOM
 
-    ROOM.seats, for_others = seats, host not in settings.LOOPBACK or bool(public_url)
+    ROOM.seats = seats
     warming.first_page()
     if for_others:
         warming.everything()
-    # A collection of garbage would otherwise walk all of torch.
-    gc.collect()
-    gc.freeze()
+    gc.freeze()  # A collection of garbage would otherwise walk all of torch.
     keep_private()
-
-    @asynccontextmanager
-    async def lifespan(_: st.App) -> AsyncIterator[None]:
-        _announce(network.own_url(host, port), for_others, no_browser)
-        task = asyncio.create_task(tidying.keep_tidy())
-        with nullcontext() if no_worker else supervised("fvlc_core.jobs.worker:work"):
-            yield
-        task.cancel()
-
     middleware = [Middleware(access.Gate), Middleware(photo_uploads.Intake)]
     # Streamlit's scripts are 8 MB a phone, which is slow on a room's shared Wi-Fi.
     middleware += [Middleware(GZipMiddleware, compresslevel=1)] * for_others
-    server = st.App(
+    return st.App(
         app.main,
         lifespan=lifespan,
         routes=[report.ROUTE],
         middleware=middleware,
         on_script_error=app.explain_error,
     )
-    server.run(config=streamlit_config(host, port, network.joining))
 
 
 def streamlit_config(host: str, port: int, public: Sequence[str] = ()) -> dict[str, object]:

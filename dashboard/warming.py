@@ -1,5 +1,6 @@
 """The slow first things, done before any visitor waits for them."""
 
+import gc
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -28,9 +29,8 @@ USUAL = Perturbation(DEFAULTS["perturbation"], DEFAULTS["strength"] / 100)
 
 def first_page() -> None:
     variants = library.variants_of(settings.DEFAULT_MODEL)
-    gallery = [Choice(library.picture(name), variants) for name in variants["base"].card.gallery]
-    results = gallery[0].model.explain_pixels([choice.pixels for choice in gallery])
-    concept_bars(results[0], 1, "contribution", "base").to_json()
+    first = library.picture(variants["base"].card.gallery[0])
+    concept_bars(Choice(first, variants).result, 1, "contribution", "base").to_json()
 
 
 def everything() -> None:
@@ -47,6 +47,7 @@ def everything() -> None:
     before_and_after(comparisons, 1)["base"].to_json()
     rank_changes(comparisons, 1)["base"].to_dict()
     Sighting(choice.model, choice.pixels, "new words").heat.max()
+    gc.collect()
 
 
 def _photos_for(card: Card) -> None:

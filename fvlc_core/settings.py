@@ -2,6 +2,7 @@
 
 import os
 from contextlib import suppress
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 
@@ -54,6 +55,7 @@ def database(name: str) -> str:
     return f"postgresql+psycopg://{rest}"
 
 
+@cache
 def shipped_models() -> Path:
     return Path(str(files("fvlc_checkpoints")))
 
@@ -63,5 +65,6 @@ def shipped_for(encoder: str, kind: str) -> Path:
     return assets() / kind / f"{encoder.replace(':', '-')}.safetensors"
 
 
+@cache
 def assets() -> Path:
     return Path(str(files("fvlc_assets")))

@@ -128,6 +128,12 @@ def test_listing_models_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).endswith("False\n")
 
 
+@pytest.mark.parametrize(("command", "spared"), [("export", "torch"), ("mend", "torchvision")])
+def test_a_command_that_encodes_nothing_waits_for_no_encoder(command, spared):
+    code = f"import sys, fvlc_core.cli.{command}; print({spared!r} in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"
+
+
 def test_a_first_start_without_a_network_says_what_to_do(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = str(probe.getsockname()[1])

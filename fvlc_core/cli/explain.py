@@ -30,7 +30,7 @@ def run(
     if loaded.card.caution:
         log.warning("%s", printable(loaded.card.caution))
     results = loaded.explain_each(paths)
-    for path, result in zip(track(paths, "Explaining", "photo"), results, strict=True):
+    for result, path in zip(results, track(paths, "Explaining", "photo"), strict=True):
         if isinstance(result, Explanation):
             answers.append(Answer.of(str(path), result, top))
         elif isinstance(result, NotAPhotoError) and path not in named:

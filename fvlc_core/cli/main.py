@@ -9,9 +9,11 @@ from io import TextIOWrapper
 
 from fvlc_core.cli.parser import build_parser
 from fvlc_core.errors import FvlcError, plain_errors
+from fvlc_core.imports import collect_seldom
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    collect_seldom()
     logging.basicConfig(format="%(message)s")
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # A redirect on Windows cannot hold every name.

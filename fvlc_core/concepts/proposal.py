@@ -7,7 +7,7 @@ So a concept also counts by how near its whole list is, and plain ones are prefe
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.stats import zscore
+import scipy
 
 from fvlc_core.arrays import Floats, top_indices, top_mask, unit_rows
 from fvlc_core.concepts.embedding import embed_classes, embed_concepts, typical_concept
@@ -49,7 +49,10 @@ def propose(classes: Sequence[str], encoder: Encoder, means: Floats | None = Non
         weights = np.where(misled, 0, NAME)[:, None]
         clues = [(weights, names), (PHOTOS, means), (CONTRAST, means - means.mean(axis=0))]
     direct, kinship = (
-        np.sum([w * np.nan_to_num(zscore(clue @ targets.T, axis=1)) for w, clue in clues], axis=0)
+        np.sum(
+            [w * np.nan_to_num(scipy.stats.zscore(clue @ targets.T, axis=1)) for w, clue in clues],
+            axis=0,
+        )
         for targets in (directions, centres)
     )
 

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 import torch
-from scipy.stats import ttest_ind
 
 from fvlc_core.arrays import Floats, Indices, unit_rows
 from fvlc_core.concepts.cavs import fit_cavs
@@ -30,7 +30,7 @@ class Scores:
     def t_test(self) -> float:
         """The paper's p-value. All runs share their examples, so it is far too often small."""
         with warnings.catch_warnings(action="ignore"):  # It is NaN if all scores are alike.
-            return float(ttest_ind(self.concept, self.random, equal_var=False).pvalue)
+            return float(scipy.stats.ttest_ind(self.concept, self.random, equal_var=False).pvalue)
 
 
 def tcav_scores(gradients: Floats, cavs: Floats) -> Floats:

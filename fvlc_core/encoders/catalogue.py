@@ -3,11 +3,9 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import timm
 import torch
-from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 from torch import Tensor
 
 from fvlc_core.data.pixels import Preprocessing
@@ -17,6 +15,13 @@ from fvlc_core.encoders.devices import choose_device
 from fvlc_core.encoders.layers import Layer, timm_layers
 from fvlc_core.encoders.weights import Pretrained, fetch_weights, loading
 from fvlc_core.errors import FvlcError, unknown
+from fvlc_core.imports import Lazy
+
+if TYPE_CHECKING:
+    import timm
+else:
+    timm = Lazy("timm")
+
 
 TIMM = "timm:"
 
@@ -77,6 +82,8 @@ def _timm_backbone(name: str, device: torch.device) -> Backbone:
 @cache
 def _timm_classifier(name: str, device: torch.device) -> Classifier:
     network, preprocessing = _timm_network(name, device)
+    from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
+
     if not (subset := infer_imagenet_subset(network)):
         raise FvlcError(f"{name} is not an ImageNet classifier, so its classes have no names.")
     about = ImageNetInfo(subset)

@@ -6,7 +6,6 @@ from threading import Lock
 from typing import Any
 
 import numpy as np
-import open_clip
 import torch
 from torch.func import functional_call
 
@@ -16,7 +15,7 @@ from fvlc_core.encoders.backbone import Backbone
 from fvlc_core.encoders.devices import choose_device, fast_kernels
 from fvlc_core.encoders.layers import numbered, timm_layers
 from fvlc_core.encoders.turns import LINE
-from fvlc_core.encoders.weights import Pretrained
+from fvlc_core.encoders.weights import Pretrained, tokenize
 from fvlc_core.errors import FvlcError
 from fvlc_core.progress import in_batches
 
@@ -33,7 +32,7 @@ class Encoder(Backbone):
         preprocessing: Preprocessing,
         device: torch.device,
     ) -> None:
-        self._network: open_clip.CLIP = network.to(device).eval().requires_grad_(False)
+        self._network: Any = network.to(device).eval().requires_grad_(False)
         size = network.get_parameter("text_projection").shape[1]
         super().__init__(name, self._run_image_tower, size, preprocessing, device)
         visual: Any = self._network.visual
@@ -72,8 +71,7 @@ class Encoder(Backbone):
 
     def _padded(self, texts: Sequence[str]) -> torch.Tensor:
         # One place more than the network has shows which texts the tokenizer would cut short.
-        tokens: torch.Tensor = open_clip.tokenize(list(texts), self._network.context_length + 1)
-        return tokens
+        return tokenize(texts, self._network.context_length + 1)
 
     def _run_image_tower(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         outputs = self._network.visual.forward_intermediates(images, indices=[-2])

@@ -5,9 +5,11 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor
-from torchvision.transforms.functional import gaussian_blur
 
 from fvlc_core.arrays import Floats
+from fvlc_core.imports import Lazy
+
+transforms = Lazy("torchvision.transforms.functional")
 
 Rows = TypeVar("Rows", Floats, Tensor)
 
@@ -26,7 +28,7 @@ def softened(pixels: Tensor) -> Tensor:
     width = 2 * round(3 * sigma) + 1
     soft: Tensor = pixels.flip(-1)
     for kernel in ([width, 1], [1, width]):
-        soft = gaussian_blur(soft, kernel, [sigma, sigma])
+        soft = transforms.gaussian_blur(soft, kernel, [sigma, sigma])
     grey = soft[..., ::2, ::2].mean(dim=1).flatten(1)
     ends = torch.quantile(grey, grey.new_tensor([CLIPPED, 1 - CLIPPED]), dim=1)
     low, high = ends[..., None, None, None]

@@ -6,14 +6,21 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from pickle import UnpicklingError
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import open_clip
 from huggingface_hub import file_exists, hf_hub_download, try_to_load_from_cache
 from safetensors import SafetensorError
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from fvlc_core.errors import FvlcError, plain_errors, unknown
+from fvlc_core.imports import Lazy
+
+if TYPE_CHECKING:
+    import open_clip
+else:
+    open_clip = Lazy("open_clip")
+
 
 WEIGHT_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 MISLABELLED = "ViT-B-16-plus-240:laion400m_e32"  # open_clip 4.3 gives it the weights of e31.
@@ -52,7 +59,7 @@ class Pretrained:
         repository, _, named = self.config["hf_hub"].rpartition("/")
         return fetch_weights(repository, [named] if named else WEIGHT_FILES, self.name)
 
-    def network(self) -> open_clip.CLIP:
+    def network(self) -> Any:
         """Its weights stay in their file, so the server and a training process share one copy."""
         weights, layout = self.weights(), open_clip.get_model_config(self.architecture)
         with _Undrawn():
@@ -78,6 +85,11 @@ class _Undrawn(TorchFunctionMode):
         if func.__name__.endswith(("uniform_", "normal_")):
             return args[0] if args else (kwargs or {})["tensor"]
         return func(*args, **(kwargs or {}))
+
+
+def tokenize(texts: Sequence[str], length: int) -> Tensor:
+    tokens: Tensor = open_clip.tokenize(list(texts), length)
+    return tokens
 
 
 @contextmanager

@@ -11,6 +11,7 @@ from pkgutil import resolve_name
 from threading import Event, Thread
 
 from fvlc_core.errors import FvlcError
+from fvlc_core.imports import collect_seldom
 
 LONGEST_PAUSE = 60
 
@@ -53,6 +54,7 @@ def _as_child(target: str, *arguments: object) -> None:
             parent.join()
             os._exit(1)
 
+    collect_seldom()
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C is for the parent to answer.
     Thread(target=follow_parent, daemon=True).start()
     try:

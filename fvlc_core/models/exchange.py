@@ -11,12 +11,10 @@ from zipfile import BadZipFile, ZipFile
 import numpy as np
 
 from fvlc_core import settings
-from fvlc_core.encoders.catalogue import count_features
 from fvlc_core.errors import CheckpointError
 from fvlc_core.looks import VARIANTS
 from fvlc_core.models.card import CARD_FILE, WEIGHTS_FILE
 from fvlc_core.models.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from fvlc_core.models.model import Model
 from fvlc_core.models.registry import find_model, free_name
 from fvlc_core.storage import check_room, file_name
 
@@ -63,6 +61,10 @@ def _unzip(file: IO[bytes], folder: Path, called: str) -> None:
 
 def _try_out(checkpoint: Checkpoint) -> None:
     """Each variant must give an answer, so that no page is the first to find a fault."""
+    # Here, so that exporting does not wait for torch.
+    from fvlc_core.encoders.catalogue import count_features
+    from fvlc_core.models.model import Model
+
     size = count_features(checkpoint.card.encoder)
     if "base" not in checkpoint.variants or checkpoint.directions.shape[1] != size:
         raise ValueError("The weights do not fit their card.")

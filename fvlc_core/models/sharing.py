@@ -25,7 +25,10 @@ class _Consent(msgspec.Struct):
 
 
 def sharing_of(name: str) -> Sharing:
-    folder = find_model(name)
+    return _sharing(name, find_model(name))
+
+
+def _sharing(name: str, folder: Path) -> Sharing:
     if is_shipped(folder):
         return Sharing.PUBLISHED
     try:
@@ -44,7 +47,7 @@ def share(name: str, sharing: Sharing) -> None:
 
 
 def published_models() -> list[str]:
-    return [name for name in model_folders() if sharing_of(name)]
+    return [name for name, folder in model_folders().items() if _sharing(name, folder)]
 
 
 def _file(name: str) -> Path:

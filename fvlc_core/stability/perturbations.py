@@ -9,8 +9,8 @@ import numpy as np
 
 from fvlc_core.arrays import Floats
 from fvlc_core.data.pixels import Preprocessing
-from fvlc_core.discovery import modules_in
 from fvlc_core.errors import FvlcError, unknown
+from fvlc_core.imports import modules_in
 from fvlc_core.stability import kinds
 from fvlc_core.stability.kinds import Kind, seen, unseen
 

@@ -12,7 +12,7 @@ from fvlc_core.models.bottleneck import SMALLEST_VARIANCE, FeatureStatistics, He
 from fvlc_core.options import DELTA_RADIUS, LAMBDA, RHO_RADIUS
 from fvlc_core.progress import plot, track
 from fvlc_core.stability.attacks import Pgd
-from fvlc_core.stability.losses import divergence, top_k_distance
+from fvlc_core.stability.losses import divergence, top_k_distance, top_k_distance_from
 
 
 @dataclass(frozen=True)
@@ -65,14 +65,13 @@ class FvlcLosses:
         """
         settings, new_map = self.settings, self.standardise(self.directions + change)
         base, concepts = centred @ self.base_map.T, centred @ new_map.T
-        logits = self.logits(concepts)
+        logits, distance = self.logits(concepts), top_k_distance_from(concepts, settings.k2)
 
         def prediction_shift(delta: Tensor) -> Tensor:
             return divergence(logits, self.logits(concepts + delta))
 
         def explanation_shift(rho: Tensor) -> Tensor:
-            moved = concepts + rho * self.feature_std @ new_map.T
-            return top_k_distance(concepts, moved, settings.k2)
+            return distance(concepts + rho * self.feature_std @ new_map.T)
 
         losses: tuple[Callable[[], Tensor], ...] = (
             lambda: divergence(self.logits(base), logits),

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from fvlc_core.discovery import modules_in
 from fvlc_core.errors import FvlcError, unknown
+from fvlc_core.imports import modules_in
 from fvlc_core.options import SETTINGS, Options, Setting, Teacher
 
 if TYPE_CHECKING:
