@@ -44,8 +44,13 @@ def targets(stock: Stock) -> None:
 
 def controls(_: Stock) -> None:
     with fresh_home():
-        rows = [[name, *_judged(t, MOST_CONTROL_SECONDS)] for name, t in time_controls().items()]
-    print_table(["A control that needs no encoding", "Seconds", "Target", ""], rows)
+        rows = [
+            [name, f"{server:.2f}", *_judged(drawn, MOST_CONTROL_SECONDS)]
+            for name, (drawn, server) in time_controls().items()
+        ]
+    print_table(
+        ["A control that needs no encoding", "Server's time", "Until drawn", "Target", ""], rows
+    )
 
 
 def python(stock: Stock) -> None:

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from statistics import median
 from subprocess import DEVNULL
 
+import psutil
 from playwright.sync_api import Locator, Page
 
 from tests.browser import TOKEN, chromium, serve
@@ -28,13 +29,17 @@ STILL = """() => changedAt > (window.actedAt ?? 0) && performance.now() - change
 class Stopwatch:
     def __init__(self, page: Page) -> None:
         self.page = page
+        [self._server] = [p for p in psutil.Process().children() if "serve" in p.cmdline()]
+        self.server_seconds: list[float] = []  # Its processor time, for each action.
 
     def time(self, act: Callable[[], object], until: Locator | None = None) -> float:
         """From the last click or key of `act`."""
+        before = sum(self._server.cpu_times()[:2])
         act()
         if until:
             until.first.wait_for()
         self.page.wait_for_function(STILL, polling=100)
+        self.server_seconds.append(sum(self._server.cpu_times()[:2]) - before)
         return float(self.page.evaluate("changedAt - (window.actedAt ?? 0)")) / 1000
 
     def click(self, *words: str, until: Locator | None = None) -> float:

@@ -36,7 +36,10 @@ def show(
 
     with st.container(gap=None):
         if not isinstance(chart, go.Figure):
-            st.altair_chart(chart, key=key, alt=about)
+            # Checking it against Vega-Lite's schema would take longer than all the rest of a page.
+            spec = chart.to_dict(validate=False)
+            spec.pop("config")  # Altair's sizes, where the page's should hold.
+            st.vega_lite_chart(spec, key=key, alt=about)
         elif on_click:
             clickable = chart.update_layout(dragmode=False).update_traces(
                 hoverinfo="none", unselected_marker_opacity=1

@@ -1,7 +1,7 @@
 """The networks and photos that TCAV is offered on. What is measured of public photos is shared."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cache, lru_cache, partial
 
@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 from fvlc_core import settings
 from fvlc_core.arrays import Floats
+from fvlc_core.concepts.tcav import Scores, score_concept
 from fvlc_core.concepts.textures import draw_texture
 from fvlc_core.data.photos import Photo
 from fvlc_core.data.pool import crops, pool
@@ -51,21 +52,33 @@ def texture(name: str) -> PictureSet:
     return PictureSet(examples, f"{len(examples)} generated examples")
 
 
-def activations(inside: Inside, pictures: PictureSet) -> Floats:
+def scores(
+    inside: Inside,
+    network: str,
+    examples: PictureSet,
+    subjects: Mapping[str, PictureSet],
+    seed: int,
+) -> dict[str, Scores]:
+    def score() -> dict[str, Scores]:
+        # The random photos are the shipped ones, less those that stand for the classes.
+        used = {photo for pictures in subjects.values() for photo in pictures.sources}
+        random = _activations(inside, _pool())[[photo not in used for photo in pool()]]
+        gradients = {label: _gradients(inside, s, label, network) for label, s in subjects.items()}
+        return score_concept(_activations(inside, examples), random, gradients, seed=seed)
+
+    tested = tuple((label, pictures.id) for label, pictures in subjects.items())
+    return examples.scores.get((network, inside.layer, tested, seed), score)
+
+
+def _activations(inside: Inside, pictures: PictureSet) -> Floats:
     # Models that share an encoder share its layers.
     layer = inside.classifier.layers[inside.layer]
     return pictures.measured.get(layer, lambda: inside.activations(pictures.pictures))
 
 
-def gradients(inside: Inside, pictures: PictureSet, label: str, network: str) -> Floats:
+def _gradients(inside: Inside, pictures: PictureSet, label: str, network: str) -> Floats:
     key = network, inside.layer, label
     return pictures.measured.get(key, lambda: inside.gradients(pictures.pictures, label))
-
-
-def random_activations(inside: Inside, tested: Iterable[PictureSet]) -> Floats:
-    """Of the shipped photos, less those that stand for the classes."""
-    used = {photo for pictures in tested for photo in pictures.sources}
-    return activations(inside, _pool())[[photo not in used for photo in pool()]]
 
 
 @cache
@@ -86,12 +99,15 @@ def _seen_by(model: Model, name: str) -> dict[str, Callable[[], PictureSet]]:
             if photo.path.is_file():
                 photos[model.classes[label]].append(photo)
     if not photos:
-        readings = map(model.bottleneck.read, library.pool_for(model.encoder).features)
-        results = (model.result(*reading) for reading in readings)
-        return _by_class(
-            r.label if r.fits and r.probabilities.max() > SURE else "" for r in results
-        )
+        return _sure_of(model)
     return {label: partial(_standing_for, *photos[label][:PER_CLASS]) for label in sorted(photos)}
+
+
+@lru_cache(maxsize=4)
+def _sure_of(model: Model) -> dict[str, Callable[[], PictureSet]]:
+    reading = model.bottleneck.read(library.pool_for(model.encoder).features)
+    results = (model.result(*row) for row in zip(*reading, strict=True))
+    return _by_class(r.label if r.fits and r.probabilities.max() > SURE else "" for r in results)
 
 
 @cache

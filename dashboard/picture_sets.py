@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from hashlib import sha256
+from uuid import uuid4
 
 import streamlit as st
 
 from fvlc_core.arrays import Floats
+from fvlc_core.concepts.tcav import Scores
 from fvlc_core.data.concept_examples import LEAST_EXAMPLES
 from fvlc_core.data.photos import Photo
 from fvlc_core.evaluation.inside import Pictures
@@ -26,6 +28,8 @@ class PictureSet:
     sources: Sequence[Photo] = ()  # The shipped photos that it was cut from.
     # What was measured of them goes when they do.
     measured: Results[Floats] = field(default_factory=lambda: Results(3))
+    scores: Results[dict[str, Scores]] = field(default_factory=lambda: Results(8))
+    id: str = field(default_factory=lambda: uuid4().hex)
 
 
 def uploaded_set(label: str, purpose: str) -> PictureSet | None:

@@ -273,7 +273,7 @@ def test_no_line_is_lost_in_a_file_of_several_megabytes(tmp_path):
 def test_a_class_that_conceptnet_lacks_is_reported(tmp_path, caplog):
     assert related(tmp_path, ASSERTIONS, ["cat", "Zorb"]) == {"cat": CAT, "Zorb": []}
     assert caplog.messages == ["ConceptNet has no concepts for 'Zorb'."]
-    with pytest.raises(FvlcError, match=r"any of the classes: '0', .* '9' and 2 more"):
+    with pytest.raises(FvlcError, match=r"any of the classes: '0', .* '7', \.\.\."):
         related(tmp_path, ASSERTIONS, [str(n) for n in range(12)])
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 from fvlc_core.looks import NEUTRAL
+from fvlc_core.models.bottleneck import Head
 from fvlc_core.models.checkpoint import Checkpoint
 
 from .layout import tick
@@ -19,7 +20,8 @@ def concept_flows(checkpoint: Checkpoint, classes: Sequence[str], per_class: int
     """A band's width is the size of its weight. A weight that speaks against a class is grey."""
     card = checkpoint.card
     rows = [card.classes.index(name) for name in classes]
-    weights = (checkpoint.head.weights * checkpoint.head.strongest(per_class))[rows]
+    head = Head(checkpoint.head.weights[rows], checkpoint.head.bias[rows])
+    weights = head.weights * head.strongest(per_class)
     targets, used = np.nonzero(weights)
     concepts = list(dict.fromkeys(used))
     colours = [COLOURS[place % len(COLOURS)] for place in range(len(classes))]

@@ -17,7 +17,7 @@ from fvlc_core.storage import file_name
 from fvlc_core.training.concepts import read_bank, read_concept_labels
 from fvlc_core.training.material import classes_of
 
-from .. import review, text, uploads
+from .. import figures, review, text, uploads
 from ..waiting import progress_bar
 from .draft import Draft, Read
 
@@ -45,7 +45,7 @@ def labels(draft: Draft) -> ConceptLabels | None:
         asked = "A CSV or Excel table, with a class or an image column and one for each concept"
         _upload(asked, draft, "labels", read_upload, tables.MOST_MEGABYTES)
         blank = ([name, "", ""] for name in classes_of(draft.material))
-        template = "\ufeff" + csv_text(["class", "one concept", "another"], blank)
+        template = figures.BOM + csv_text(["class", "one concept", "another"], blank)
         st.download_button(
             "A table to fill in", template, "concepts.csv", icon=":material/download:"
         )

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import streamlit as st
 from PIL import Image
 
-from fvlc_core.concepts.tcav import ALPHA, RUNS, Scores, score_concept
+from fvlc_core.concepts.tcav import ALPHA, RUNS, Scores
 from fvlc_core.concepts.textures import TEXTURES
 from fvlc_core.evaluation.inside import Inside, usual_layer
 
@@ -47,15 +47,7 @@ def show(name: str) -> tuple[str, str]:
         return f"Upload {wanted}.", "They are held in memory only, and nobody else sees them."
     with right:
         with progress_bar():
-            scores = score_concept(
-                insides.activations(inside, examples),
-                insides.random_activations(inside, subjects.values()),
-                {
-                    label: insides.gradients(inside, s, label, network.id)
-                    for label, s in subjects.items()
-                },
-                seed=seed,
-            )
+            scores = insides.scores(inside, network.id, examples, subjects, seed)
         figures.show(tcav_strips(scores), "tcav", "TCAV scores and random ones")
         rows = ([label, *_cells(s), subjects[label].about] for label, s in scores.items())
         headings = ["Class", "TCAV", "Random", "p", "Paper's p", "Measured on"]

@@ -11,12 +11,11 @@ import msgspec
 
 from fvlc_core import progress
 from fvlc_core.data.names import plain_name
-from fvlc_core.errors import FvlcError
+from fvlc_core.errors import FvlcError, some
 
 log = logging.getLogger(__name__)
 
 MOST_PER_CLASS = 30
-MOST_CLASSES_NAMED = 10
 RELATIONS = {"/r/HasA", "/r/HasProperty", "/r/IsA", "/r/MadeOf", "/r/PartOf"}
 
 
@@ -32,9 +31,7 @@ def related_concepts(path: Path, classes: Sequence[str]) -> dict[str, list[str]]
             weights[term][concept] = max(weight, weights[term].get(concept, weight))
     found = {name: _strongest(weights[_term(name)]) for name in classes}
     if missing := [repr(name) for name, concepts in found.items() if not concepts]:
-        named = ", ".join(missing[:MOST_CLASSES_NAMED])
-        if len(missing) > MOST_CLASSES_NAMED:
-            named += f" and {len(missing) - MOST_CLASSES_NAMED} more"
+        named = some(missing)
         if len(missing) == len(found):
             raise FvlcError(f"{path} has no English concepts for any of the classes: {named}.")
         log.warning("ConceptNet has no concepts for %s.", named)

@@ -25,9 +25,8 @@ def identify(name: str) -> tuple[str, str]:
     """The device that a name stands for, and its hardware."""
     if (device := choose_device(name)).type == "cuda":
         return str(device), torch.cuda.get_device_name(device)
-    return str(
-        device
-    ), "Apple GPU" if device.type == "mps" else f"{torch.get_num_threads()} CPU cores"
+    hardware = "Apple GPU" if device.type == "mps" else f"{torch.get_num_threads()} CPU cores"
+    return str(device), hardware
 
 
 def fast_kernels(device: torch.device) -> AbstractContextManager[object]:

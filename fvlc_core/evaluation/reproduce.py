@@ -64,7 +64,6 @@ def reproduce(
     for seed in range(seeds):
         splits = encode_splits(dataset, network, seed, VALIDATION_SHARE)
         experiments.append(Experiment(paper, splits, clip, names, seed, steps))
-        dataset = replace(dataset, skipped=())  # They are reported once.
     about = f"{preset}: {network.name} taught by {clip.name}, on {len(splits.train):,} photos."
     if departures := list(_departures(experiments[0], concepts is None)):
         about += f" Not comparable with the published figures: {'; '.join(departures)}."

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeAlias
 
 import numpy as np
+import scipy
 from scipy.special import softmax
 
 from fvlc_core.arrays import Floats, Indices, Mask, project, top_indices, top_mask, unit_rows
@@ -103,8 +104,8 @@ class Head:
 
     def most_alike(self, count: int) -> Indices:
         """The classes, in order, that have most in common with the one that shares most."""
-        rows = unit_rows(self.weights)
-        alike = rows @ rows.T
+        rows = scipy.sparse.csr_array(unit_rows(self.weights))
+        alike = (rows @ rows.T).toarray()
         nearest = top_indices(alike, count)
         return np.sort(nearest[np.take_along_axis(alike, nearest, axis=1).sum(axis=1).argmax()])
 

@@ -1,5 +1,6 @@
 """A checkpoint's JSON file: everything about a model but its weights. Quick to import."""
 
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -53,15 +54,18 @@ class _Versioned(msgspec.Struct):
 
 def read_card(folder: Path) -> Card:
     try:
-        text = (folder / CARD_FILE).read_bytes()
-        version = msgspec.json.decode(text, type=_Versioned).format_version
-        if version > FORMAT_VERSION:
-            raise CheckpointError(
-                f"The model in {folder} has the newer format {version}: upgrade FVLC Studio."
-            )
-        return msgspec.json.decode(text, type=Card)
+        return _decoded((folder / CARD_FILE).read_bytes(), folder)
     except (OSError, ValueError, msgspec.DecodeError) as error:
         raise damaged(folder, CARD_FILE) from error
+
+
+@lru_cache(maxsize=32)  # A page asks for the same cards at every click.
+def _decoded(text: bytes, folder: Path) -> Card:
+    if (version := msgspec.json.decode(text, type=_Versioned).format_version) > FORMAT_VERSION:
+        raise CheckpointError(
+            f"The model in {folder} has the newer format {version}: upgrade FVLC Studio."
+        )
+    return msgspec.json.decode(text, type=Card)
 
 
 def damaged(folder: Path, file: str) -> CheckpointError:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fvlc_core.arrays import Floats
 from fvlc_core.concepts.embedding import embed_concepts
 from fvlc_core.encoders.clip import as_clip
-from fvlc_core.models.bottleneck import Reader
+from fvlc_core.models.bottleneck import ConceptMap, Reader
 from fvlc_core.models.model import Model
 from fvlc_core.models.validation import Validation
 
@@ -28,7 +28,10 @@ def known_as(model: Model, words: str) -> str:
 
 def reader_of(model: Model, concept: str) -> OneConcept:
     if concept in model.concepts:
-        return OneConcept(model.bottleneck.concept_map, model.concepts.index(concept))
+        whole, place = model.bottleneck.concept_map, model.concepts.index(concept)
+        if isinstance(whole, ConceptMap):  # Then the thousands of others need not be scored.
+            return OneConcept(ConceptMap(whole.weights[[place]], whole.mean), 0)
+        return OneConcept(whole, place)
     direction, checkpoint = embed_concepts(as_clip(model.encoder), [concept]), model.checkpoint
     adjustment = checkpoint.variants[model.variant].adjustment
     return OneConcept(adjustment.map_for_new_words(direction, checkpoint.statistics), 0)

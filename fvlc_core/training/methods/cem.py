@@ -31,7 +31,9 @@ class Network:
             values: Tensor = (2 * torch.rand(shape, generator=rng) - 1) / inputs**0.5
             return values.to(lessons.inputs).requires_grad_()
 
-        features, concepts, classes = (part.shape[1] for part in vars(lessons).values())
+        features, concepts, classes = (
+            part.shape[1] for part in (lessons.inputs, lessons.concepts, lessons.targets)
+        )
         self.shared = drawn(SHARED_SIZE, features, inputs=features)
         self.generator = drawn(concepts * 2 * size, SHARED_SIZE, inputs=SHARED_SIZE)
         self.generator_bias = drawn(concepts, 2 * size, inputs=SHARED_SIZE)
@@ -39,10 +41,15 @@ class Network:
         self.readout = drawn(classes, concepts, size, inputs=concepts * size)
         self.bias = drawn(classes, inputs=concepts * size)
 
+    @property
+    def layers(self) -> tuple[Any, ...]:
+        """Between the shared one and the readout, as `EmbeddingMap` takes them."""
+        return self.generator, self.generator_bias, self.scorer, self.scorer_bias
+
     def __call__(self, inputs: Any, corrections: Tensor) -> tuple[Tensor, Tensor]:
         """The concepts' logits, and the classes' after the corrections that are not NaN."""
-        shared, *parts, _, _ = vars(self).values()
-        concept_map: Any = EmbeddingMap(ConceptMap(shared, inputs.new_zeros(())), *parts)
+        shared: Any = self.shared
+        concept_map: Any = EmbeddingMap(ConceptMap(shared, inputs.new_zeros(())), *self.layers)
         scores = concept_map.scores(embeddings := concept_map.embeddings(inputs))
         used: Any = torch.where(corrections.isnan(), scores.sigmoid(), corrections)
         mixed: Any = mix(embeddings, used)
@@ -98,8 +105,10 @@ def _whitening(train: Samples) -> Floats:
 
 def _parts(network: Network, whitening: Floats, train: Samples, labels: ConceptLabels) -> Parts:
     """The head is what the network does with the training photos' mean embeddings."""
-    shared, *others, bias = map(array_of, vars(network).values())
-    generator, generator_bias, scorer, scorer_bias, readout = (a.astype(np.float16) for a in others)
+    shared, bias = array_of(network.shared), array_of(network.bias)
+    generator, generator_bias, scorer, scorer_bias, readout = (
+        array_of(part).astype(np.float16) for part in (*network.layers, network.readout)
+    )
     layers = generator, generator_bias, scorer, scorer_bias
     directions = (shared @ whitening.T).astype(np.float32)
     shared_map = ConceptMap(directions, train.features.mean(axis=0))
