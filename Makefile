@@ -14,6 +14,7 @@ test: .venv/with-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/python -m tests.browser
+	$(BIN)/python -m compileall -q fvlc_core dashboard
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 benchmark: .venv/with-benchmark

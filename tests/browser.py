@@ -15,9 +15,10 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 FVLC = Path(sys.executable).with_name("fvlc")
-CHROMIUM = os.environ.get("CHROMIUM") or shutil.which("chromium")
+BROWSERS = "chromium-headless-shell", "chromium"  # The first takes a quarter less time.
+CHROMIUM = os.environ.get("CHROMIUM") or next(filter(None, map(shutil.which, BROWSERS)), None)
 TOKEN = "the-owner-of-this-test"
-FLAGS = ["--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
+FLAGS = ["--disable-gpu", "--use-fake-device-for-media-stream", "--use-fake-ui-for-media-stream"]
 
 PATIENCE = 90_000
 

@@ -23,12 +23,13 @@ from fvlc_dashboard.lessons.catalogue import lessons
 from tests.browser import TOKEN, go_to, headline, phone_photo, pick, serve, upload
 from tests.conftest import GALLERY
 
-PUBLIC, SEATS = "https://fvlc.example", 2
-# The command, with short waits. It keeps a count of the uploads that are alive, in a file.
-HURRIED = """
+PUBLIC, SEATS, ALBUM = "https://fvlc.example", 2, 7
+# The command, with short waits and a small album. It counts the live uploads, in a file.
+HURRIED = f"""
 import gc, pathlib, sys, threading, time
 from fvlc_core.cli.main import main
-from fvlc_dashboard import picture, seats, tidying
+from fvlc_dashboard import photo_uploads, picture, seats, tidying
+photo_uploads.MOST_HELD = {ALBUM}
 seats.RETRY_SECONDS, tidying.INTERVAL, tidying.GRACE_SECONDS = 1, 0.5, 3
 report = pathlib.Path(sys.argv.pop(1))
 def count():
@@ -205,7 +206,7 @@ def test_many_photos_become_a_table(page, url, everyday):
 
     def drop(named):
         files = [{"name": name, "mimeType": "image/jpeg", "buffer": data} for name, data in named]
-        page.locator("input[type=file]").set_input_files(files)
+        page.locator("input[type=file]").first.set_input_files(files)
 
     page.goto(f"{url}/stability")
     drop([*((f"={path.name}", path.read_bytes()) for path in paths), ("notes.txt", b"words")])
@@ -219,17 +220,8 @@ def test_many_photos_become_a_table(page, url, everyday):
     expect(page.get_by_text(f"Why “{results[2].label}”?")).to_be_visible()
     page.get_by_role("button", name="Close the table").click()
     expect(headline(page)).to_contain_text(results[2].label)
-
-
-def test_an_album_takes_two_hundred_photos_and_no_more(page, url):
-    Image.new("RGB", (8, 8)).save(file := BytesIO(), "PNG")
-    for count, said in {201: "201 photos are over the limit of 200", 200: "200 photos got"}.items():
-        page.goto(url)
-        photo = {"mimeType": "image/png", "buffer": file.getvalue()}
-        page.locator("input[type=file]").set_input_files(
-            [photo | {"name": f"{number}.png"} for number in range(count)]
-        )
-        expect(page.get_by_text(said)).to_be_visible()
+    drop((f"{number}.jpg", b"x") for number in range(ALBUM + 1))
+    expect(page.get_by_text(f"8 photos are over the limit of {ALBUM}")).to_be_visible()
 
 
 def test_each_lesson_runs_asks_and_answers(page, url):

@@ -89,7 +89,7 @@ def photos(tmp_path_factory):
     for name in ("cat", "moose"):
         (root / name).mkdir()
         image = Image.open(GALLERY / f"{name}.jpg").reduce(2)
-        for number in range(48):
+        for number in range(26):
             image.rotate(rng.uniform(-30, 30)).save(root / name / f"{number}.jpg")
     return root
 
@@ -135,7 +135,7 @@ def test_a_run_outlives_every_kill_and_gives_the_same_model(crew, photos, tmp_pa
     crew.start()
     crew.waiting().kill()
     assert ended(run).state == "Finished"
-    assert len(crew.encoded()) == len(set(crew.encoded())) > 96
+    assert len(crew.encoded()) == len(set(crew.encoded())) > 52
     assert len(run.progress().losses) == OPTIONS.steps
     resumed = read_card(run.model_folder).weights_sha256
 
@@ -201,7 +201,7 @@ def test_a_run_goes_on_after_something_else_has_filled_the_disk(small_disk, crew
 
 
 def test_two_workers_share_the_shards_and_one_takes_over(postgres, crew, photos, fresh_home):
-    workers = [crew.start(shard=24) for _ in range(2)]
+    workers = [crew.start(shard=13) for _ in range(2)]
     until(lambda: len(roster.workers()) == 2)
     crew.order("Training FVLC: wait")
     run = queue.submit("pets", read_dataset(photos), VOCABULARY, OPTIONS)

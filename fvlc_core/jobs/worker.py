@@ -4,7 +4,7 @@ import os
 from collections import Counter
 from contextlib import suppress
 from logging import LogRecord
-from threading import Event, Thread
+from threading import Event, Thread, Timer
 from time import sleep
 
 from dbos import DBOS
@@ -19,7 +19,7 @@ from fvlc_core.storage import check_room
 
 MOST_RECOVERIES = 10
 POLLING_SECONDS = 0.25
-TIMINGS = 10
+TIMINGS, IDLE_SECONDS = 10, 3
 
 # DBOS finds workflows by name, so what they work with belongs to the process.
 _trainer = Trainer()
@@ -69,12 +69,13 @@ def perform(task: str, *arguments: object) -> str:
 def work(device: str = "auto", announce: bool = False) -> None:
     database.check()
     _worker.device, _worker.hardware = _trainer.call("encoders.devices:identify", device)
-    _trainer.stop()
     _worker.name, lock = roster.claim_name()
     _worker.announce()
     _launch()
     if announce:
         print(f"{_worker.name} takes runs on {_worker.hardware}. Ctrl+C stops it.", flush=True)
+    # The process that named the device holds torch. It stays only if work comes at once.
+    Timer(IDLE_SECONDS, _trainer.stop, [IDLE_SECONDS]).start()
     Thread(target=_keep_warm, daemon=True).start()
     with lock, suppress(KeyboardInterrupt):
         while True:
