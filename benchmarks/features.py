@@ -77,7 +77,11 @@ def _studying(inputs: Inputs) -> Iterator[Feature]:
     study = {"concept_labels": inputs.table, "out": out / "study", "seeds": 1}
     yield both("Compare methods", fvlc.compare_methods, data, **study)
     networks = dict.fromkeys(["backbone", "teacher"], settings.DEFAULT_ENCODER)
-    paper = {"concepts": out / "concepts.txt", "out": out / "paper", "seeds": 1}
+    # The paper's filter drops any concept that the photos do not show.
+    results = fvlc.load(variant="base").explain(inputs.photos[::5])
+    seen = dict.fromkeys(name for result in results for name in result.top_concepts(2))
+    (out / "seen.txt").write_text("\n".join(seen), "utf-8")
+    paper = {"concepts": out / "seen.txt", "out": out / "paper", "seeds": 1}
     yield both("Reproduce", fvlc.reproduce, "cifar10", data, **networks, **paper)
 
 
