@@ -6,6 +6,7 @@ import re
 import socket
 import sys
 import time
+from base64 import b64decode
 from io import BytesIO
 from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
@@ -192,6 +193,8 @@ def test_the_report_stands_alone(page, url, photo, everyday):
     expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
     report = saved(page, "Download a report", "link").decode()
     assert not re.search(r"<script|https?:|(src|href)=\"(?!data:)", report)
+    for picture in re.findall(r"base64,([^\"]+)", report):
+        assert not Image.open(BytesIO(b64decode(picture))).getexif()
     page.goto("about:blank")
     page.set_content(report)
     tcpc = fvlc.compare(everyday, photo, fvlc.Perturbation("jpeg", 0.7)).tcpc

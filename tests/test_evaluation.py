@@ -108,6 +108,12 @@ def test_a_kind_that_few_photos_met_gets_no_figure(report):
     assert "TCPC by kind" not in [table.title for table in report]
 
 
+def test_a_wide_latex_table_is_cut_into_blocks_and_loses_no_figure():
+    figures = {f"row {r}": {f"column {c}": 100.0 + 10 * r + c for c in range(7)} for r in range(8)}
+    latex = Report("", (Measurement("T", "", 1, "", figures),)).to_latex()
+    assert r"row 1 & 110 & 111 & 112 & 113 & 114 \\" in latex and r"row 1 & 115 & 116 \\" in latex
+
+
 def test_users_words_stay_text_in_tables():
     figures = {name: {"=x": 0.5} for name in [*AWKWARD, r"\input{x} 5% & ~"]}
     report = Report("", (Measurement("T", "=photos", 1, "", figures),))

@@ -11,6 +11,7 @@ import fvlc_core as fvlc
 from fvlc_core.data import images
 from fvlc_core.data.images import KEPT_SIDE
 from fvlc_core.data.pixels import Preprocessing
+from fvlc_dashboard.charts.photo import with_crop_marked
 from tests.browser import phone_photo
 from tests.conftest import GALLERY, SHARED, needs_samples
 
@@ -204,6 +205,12 @@ def test_shrinking_by_bands_leaves_no_seam(mode, monkeypatch):
     assert by_bands.tobytes() == read_image(image).tobytes()
 
 
+def test_a_name_may_start_with_a_tilde(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    corner_picture().save("~$photo.png")
+    assert read_image("~$photo.png").size == corner_picture().size
+
+
 def test_what_is_no_photo_at_all_is_named():
     with pytest.raises(fvlc.FvlcError, match="not ndarray"):
         read_image(np.zeros((8, 8, 3)))
@@ -222,6 +229,12 @@ def test_the_crop_is_the_middle_square(size, box):
     preprocessing = Preprocessing(224, (0, 0, 0), (1, 1, 1))
     assert preprocessing.crop_box(*size) == box
     assert preprocessing.pixels(Image.new("RGB", size)).shape == (224, 224, 3)
+
+
+def test_a_panorama_is_shown_with_what_the_model_missed_dimmed():
+    panorama = Image.new("RGB", (6400, 1000), "white")
+    shown = np.asarray(with_crop_marked(panorama, Preprocessing(224, (), ())))[50, :, 0]
+    assert np.flatnonzero(shown == 255).tolist() == list(range(270, 370))
 
 
 @needs_samples

@@ -200,6 +200,17 @@ def test_a_run_goes_on_after_something_else_has_filled_the_disk(small_disk, crew
     assert ended(run).state == "Finished"
 
 
+def test_a_run_that_is_cancelled_in_a_shard_takes_no_other(crew, photos):
+    crew.order("Encoding photos: wait")
+    crew.start(shard=40)
+    run, trainer = queue.submit("pets", read_dataset(photos), VOCABULARY, OPTIONS), crew.waiting()
+    queue.cancel(run)
+    until(lambda: is_gone(trainer))
+    time.sleep(2)  # For the run to learn what became of its shard.
+    assert queue.status_of(run).state == "Cancelled"
+    assert sum("takes shard" in line for line in run.log()) == 1
+
+
 def test_two_workers_share_the_shards_and_one_takes_over(postgres, crew, photos, fresh_home):
     workers = [crew.start(shard=13) for _ in range(2)]
     until(lambda: len(roster.workers()) == 2)

@@ -126,6 +126,18 @@ def test_beside_class_folders_a_table_of_credits_is_not_the_labels(tmp_path):
     assert "not a column of the table (author)" in dataset.notices[0]
 
 
+@pytest.mark.parametrize("label", ["峰刚宫僚", "Tide 👨\u200d🎨 ✅"])
+def test_utf8_with_rare_characters_is_not_taken_for_a_code_page(tmp_path, label):
+    rows = [
+        f"img{n}.jpg,{name},{n}" for n, name in enumerate([label, "dog"] * 2 + ["grey heron"] * 2)
+    ]
+    names = [f"img{n}.jpg" for n in range(6)]
+    assert (
+        labels_of(read(tmp_path, "\n".join(["image,label,patient id", *rows]), names))[names[0]]
+        == label
+    )
+
+
 def test_ham10000_keeps_each_lesion_on_one_side(tmp_path):
     rows = [f"HAM_{n // 3},ISIC_{n},{['nv', 'mel'][n // 30]},histo,vidir_modern" for n in range(60)]
     names = [f"HAM10000_images_part_{n % 2 + 1}/ISIC_{n}.jpg" for n in range(60)]

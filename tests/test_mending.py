@@ -11,6 +11,7 @@ from fvlc_core.data.photos import Photo, fingerprints
 from fvlc_core.models.removal import delete_model
 from fvlc_core.models.validation import Validation, validation_file
 from fvlc_core.training.edits import FineTune, Prune, SetWeight
+from fvlc_dashboard.views.models import summary
 from tests.conftest import GALLERY, LABEL_FREE, explanation
 
 TINY = explanation([[3, -1, 2], [0, 1, 0]], [0.5, 0], [0, 0, 0]).bottleneck
@@ -65,6 +66,9 @@ def test_pruning_the_planted_shortcut_is_previewed_undone_and_saved(tmp_path, fr
     assert fvlc.load("shortcut").explain(sunflower)[0].label == "dog"
     assert saved.explain(sunflower)[0].label != "dog"
     assert saved.card.edits == ("PruneNormalize “a sunflower” from “dog”",)
+    assert (
+        f"Before the edits, it was right on {preview.accuracy_before:.0%}" in summary(saved.card)[1]
+    )
     assert fvlc.mend("mended").preview().accuracy_before == preview.accuracy_after
     delete_model("mended")
     assert not validation_file(saved.card).exists()

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import fvlc_core as fvlc
+from fvlc_core.concepts.embedding import embed_concepts
 from fvlc_core.concepts.lists import built_in
 from fvlc_core.data.datasets import read_dataset
 from fvlc_core.data.photos import Photo, files_under
@@ -130,6 +131,14 @@ def test_new_concepts_and_settings_encode_no_image(zoo, zoo_model, encoded, tmp_
     used = model.card.settings["fvlc"]
     assert (used["lambdas"], used["k1"], used["rho"]["radius"]) == ([0.01, 0.01, 0, 0.01], 3, 0.2)
     shutil.rmtree(tmp_path / "new")
+
+
+def test_a_concept_file_that_is_edited_is_embedded_again(zoo, zoo_model, everyday, tmp_path):
+    for words in (["paws", "smoke"], ["paws", "a wet nose"]):
+        (tmp_path / "list.txt").write_text("\n".join(words))
+        model = fvlc.train(zoo, tmp_path / "m", "pcbm", tmp_path / "list.txt", overwrite=True)
+        assert np.array_equal(model.checkpoint.directions, embed_concepts(everyday.encoder, words))
+    shutil.rmtree(tmp_path / "m")
 
 
 def test_a_zip_with_a_table_gives_the_model_that_folders_do(zoo, zoo_model, zoo_concepts, tmp_path):

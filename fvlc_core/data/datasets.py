@@ -99,10 +99,7 @@ def cautions(examples: Sequence[Example]) -> list[str]:
     if lone := [repr(label) for label, count in counts.items() if count == 1]:
         said.append(f"The results will say nothing of a class that has one photo: {some(lone)}.")
     if few := [repr(label) for label, count in counts.items() if 1 < count < FEW_PHOTOS]:
-        said.append(
-            f"A class of under {FEW_PHOTOS} photos is learned badly, and is measured on one: "
-            f"{some(few)}."
-        )
+        said.append(f"These classes have too few photos to judge them by: {some(few)}.")
     for label, count in counts.most_common(1):
         if len(counts) > 1 and count >= LOPSIDED * len(examples):
             said.append(

@@ -46,7 +46,9 @@ def read_image(source: Source, name: str | None = None) -> Image.Image:
     `name` is what an error calls the file. Very large photos come back smaller (`KEPT_SIDE`).
     """
     if isinstance(source, str | os.PathLike):
-        source, name = read_bytes(Path(source).expanduser()), name or str(source)
+        # Path's own expanduser would raise for Office's lock files, such as "~$notes.docx".
+        path = Path(os.path.expanduser(source))  # noqa: PTH111
+        source, name = read_bytes(path), name or str(source)
     elif not isinstance(source, bytes | Image.Image):
         raise FvlcError(
             f"A photo is a path, a file's bytes or a PIL image, not {type(source).__name__}. "

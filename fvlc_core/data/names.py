@@ -65,6 +65,8 @@ def read_file(path: Path, most_megabytes: int) -> bytes:
 
 
 def as_text(data: bytes, name: object) -> str:
-    if (text := from_bytes(data).best()) is None:
+    # Its first choice for UTF-8 with rare characters can be a code page.
+    text = max(from_bytes(data), key=lambda m: "utf_8" in m.could_be_from_charset, default=None)
+    if text is None:
         raise FvlcError(f"{name} is not plain text. Save it as text, with one entry a line.")
     return str(text)

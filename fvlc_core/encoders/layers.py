@@ -96,7 +96,8 @@ def timm_layers(network: Any, side: int) -> dict[str, Layer]:
 
     def note(stage: dict[str, Any], module: Module, inputs: object, output: object) -> None:
         if isinstance(output, Tensor) and output.ndim in (3, 4):
-            layers[stage["module"]] = Layer(module, output.shape[1] != stage["num_chs"])
+            channels_last = output.shape[-1] == stage["num_chs"] != output.shape[1]
+            layers[stage["module"]] = Layer(module, channels_last)
 
     with ExitStack() as hooks, torch.no_grad():
         for stage in list(getattr(network, "feature_info", ()))[:-1]:

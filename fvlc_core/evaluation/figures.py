@@ -91,7 +91,7 @@ def trade_off(measurement: Measurement) -> alt.LayerChart:
         {
             "subject": title_of(subject),
             "_label": title_of(subject)
-            + (f", detail {figures['detail']:.2f}" if "detail" in figures else ""),
+            + (f", detail {figures['detail']:z.2f}" if "detail" in figures else ""),
             "_on_curve": subject.startswith("One filter"),
             **figures,
         }

@@ -16,7 +16,7 @@ LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}"}
 )
-HEADING_WIDTH = 12
+HEADING_WIDTH, MOST_COLUMNS = 12, 5
 FIGURES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
@@ -88,20 +88,26 @@ def as_csv(measurements: Iterable[Measurement]) -> str:
 def as_latex(measurement: Measurement) -> str:
     """A table for the booktabs and adjustbox packages."""
     headings, rows = grid(measurement)
-    # Wrapped, and with each interval under its value, or a wide table would shrink past reading.
+    # Wrapped, stacked and cut into blocks, or a wide table would shrink past reading.
     cells = [
         [_stacked(wrap(heading, HEADING_WIDTH, break_long_words=False)) for heading in headings]
     ]
     cells += [[name.translate(LATEX), *map(_over_its_interval, values)] for name, *values in rows]
-    first, *others = (" & ".join(row) + r" \\" for row in cells)
+    blocks = []
+    for start in range(1, len(headings), MOST_COLUMNS):
+        first, *others = (
+            " & ".join([row[0], *row[start : start + MOST_COLUMNS]]) + r" \\" for row in cells
+        )
+        blocks += [r"\toprule", first, r"\midrule", *others]
     about = f"{measurement.title}. {caption(measurement)} Brackets hold 95% intervals."
     lines = [
         r"\begin{table}[htbp]\centering",
         rf"\caption{{{about.translate(LATEX)}}}",
         rf"\label{{tab:{file_name(measurement.title.lower())}}}",
         r"\begin{adjustbox}{max width=\linewidth}",
-        rf"\begin{{tabular}}{{l{'r' * (len(headings) - 1)}}}",
-        *(r"\toprule", first, r"\midrule", *others, r"\bottomrule"),
+        rf"\begin{{tabular}}{{l{'r' * min(MOST_COLUMNS, len(headings) - 1)}}}",
+        *blocks,
+        r"\bottomrule",
         r"\end{tabular}\end{adjustbox}\end{table}",
     ]
     return "\n".join(lines) + "\n"

@@ -152,11 +152,12 @@ def summarise(
     """Stability, always beside the guards that keep it honest."""
     labels, mean, base = trial.samples.labels, trial.bootstrap.mean, trial.clean["base"]
     tcpc = {name: mean(outcome.tcpc) for name, outcome in outcomes.items()}
+    divisors = {name: np.where(values, values, np.nan) for name, values in tcpc.items()}
     draws = {
         name: {
             "tcpc": tcpc[name],
             **{
-                f"times_steadier_than_{rival}": tcpc[rival] / tcpc[name].clip(min=1e-12)
+                f"times_steadier_than_{rival}": tcpc[rival] / divisors[name]
                 for rival in ("base", "fvlc")
                 if rival in tcpc
             },
