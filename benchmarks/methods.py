@@ -1,12 +1,9 @@
-"""What each method, an edit and TCAV cost: `python -m benchmarks.methods FOLDER`.
+"""What a PCBM, TCAV and an edit cost: `python -m benchmarks.methods FOLDER`.
 
 FOLDER holds CUB's attribute files. Each time is beside a yardstick from the same run.
 """
 
-import subprocess
 import sys
-from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -28,36 +25,14 @@ from fvlc_core.data.datasets import read_dataset
 from fvlc_core.data.pool import crops, pool
 from fvlc_core.encoders.catalogue import load_classifier
 from fvlc_core.evaluation.inside import Inside, in_tensors
-from fvlc_core.models.registry import name_of
-from fvlc_core.models.removal import delete_model
 from fvlc_core.options import Options
 from fvlc_core.training.concepts import read_concept_labels
 from fvlc_core.training.fit import fit
-from fvlc_core.training.methods import all_methods
-from fvlc_core.training.probe import fit_probe
 from fvlc_core.training.splits import Splits, encode_splits
 from fvlc_core.training.supervision import truth
 from recipes.sources import CUB
-from tests.browser import FVLC
 
 Row = list[str]
-
-
-def training(attributes: str, splits: Splits, out: Path) -> Iterator[Row]:
-    """From the files to a measured and saved model. Once untimed first, to fill the cache."""
-    data = CUB.folder("data")
-    probe = seconds(lambda: fit_probe(splits.train, splits.validation, len(splits.classes)))
-    yield ["A linear probe's fit", f"{probe:.1f} s", ""]
-    for name, method in all_methods().items():
-        labels = attributes if "labels" in method.learns_from else None
-        train = partial(fvlc.train, data, out, name, concept_labels=labels, overwrite=True)
-        train()
-        command = [FVLC, "train", data, "--out", out, "--method", name, "--overwrite"]
-        command += ["--concept-labels", labels] if labels else []
-        run = partial(subprocess.run, list(map(str, command)), check=True, capture_output=True)
-        python, whole = seconds(train), seconds(run)
-        yield [name, f"{python:.1f} s; by command {whole:.1f} s", f"{python / probe:.1f} probes"]
-    delete_model(str(name_of(out)))
 
 
 def post_hoc(splits: Splits, labels: ConceptLabels) -> Row:
@@ -119,7 +94,6 @@ def main(attributes: str) -> None:
     splits = encode_splits(dataset, fvlc.load().encoder, 0)
     with TemporaryDirectory() as scratch:
         rows = [
-            *training(attributes, splits, Path(scratch, "timed")),
             post_hoc(splits, read_concept_labels(attributes, dataset)),
             tcav(Path(scratch)),
             *map(mending, ("shortcut", "birds-cem", "everyday")),
