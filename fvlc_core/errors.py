@@ -40,20 +40,18 @@ class NoLabelsError(FvlcError):
     """A table that cannot be read, or says nothing of the photos' classes."""
 
 
-class UnusedTableError(NoLabelsError):
+class _ColumnsError(FvlcError):
+    def __init__(self, message: str, columns: list[str]) -> None:
+        super().__init__(message)
+        self.columns = columns  # For a page to offer.
+
+
+class UnusedTableError(_ColumnsError, NoLabelsError):
     """A table that names the photos, but has no heading to say that it holds their classes."""
 
-    def __init__(self, message: str, columns: list[str]) -> None:
-        super().__init__(message)
-        self.columns = columns
 
-
-class LabelColumnError(FvlcError):
+class LabelColumnError(_ColumnsError):
     """A table in which several columns could hold the classes."""
-
-    def __init__(self, message: str, columns: list[str]) -> None:
-        super().__init__(message)
-        self.columns = columns
 
 
 class CheckpointError(FvlcError):
