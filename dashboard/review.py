@@ -44,6 +44,15 @@ def photos(captioned: Iterable[tuple[Photo | None, str]]) -> None:
     text.tiles((_thumbnail(photo) if photo else None, caption) for photo, caption in captioned)
 
 
+def is_on_show(photo: Photo) -> bool:
+    """Whether its file is still there, and unchanged."""
+    return _thumbnail(photo) is not None
+
+
+def forget_thumbnails() -> None:
+    _drawn.cache_clear()
+
+
 def _mistakes(review: Review, with_photos: bool) -> None:
     about = "The wrong answers that it was surest of. A wrong label often turns up here."
     text.heading("Worst mistakes", about if review.mistakes else "It made none on these photos.")
@@ -75,8 +84,17 @@ def _top_photos(review: Review, model: Model) -> None:
     photos((review.photos[place].photo, "") for place in places)
 
 
-@lru_cache(maxsize=512)
 def _thumbnail(photo: Photo) -> str | None:
+    """The file is asked each time, so one that is deleted or changed is never shown again."""
+    try:
+        file = photo.path.stat()
+    except OSError:
+        return None
+    return _drawn(photo, (file.st_ino, file.st_size, file.st_mtime_ns, file.st_ctime_ns))
+
+
+@lru_cache(maxsize=512)
+def _drawn(photo: Photo, version: tuple[int, ...]) -> str | None:
     """Inline, so that it has no address at which anyone else could fetch it."""
     try:
         return data_url(ImageOps.fit(photo.read(), THUMBNAIL))

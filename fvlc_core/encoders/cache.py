@@ -1,7 +1,6 @@
 """The feature cache on disk, for training data. Photos that are only explained never reach it."""
 
 from collections.abc import Iterator, Sequence
-from hashlib import sha256
 from itertools import islice, product, zip_longest
 from typing import TypeAlias
 
@@ -11,7 +10,7 @@ from fvlc_core.arrays import Floats
 from fvlc_core.data.photos import Photo
 from fvlc_core.data.pixels import PIXELS_VERSION, Edit, all_read, decode_each
 from fvlc_core.encoders.backbone import Backbone
-from fvlc_core.encoders.store import Store, open_store
+from fvlc_core.encoders.store import Store, key_for, open_store
 from fvlc_core.encoders.views import join
 from fvlc_core.errors import ImageError
 from fvlc_core.progress import in_batches
@@ -63,6 +62,7 @@ def _encode_chunk(
 ) -> list[Floats | ImageError]:
     keys = {(item, view): _key(backbone, item, view) for item, view in product(items, range(views))}
     known, errors = store.get(list(keys.values())), {}
+    photos = {key: photo for ((photo, _), _), key in keys.items()}
     missing = list(dict.fromkeys(item for (item, _), key in keys.items() if key not in known))
 
     def pixels(item: Item) -> Floats:
@@ -84,6 +84,8 @@ def _encode_chunk(
         rows = zip(batch, backbone.run(list(batch.values())), strict=True)
         store.put(new := {key: row.tobytes() for key, row in rows})
         known |= new
+        # An upload may have been deleted while its photos were in the network.
+        store.forget({photos[key].digest for key in new if not photos[key].path.exists()})
 
     def features(item: Item) -> Floats:
         outputs = [np.frombuffer(known[keys[item, view]], np.float32) for view in range(views)]
@@ -94,5 +96,5 @@ def _encode_chunk(
 
 def _key(backbone: Backbone, item: Item, view: int) -> bytes:
     photo, edit = item
-    identity = (photo.digest, backbone.name, backbone.preprocessing, PIXELS_VERSION, edit)
-    return sha256(repr(identity).encode()).digest() + bytes([view])
+    reading = backbone.name, backbone.preprocessing, PIXELS_VERSION, edit, view
+    return key_for(photo.digest, reading)

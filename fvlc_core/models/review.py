@@ -1,5 +1,6 @@
 """What a trained model made of its own photos. It is kept apart, so no export carries it."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -44,9 +45,7 @@ class Review(msgspec.Struct, frozen=True, kw_only=True):
 
 
 def read_review(card: Card) -> Review | None:
-    with suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode(review_file(card).read_bytes(), type=Review)
-    return None
+    return _read(review_file(card))
 
 
 def write_review(review: Review, card: Card) -> None:
@@ -54,4 +53,22 @@ def write_review(review: Review, card: Card) -> None:
 
 
 def review_file(card: Card) -> Path:
-    return settings.home() / "reviews" / f"{file_name(card.weights_sha256)}.json"
+    return reviews_folder() / f"{file_name(card.weights_sha256)}.json"
+
+
+def reviews_folder() -> Path:
+    return settings.home() / "reviews"
+
+
+def reviewed_photos() -> Iterator[tuple[Path, list[Photo]]]:
+    """Each review's file, and the photos that it shows."""
+    for file in reviews_folder().glob("*.json"):
+        if review := _read(file):
+            shown = [*review.photos, *(mistake.shown for mistake in review.mistakes)]
+            yield file, [entry.photo for entry in shown]
+
+
+def _read(file: Path) -> Review | None:
+    with suppress(OSError, msgspec.DecodeError):
+        return msgspec.json.decode(file.read_bytes(), type=Review)
+    return None

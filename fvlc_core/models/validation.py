@@ -1,6 +1,6 @@
 """A model's validation photos, as features, to try edits on. No export carries them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ from fvlc_core import settings
 from fvlc_core.arrays import Floats, Indices, Mask
 from fvlc_core.data.photos import Photo
 from fvlc_core.models.card import CARD_FILE, Card, read_card
-from fvlc_core.models.review import Shown, review_file
+from fvlc_core.models.review import Shown, review_file, reviews_folder
 from fvlc_core.models.tensors import Tensors, from_levels, to_bytes, to_levels
 from fvlc_core.storage import write_whole
 
@@ -30,17 +30,29 @@ class Validation:
 
 
 def read_validation(card: Card) -> Validation | None:
-    with suppress(OSError, KeyError, safetensors.SafetensorError, msgspec.DecodeError):
-        tensors = safetensors.numpy.load_file(_shipped_file(card) or validation_file(card))
-        shown = msgspec.json.decode(tensors["photos"].tobytes(), type=list[Shown])
-        features = tensors["features"] if "features" in tensors else from_levels(tensors)
-        return Validation(features, tensors["labels"], [entry.photo for entry in shown])
-    return None
+    return if_kept(_read(_shipped_file(card) or validation_file(card)))
 
 
 def write_validation(validation: Validation, card: Card) -> None:
-    shown = list(map(Shown.of, validation.photos))
-    _write(validation_file(card), {"features": validation.features}, validation.labels, shown)
+    if if_kept(validation):
+        shown = list(map(Shown.of, validation.photos))
+        _write(validation_file(card), {"features": validation.features}, validation.labels, shown)
+
+
+def if_kept(validation: Validation | None) -> Validation | None:
+    """None once the upload that it came from is deleted, since a page may still hold it."""
+    if validation and validation.photos:
+        path, uploads = validation.photos[0].path, settings.stored_data()
+        if any(folder.parent == uploads and not folder.exists() for folder in path.parents):
+            return None
+    return validation
+
+
+def validated_photos() -> Iterator[tuple[Path, Sequence[Photo]]]:
+    """Each trained model's file, and the photos whose features it holds."""
+    for file in reviews_folder().glob("*.safetensors"):
+        if validation := _read(file):
+            yield file, validation.photos
 
 
 def ship_validation(validation: Validation, name: str) -> None:
@@ -50,6 +62,15 @@ def ship_validation(validation: Validation, name: str) -> None:
 
 def validation_file(card: Card) -> Path:
     return review_file(card).with_suffix(".safetensors")
+
+
+def _read(file: Path) -> Validation | None:
+    with suppress(OSError, KeyError, safetensors.SafetensorError, msgspec.DecodeError):
+        tensors = safetensors.numpy.load_file(file)
+        shown = msgspec.json.decode(tensors["photos"].tobytes(), type=list[Shown])
+        features = tensors["features"] if "features" in tensors else from_levels(tensors)
+        return Validation(features, tensors["labels"], [entry.photo for entry in shown])
+    return None
 
 
 def _write(file: Path, features: Tensors, labels: Indices, shown: list[Shown]) -> None:
