@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import settings as hypothesis_settings
 from PIL import Image
+from pillow_heif import register_heif_opener
 
 import fvlc_core as fvlc
 from fvlc_core import settings
@@ -22,6 +23,7 @@ needs_samples = pytest.mark.skipif(not SHARED.is_dir(), reason="the sample files
 # Names that Markdown, HTML, Plotly or a spreadsheet would act on.
 AWKWARD = ["![x](http://127.0.0.1/x)", "<b>x</b>", "=1+1", "[bold]$x$ :smile:", "__proto__"]
 
+register_heif_opener()  # For tests to write such files.
 hypothesis_settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40)
 hypothesis_settings.load_profile("quick")
 

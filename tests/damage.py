@@ -13,6 +13,7 @@ from zipfile import ZIP_BZIP2, ZIP_DEFLATED, ZIP_LZMA, ZIP_STORED, ZipFile
 
 import openpyxl
 from PIL import Image
+from pillow_heif import register_heif_opener
 
 import fvlc_core as fvlc
 from fvlc_core import settings
@@ -70,10 +71,10 @@ def with_a_damaged_member(data):
 
 def images(_):
     (exif := Image.Exif())[0x0112] = 6
-    read = fvlc.read_image  # Importing it adds HEIF to Pillow.
+    register_heif_opener()
     for kind in ("JPEG", "PNG", "WEBP", "AVIF", "HEIF", "GIF", "TIFF", "BMP", "PPM"):
         data = written(PHOTO.save, format=kind, exif=exif.tobytes())
-        yield read, partial(damaged, data)
+        yield fvlc.read_image, partial(damaged, data)
 
 
 def archives(_):

@@ -1,4 +1,6 @@
 import struct
+import subprocess
+import sys
 import zlib
 from io import BytesIO
 
@@ -10,10 +12,11 @@ from PIL.PngImagePlugin import PngInfo
 import fvlc_core as fvlc
 from fvlc_core.data import images
 from fvlc_core.data.images import KEPT_SIDE
-from fvlc_core.data.pixels import Preprocessing
+from fvlc_core.data.pixels import Preprocessing, is_blank
+from fvlc_core.models.model import load_variants
 from fvlc_dashboard.charts.photo import with_crop_marked
 from tests.browser import phone_photo
-from tests.conftest import GALLERY, SHARED, needs_samples
+from tests.conftest import GALLERY, SHARED, SHIPPED, needs_samples
 
 T = Image.Transpose
 # What a camera did to the upright picture, for each orientation that it then records.
@@ -83,6 +86,86 @@ def test_deep_grey_keeps_its_shade(value, format):
     assert colour(saved(Image.fromarray(np.full((8, 8), value)), format)).tolist() == [128] * 3
 
 
+def grey_photo(size):
+    """Its top rows are dark, so that no band alone shows where white is."""
+    grey = np.array(Image.open(GALLERY / "cat.jpg").convert("L").resize(size))
+    grey[: size[1] // 3] //= 32
+    return grey
+
+
+@pytest.mark.parametrize("size", [(96, 64), (1400, 1350)])
+@pytest.mark.parametrize(
+    ("kind", "format"), [("<u2", "PNG"), (">u2", "TIFF"), ("i4", "TIFF"), ("f4", "TIFF")]
+)
+@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+def test_any_depth_of_grey_gives_its_eight_bit_copy(bits, kind, format, size):
+    grey = grey_photo(size)
+    deep = Image.fromarray((grey / 255 * (2**bits - 1)).round().astype(kind))
+    assert read_image(saved(deep, format)) == read_image(Image.fromarray(grey))
+
+
+@pytest.mark.parametrize("step", [4, 16, 64, 256, 257])
+def test_a_dark_photo_stays_dark_where_its_steps_show_its_depth(step):
+    dark = grey_photo((96, 64)) // 20
+    deep = Image.fromarray(dark.astype(np.uint16) * step)
+    assert read_image(saved(deep, "PNG")) == read_image(Image.fromarray(dark))
+
+
+def blank_files():
+    noisy = np.random.default_rng(0).normal(128, 4, (300, 400, 3)).astype(np.uint8)
+    flat = (Image.new("RGB", (400, 300), name) for name in ("white", "black", "teal"))
+    return [
+        *(saved(image, "JPEG", quality=40) for image in (*flat, Image.fromarray(noisy))),
+        saved(Image.new("RGBA", (400, 300)), "PNG"),
+    ]
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_blank_picture_fits_no_class(name):
+    for model in load_variants(name).values():
+        assert [result.fits for result in model.explain(blank_files())] == [False] * 5
+
+
+def test_a_blank_picture_fits_no_class_in_a_comparison(everyday):
+    for file in blank_files():
+        assert not fvlc.compare(everyday, file, fvlc.Perturbation("blur")).before.fits
+
+
+def test_a_small_object_or_a_dim_photo_is_not_blank():
+    speck = np.ones((224, 224, 3), np.float32)
+    speck[102:106, 102:106] = 0
+    cat = Preprocessing(224, (), ()).pixels(read_image(GALLERY / "cat.jpg"))
+    assert not is_blank(speck)
+    assert not is_blank(cat / 10)
+
+
+HOST = """
+import sys, warnings
+import numpy
+from PIL import Image, PngImagePlugin
+
+def state():
+    limits = Image.MAX_IMAGE_PIXELS, PngImagePlugin.MAX_TEXT_CHUNK
+    return limits, "HEIF" in Image.OPEN, list(warnings.filters)
+
+def watch(*_):
+    assert Image.MAX_IMAGE_PIXELS == 5_000_000
+
+Image.MAX_IMAGE_PIXELS = 5_000_000
+warnings.simplefilter("error")
+before = state()
+from fvlc_core import read_image
+sys.setprofile(watch)  # What another thread could see at any moment.
+assert read_image(sys.argv[1]).size == (1000, 750)
+assert state() == before
+"""
+
+
+def test_a_host_program_keeps_its_own_pillow_settings(tmp_path):
+    Image.new("L", (16_000, 12_000), 90).save(tmp_path / "192 megapixels.jpg")
+    subprocess.run([sys.executable, "-c", HOST, tmp_path / "192 megapixels.jpg"], check=True)
+
+
 @pytest.mark.parametrize(("mode", "format"), [("CMYK", "JPEG"), ("CMYK", "TIFF"), ("P", "PNG")])
 def test_other_modes_keep_their_colour(mode, format):
     image = Image.new("RGB", (16, 16), (204, 51, 0)).convert(mode)
@@ -146,7 +229,6 @@ def test_a_108_megapixel_photo_is_read_whole_but_smaller():
     assert image.width / image.height == pytest.approx(4 / 3, abs=0.01)
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("height", "cause"), [(10_001, "250 megapixels"), (10_000, "cut short")])
 def test_the_pixel_limit_is_checked_from_the_header(height, cause):
     data = bytearray(saved(Image.new("1", (1, 1)), "PNG"))

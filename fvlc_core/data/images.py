@@ -1,20 +1,23 @@
 """Reading a photo, whatever it was saved as."""
 
 import os
-import warnings
 from contextlib import suppress
-from importlib.util import find_spec
-from io import BytesIO
 from math import ceil, sqrt
 from pathlib import Path
 from typing import TypeAlias
 
-from PIL import ExifTags, Image, ImageOps, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps
 
-from fvlc_core.data.colour import to_eight_bits, to_srgb
+from fvlc_core.data.colour import to_eight_bits, to_srgb, white_level
+from fvlc_core.data.decoders import (
+    FORMATS,
+    MAX_MEGAPIXELS,
+    DecompressionBombError,
+    UnidentifiedImageError,
+    open_image,
+)
 from fvlc_core.errors import FvlcError, ImageError, NotAPhotoError
 
-MAX_MEGAPIXELS = 250
 MAX_MEGABYTES = 100
 
 # Larger photos shrink by a whole factor, to no less than this on their shorter side. That is
@@ -22,20 +25,6 @@ MAX_MEGABYTES = 100
 KEPT_SIDE = 672
 KEPT_PIXELS = 16_000_000  # For a long, thin strip.
 BAND_ROWS = 64
-
-FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "GIF", "TIFF", "BMP", "PPM"]
-if find_spec("pillow_heif"):
-    from pillow_heif import register_heif_opener
-
-    register_heif_opener()
-    FORMATS.append("HEIF")
-
-# Pillow refuses at twice its setting, and only warns in between.
-Image.MAX_IMAGE_PIXELS = MAX_MEGAPIXELS * 1_000_000 // 2
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")  # Of faults in the metadata.
-# An editor's history can swell the metadata past the 1 MB that Pillow allows a chunk.
-PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | Image.Image
 
@@ -59,7 +48,7 @@ def read_image(source: Source, name: str | None = None) -> Image.Image:
         return _normalise(_open(source, name) if isinstance(source, bytes) else source)
     except (ImageError, MemoryError):
         raise
-    except Image.DecompressionBombError:
+    except DecompressionBombError:
         raise ImageError(f"{name} is over the limit of {MAX_MEGAPIXELS} megapixels.") from None
     except Exception as error:  # Pillow's decoders raise errors of all sorts.
         raise ImageError(f"{name} is damaged or cut short, so it cannot be read.") from error
@@ -77,7 +66,7 @@ def read_bytes(path: Path) -> bytes:
 def _open(data: bytes, name: str) -> Image.Image:
     _check_length(len(data), name)
     try:
-        image = Image.open(BytesIO(data), formats=FORMATS)
+        image = open_image(data)
     except UnidentifiedImageError:
         raise NotAPhotoError(f"{name} {_why_unidentified(data)}.") from None
     image.draft(None, (KEPT_SIDE, KEPT_SIDE))
@@ -98,18 +87,12 @@ def _shrunk(image: Image.Image) -> Image.Image:
     """In eight bits. A band at a time, since each conversion of a huge image takes a gigabyte."""
     width, height = image.size
     factor = max(min(image.size) // KEPT_SIDE, ceil(sqrt(width * height / KEPT_PIXELS)))
-    # Where white lies in a float or 32-bit image depends on all of it.
-    rows = height if factor == 1 or image.mode in ("F", "I") else BAND_ROWS * factor
-    if rows >= height:
-        return to_eight_bits(image).reduce(factor)
-    bands = [
-        to_eight_bits(image.crop((0, top, width, min(top + rows, height)))).reduce(factor)
-        for top in range(0, height, rows)
-    ]
-    whole = Image.new(bands[0].mode, (bands[0].width, sum(band.height for band in bands)))
-    for number, band in enumerate(bands):
-        whole.paste(band, (0, number * BAND_ROWS))
-    return whole
+    rows = BAND_ROWS * factor
+    boxes = [(0, top, width, min(top + rows, height)) for top in range(0, height, rows)]
+    white = white_level(image.mode, map(image.crop, boxes))
+    bands = [to_eight_bits(image.crop(box), white).reduce(factor) for box in boxes]
+    size = bands[0].width, sum(band.height for band in bands)
+    return Image.frombytes(bands[0].mode, size, b"".join(band.tobytes() for band in bands))
 
 
 def _check_length(length: int, name: str) -> None:

@@ -18,7 +18,11 @@ Result = TypeVar("Result")
 DECODING_THREADS = min(os.cpu_count() or 1, 8)
 
 # Part of every cache key. Raise it when a file or an edit starts to give other pixels.
-PIXELS_VERSION = 1
+PIXELS_VERSION = 2
+
+# Over squares of this side, noise averages out, while a small object still shows.
+BLANK_SQUARE = 8
+MAX_BLANK_CONTRAST = 0.04
 
 
 @dataclass(frozen=True)
@@ -89,3 +93,9 @@ def to_pixels(image: Image.Image) -> Floats:
 
 def to_image(pixels: Floats) -> Image.Image:
     return Image.fromarray((pixels.clip(0, 1) * 255).round().astype(np.uint8))
+
+
+def is_blank(pixels: Floats) -> bool:
+    """Whether the picture is all one colour, but for noise."""
+    means = to_pixels(to_image(pixels).reduce(BLANK_SQUARE))
+    return bool(np.ptp(means, axis=(0, 1)).max() <= MAX_BLANK_CONTRAST)

@@ -10,7 +10,7 @@ from PIL import Image
 
 from fvlc_core.arrays import Floats
 from fvlc_core.data.images import Source, read_image
-from fvlc_core.data.pixels import all_read, decode_each
+from fvlc_core.data.pixels import all_read, decode_each, is_blank
 from fvlc_core.encoders.backbone import Backbone
 from fvlc_core.encoders.catalogue import load_backbone
 from fvlc_core.encoders.devices import choose_device
@@ -95,10 +95,15 @@ class Model:
         return self.encoder.encode(images, self.views)
 
     def explain_pixels(self, images: Sequence[Floats]) -> list[Explanation]:
-        return [self.result(*self.bottleneck.read(row)) for row in self.features(images)]
+        readings = map(self.bottleneck.read, self.features(images))
+        return [self.result(*read, pixels) for read, pixels in zip(readings, images, strict=True)]
 
-    def result(self, features: Floats, activations: Floats) -> Explanation:
-        familiar = bool(self.checkpoint.statistics.is_familiar(features))
+    def result(
+        self, features: Floats, activations: Floats, pixels: Floats | None = None
+    ) -> Explanation:
+        # An encoder reads something into a blank picture too, so only its pixels can tell.
+        blank = pixels is not None and is_blank(pixels)
+        familiar = not blank and bool(self.checkpoint.statistics.is_familiar(features))
         return Explanation(self.bottleneck, features, activations, familiar)
 
 

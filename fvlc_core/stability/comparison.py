@@ -76,6 +76,7 @@ def compare_variants(
     def seen_by(model: Model) -> Comparison:
         before, after = join(list(outputs[: model.views]), model.encoder.size)[:, None]
         readings = model.bottleneck.read(before), perturb_model(model, after, perturbation)
-        return Comparison(*images, *(model.result(f[0], values[0]) for f, values in readings))
+        shown = zip(readings, (clean, pixels), strict=True)
+        return Comparison(*images, *(model.result(f[0], a[0], seen) for (f, a), seen in shown))
 
     return {name: seen_by(model) for name, model in variants.items()}
