@@ -12,7 +12,6 @@ import fvlc_core as fvlc
 from fvlc_core.data.photos import Photo
 from fvlc_core.encoders import backbone
 from fvlc_core.encoders.cache import encode_all
-from fvlc_core.encoders.devices import choose_device
 from fvlc_core.encoders.views import softened
 from fvlc_core.encoders.weights import Pretrained
 from fvlc_core.stability.perturbations import Perturbation
@@ -105,18 +104,6 @@ def test_the_disk_cache_knows_content_edit_and_encoder(
     assert [newly_encoded("cat.jpg", "a.jpg", Perturbation("blur")) for _ in range(2)] == [1, 0]
     monkeypatch.setattr(everyday.encoder, "name", "another")
     assert newly_encoded("cat.jpg", "a.jpg") == 1
-
-
-@pytest.mark.parametrize(
-    ("gpus", "mps", "chosen"), [(1, True, "cuda"), (0, True, "mps"), (0, False, "cpu")]
-)
-def test_the_best_device_is_chosen(monkeypatch, gpus, mps, chosen):
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: gpus > 0)
-    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
-    assert choose_device().type == chosen
-    with pytest.raises(fvlc.FvlcError, match="no device 'cuda:7'"):
-        choose_device("cuda:7")
 
 
 def test_batches_halve_when_a_gpu_runs_out_of_memory(everyday, monkeypatch):

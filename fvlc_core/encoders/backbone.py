@@ -64,7 +64,7 @@ class Backbone:
         return LINE.map(self._run_within_memory, shown, self.batch_size)
 
     def differentiable(self, pixels: Tensor, views: int) -> Tensor:
-        """`encode` for a tensor of images, with gradients. Call it in a turn of the `LINE`."""
+        """`encode` for a tensor of images, with gradients. Call it through `on_device`."""
         images = pixels.permute(0, 3, 1, 2)
         shown = torch.cat([view(images) for view in VIEWS[:views]])
         return join(self._forward(shown).chunk(views), self.size)

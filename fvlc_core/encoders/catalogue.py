@@ -11,7 +11,7 @@ from torch import Tensor
 from fvlc_core.data.pixels import Preprocessing
 from fvlc_core.encoders.backbone import Backbone
 from fvlc_core.encoders.clip import load_encoder
-from fvlc_core.encoders.devices import choose_device
+from fvlc_core.encoders.devices import choose_device, on_device
 from fvlc_core.encoders.layers import Layer, timm_layers
 from fvlc_core.encoders.weights import Pretrained, fetch_weights, loading
 from fvlc_core.errors import FvlcError, unknown
@@ -67,21 +67,24 @@ def count_features(name: str) -> int:
 
 @cache
 def _timm_backbone(name: str, device: torch.device) -> Backbone:
-    network, preprocessing = _timm_network(name, device, num_classes=0)
+    network, preprocessing = _timm_network(name, num_classes=0)
 
     def tower(images: Tensor) -> tuple[Tensor, Tensor]:
         # Not every timm model shows its layers, and only FVLC+ would read one.
         features = network(images)
         return features, features[:, :1, None]
 
-    backbone = Backbone(name, tower, _size(network), preprocessing, device)
-    backbone.layers = timm_layers(network, preprocessing.size)
-    return backbone
+    def placed() -> Backbone:
+        backbone = Backbone(name, tower, _size(network), preprocessing, device)
+        backbone.layers = timm_layers(network.to(device), preprocessing.size)
+        return backbone
+
+    return on_device(device, placed)
 
 
 @cache
 def _timm_classifier(name: str, device: torch.device) -> Classifier:
-    network, preprocessing = _timm_network(name, device)
+    network, preprocessing = _timm_network(name)
     from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 
     if not (subset := infer_imagenet_subset(network)):
@@ -94,22 +97,21 @@ def _timm_classifier(name: str, device: torch.device) -> Classifier:
         name if counts[name.casefold()] == 1 else f"{name} {id}"
         for name, id in zip(names, ids, strict=True)
     )
-    mean, std = (torch.tensor(v, device=device) for v in (preprocessing.mean, preprocessing.std))
 
     def logits(pixels: Tensor) -> Any:
+        mean, std = (pixels.new_tensor(v) for v in (preprocessing.mean, preprocessing.std))
         return network(((pixels - mean) / std).permute(0, 3, 1, 2))
 
-    return Classifier(
-        classes, logits, timm_layers(network, preprocessing.size), preprocessing, device
-    )
+    layers = on_device(device, lambda: timm_layers(network.to(device), preprocessing.size))
+    return Classifier(classes, logits, layers, preprocessing, device)
 
 
-def _timm_network(name: str, device: torch.device, **changes: Any) -> tuple[Any, Preprocessing]:
+def _timm_network(name: str, **changes: Any) -> tuple[Any, Preprocessing]:
     with loading(weights := weights_of(name)):
         network: Any = timm.create_model(
             _timm_name(name), pretrained=True, pretrained_cfg_overlay={"file": weights}, **changes
         )
-    network.to(device).eval().requires_grad_(False)
+    network.eval().requires_grad_(False)
     config = network.pretrained_cfg
     side, mean, std = config["input_size"][-1], config["mean"], config["std"]
     return network, Preprocessing(side, tuple(mean), tuple(std))

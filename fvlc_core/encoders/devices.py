@@ -1,24 +1,66 @@
-"""Choosing a device, and getting the most out of a CPU."""
+"""Choosing a device, and working on it: one piece of work at a time, in full float32."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
 
 import torch
+from torch import backends
 from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 
+from fvlc_core.encoders.turns import LINE
 from fvlc_core.errors import FvlcError
+
+Result = TypeVar("Result")
+
+VARIABLE = "FVLC_DEVICE"
+# Torch's settings for float32, each before those that inherit from it.
+PRECISIONS: tuple[Any, ...] = (
+    backends,
+    backends.cudnn,
+    backends.cudnn.conv,
+    backends.cuda.matmul,
+    backends.mkldnn.matmul,
+)
 
 
 def choose_device(name: str = "auto") -> torch.device:
-    """The named device; for "auto", CUDA, then MPS, then the CPU."""
+    """The named device. "auto" is $FVLC_DEVICE, or else the first usable of CUDA, MPS and CPU."""
+    if name == "auto":
+        name = os.environ.get(VARIABLE) or "auto"
+    if name == "cpu":  # Asking about a GPU would start its driver.
+        return torch.device(name)
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     present = ["cuda", *gpus] if gpus and torch.cuda.is_available() else []
-    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
-    if name != "auto" and name not in present:
+    present += ["mps", "cpu"] if backends.mps.is_available() else ["cpu"]
+    if name == "auto":
+        return next(filter(_has_kernels, map(torch.device, present)))
+    if name not in present:
         raise FvlcError(f"This machine has no device {name!r}. It has: {', '.join(present)}.")
-    return torch.device(present[0] if name == "auto" else name)
+    if not _has_kernels(device := torch.device(name)):
+        major, minor = torch.cuda.get_device_capability(device)
+        raise FvlcError(
+            f"The {torch.cuda.get_device_name(device)} has compute capability {major}.{minor}, but "
+            f"torch {torch.__version__} is built for {', '.join(torch.cuda.get_arch_list())}. "
+            "Install a build of torch that supports it, or use --device cpu."
+        )
+    return device
+
+
+def _has_kernels(device: torch.device) -> bool:
+    """Torch calls a GPU available even if it holds no code that the GPU can run."""
+    if device.type != "cuda" or torch.version.hip:
+        return True
+    major, minor = torch.cuda.get_device_capability(device)
+    for architecture in torch.cuda.get_arch_list():
+        kind, _, version = architecture.rstrip("af").partition("_")
+        built_for = divmod(int(version), 10)
+        # Machine code ("sm") runs within its major version, and PTX ("compute") on any later one.
+        if built_for <= (major, minor) and (kind == "compute" or built_for[0] == major):
+            return True
+    return False
 
 
 def identify(name: str) -> tuple[str, str]:
@@ -29,13 +71,27 @@ def identify(name: str) -> tuple[str, str]:
     return str(device), hardware
 
 
-def fast_kernels(device: torch.device) -> AbstractContextManager[object]:
-    """A context for float32 linear layers on `device`."""
-    if device.type == "cuda":
-        # By default convolutions round to TensorFloat-32, which is a perturbation in itself.
-        return torch.backends.cudnn.flags(enabled=True, allow_tf32=False)
-    usable = device.type == "cpu" and torch.backends.mkldnn.is_available()
-    return _OneDnnLinear() if usable else nullcontext()
+def on_device(device: torch.device, work: Callable[[], Result]) -> Result:
+    """Run `work` in a turn of the line: two threads that use MPS at once can kill the process.
+
+    Moving a tensor to or from the device is such work too.
+    """
+    return LINE.call(fast_kernels(device)(work))
+
+
+@contextmanager
+def fast_kernels(device: torch.device) -> Iterator[None]:
+    """The fastest that keep all of float32. TensorFloat-32's rounding is a perturbation itself."""
+    with ExitStack() as changes:
+        # They are the process's, so they also reach the threads that run a backward pass.
+        for setting in PRECISIONS:
+            # One that inherits is left alone: putting its value back would end the inheritance.
+            if setting.fp32_precision != "ieee":
+                changes.callback(setattr, setting, "fp32_precision", setting.fp32_precision)
+                setting.fp32_precision = "ieee"
+        if device.type == "cpu" and backends.mkldnn.is_available():
+            changes.enter_context(_OneDnnLinear())
+        yield
 
 
 class _OneDnnLinear(TorchFunctionMode):

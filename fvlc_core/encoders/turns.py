@@ -7,7 +7,7 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
-from threading import Condition, local
+from threading import Condition, get_ident, local
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -42,11 +42,13 @@ class Line:
     def __init__(self) -> None:
         self._changed = Condition()
         self._waiting: list[_Request] = []
-        self._busy = False
+        self._leader: int | None = None  # The thread whose turn it is.
         self._caller = local()
 
     def call(self, work: Callable[[], Result]) -> Result:
-        """Run `work` alone, in the caller's own thread."""
+        """Run `work` alone, in the caller's own thread. It may itself `call`, within its turn."""
+        if self._leader == get_ident():
+            return work()
         [result] = self.map(lambda _: [work()], [None], 1)
         return result
 
@@ -80,7 +82,7 @@ class Line:
 
     def _wait_to_lead(self, request: _Request, size: int) -> list[_Request]:
         def is_next() -> bool:
-            return not self._busy and self._waiting[:1] == [request]
+            return self._leader is None and self._waiting[:1] == [request]
 
         with self._changed:
             self._changed.wait_for(lambda: is_next() or request.results.done(), PATIENCE)
@@ -92,7 +94,7 @@ class Line:
                     batch.append(other)
                     size -= len(other.items)
             self._waiting = [other for other in self._waiting if other not in batch]
-            self._busy = True
+            self._leader = get_ident()
             return batch
 
     def _lead(self, batch: Sequence[_Request]) -> None:
@@ -109,7 +111,7 @@ class Line:
             setback = SETBACK * (monotonic() - start) * len(own.items) / len(items)
             self._caller.due = min(own.due + setback, monotonic() + LONGEST_SETBACK)
             with self._changed:
-                self._busy = False
+                self._leader = None
                 self._changed.notify_all()
 
 

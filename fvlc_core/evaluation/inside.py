@@ -13,8 +13,7 @@ from torch import Tensor
 from fvlc_core.arrays import Floats
 from fvlc_core.data.photos import Photo
 from fvlc_core.encoders.catalogue import Classifier
-from fvlc_core.encoders.devices import fast_kernels
-from fvlc_core.encoders.turns import LINE
+from fvlc_core.encoders.devices import on_device
 from fvlc_core.errors import FvlcError, place_of, unknown
 from fvlc_core.models.model import Model
 from fvlc_core.progress import in_batches
@@ -27,8 +26,8 @@ Pictures: TypeAlias = Sequence[Image.Image | Photo]
 
 def as_classifier(model: Model) -> Classifier:
     """Its base variant, whichever it is loaded as, since that looks at a photo once."""
-    backbone = model.encoder
-    bottleneck = in_torch(model.checkpoint.bottleneck("base"), backbone.device)
+    backbone, base = model.encoder, model.checkpoint.bottleneck("base")
+    bottleneck = on_device(backbone.device, partial(in_torch, base, backbone.device))
     return Classifier(
         tuple(model.classes),
         lambda pixels: bottleneck.logits(backbone.differentiable(pixels, views=1)),
@@ -55,33 +54,41 @@ class Inside:
 
     def activations(self, pictures: Pictures) -> Floats:
         layer, logits = self.classifier.layers[self.layer], self.classifier.logits
-        with fast_kernels(self.classifier.device):
-            return self._each(
-                pictures, "Reading the layer", lambda x: layer.activations(partial(logits, x))
-            )
+        return _measure_each(
+            self.classifier,
+            pictures,
+            "Reading the layer",
+            lambda pixels: layer.activations(partial(logits, pixels)),
+        )
 
     def gradients(self, pictures: Pictures, label: str) -> Floats:
         """Of a class's logit."""
         layer, logits = self.classifier.layers[self.layer], self.classifier.logits
         place = place_of("class", label, self.classifier.classes)
-        return self._each(
-            pictures, "Taking gradients", lambda x: layer.gradients(lambda: logits(x)[:, place])
+        return _measure_each(
+            self.classifier,
+            pictures,
+            "Taking gradients",
+            lambda pixels: layer.gradients(lambda: logits(pixels)[:, place]),
         )
-
-    def _each(self, pictures: Pictures, task: str, measure: Callable[[Tensor], Tensor]) -> Floats:
-        batches = in_tensors(self.classifier, pictures, task)
-        return np.concatenate([measure(pixels).cpu().numpy() for pixels in batches])
 
 
 def logits_of(classifier: Classifier, pictures: Pictures) -> Floats:
-    with torch.no_grad(), fast_kernels(classifier.device):
-        batches = in_tensors(classifier, pictures, "Classifying")
-        logits = [LINE.call(partial(classifier.logits, pixels)) for pixels in batches]
-        return np.asarray(torch.cat(logits).cpu())
+    with torch.no_grad():
+        return _measure_each(classifier, pictures, "Classifying", classifier.logits)
+
+
+def _measure_each(
+    classifier: Classifier, pictures: Pictures, task: str, measure: Callable[[Tensor], Tensor]
+) -> Floats:
+    def rows(pixels: Tensor) -> Floats:
+        return on_device(classifier.device, lambda: measure(pixels).cpu().numpy())
+
+    return np.concatenate([rows(pixels) for pixels in in_tensors(classifier, pictures, task)])
 
 
 def in_tensors(classifier: Classifier, pictures: Pictures, task: str) -> Iterator[Tensor]:
     for batch in in_batches(pictures, BATCH, task, "photo"):
         images = (picture.read() if isinstance(picture, Photo) else picture for picture in batch)
         pixels = np.stack([classifier.preprocessing.pixels(image) for image in images])
-        yield torch.tensor(pixels, device=classifier.device)
+        yield on_device(classifier.device, partial(in_torch, pixels, classifier.device))

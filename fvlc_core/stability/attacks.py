@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from fvlc_core.arrays import Floats
-from fvlc_core.encoders.turns import LINE
+from fvlc_core.encoders.devices import on_device
 from fvlc_core.looks import title_of
 from fvlc_core.models.bottleneck import Decider
 from fvlc_core.models.model import Model
@@ -54,24 +54,24 @@ def _gradient(loss: Callable[[Tensor], Tensor], change: Tensor) -> Tensor:
 
 def attack_pixels(model: Model, images: Sequence[Floats], radius: float, seed: int) -> Floats:
     """The images that move this variant's concepts the furthest, through each of its views."""
-    encoder, views = model.encoder, model.views
-    concept_map = in_torch(model.bottleneck.concept_map, encoder.device)
-    clean, features = (
-        in_torch(array, encoder.device)
-        for array in (np.stack(images), encoder.encode(images, views))
-    )
-    before, pgd = concept_map(features), Pgd(radius)
-    steps = track(range(pgd.steps), f"Attacking {title_of(model.variant)}", "step")
+    encoder, views, device = model.encoder, model.views, model.encoder.device
+    clean = in_torch(np.stack(images), CPU)
+    parts = model.bottleneck.concept_map, encoder.encode(images, views)
+    concept_map, features = on_device(device, lambda: [in_torch(part, device) for part in parts])
 
     def distance(change: Tensor) -> Tensor:
-        after = concept_map(encoder.differentiable((clean + change).clamp(0, 1), views))
-        return (after - before).square().sum()  # type: ignore[no-any-return]
+        pixels = (clean + change).clamp(0, 1).to(device)
+        moved = concept_map(encoder.differentiable(pixels, views)) - concept_map(features)
+        return moved.square().sum()  # type: ignore[no-any-return]
 
     def gradient(change: Tensor) -> Tensor:
-        return LINE.call(partial(_gradient, distance, change))
+        # A turn for each step, so that others can pass. In between, the search is on the CPU.
+        return on_device(device, partial(_gradient, distance, change))
 
+    pgd = Pgd(radius)
+    steps = track(range(pgd.steps), f"Attacking {title_of(model.variant)}", "step")
     change = pgd.ascend(gradient, clean, torch.Generator().manual_seed(seed), steps)
-    return np.asarray((clean + change).clamp(0, 1).cpu())
+    return np.asarray((clean + change).clamp(0, 1))
 
 
 def attack_features(

@@ -9,7 +9,7 @@ from torch.nn.functional import interpolate
 from fvlc_core.arrays import Floats
 from fvlc_core.data.images import Source
 from fvlc_core.data.names import tidy
-from fvlc_core.encoders.devices import fast_kernels
+from fvlc_core.encoders.devices import on_device
 from fvlc_core.encoders.turns import waited_for
 from fvlc_core.encoders.views import laid_over
 from fvlc_core.errors import FvlcError
@@ -52,9 +52,14 @@ class Sighting:
         if not encoder.layers:
             raise FvlcError(f"{encoder.name} does not show its inner layers, so it gives no map.")
         *_, layer = encoder.layers.values()
-        reader, photo = (in_torch(x, encoder.device) for x in (self.reader, self.pixels[None]))
-        with fast_kernels(encoder.device):
-            return layer.maps(lambda: reader(encoder.differentiable(photo, views)))
+        parts = self.reader, self.pixels[None]
+
+        def trace() -> tuple[torch.Tensor, torch.Tensor]:
+            reader, photo = (in_torch(part, encoder.device) for part in parts)
+            held, gradient = layer.maps(lambda: reader(encoder.differentiable(photo, views)))
+            return held.cpu(), gradient.cpu()
+
+        return on_device(encoder.device, trace)
 
     @waited_for
     def perturbed(self) -> dict[str, float]:

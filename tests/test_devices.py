@@ -1,0 +1,96 @@
+"""Choosing a device and working on it, with stand-ins for GPUs."""
+
+import pytest
+import torch
+
+import fvlc_core as fvlc
+from fvlc_core.encoders.devices import choose_device
+from fvlc_core.evaluation.inside import Inside, as_classifier
+from fvlc_core.stability.attacks import attack_pixels
+from tests.conftest import GALLERY
+
+CAT = GALLERY / "cat.jpg"
+BUILT_FOR = ["sm_75", "sm_86", "sm_90a", "compute_90"]
+
+
+@pytest.fixture
+def machine(monkeypatch):
+    def having(capabilities, mps=False, built_for=BUILT_FOR):
+        def capability(device):
+            return capabilities[device.index or 0]
+
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: len(capabilities))
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: bool(capabilities))
+        monkeypatch.setattr(torch.cuda, "get_device_capability", capability)
+        monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "GTX 1080")
+        monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: built_for)
+        monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+
+    return having
+
+
+@pytest.mark.parametrize(
+    ("capabilities", "mps", "chosen"),
+    [
+        ([(7, 5)], True, "cuda"),
+        ([(8, 9)], False, "cuda"),
+        ([(12, 0)], False, "cuda"),
+        ([(6, 1)], False, "cpu"),
+        ([(8, 0)], False, "cpu"),
+        ([(6, 1), (8, 6)], False, "cuda:1"),
+        ([], True, "mps"),
+        ([], False, "cpu"),
+    ],
+)
+def test_the_best_device_that_torch_can_use_is_chosen(machine, capabilities, mps, chosen):
+    machine(capabilities, mps)
+    assert str(choose_device()) == chosen
+    with pytest.raises(fvlc.FvlcError, match="no device 'cuda:7'"):
+        choose_device("cuda:7")
+
+
+@pytest.mark.parametrize(("major", "minor"), [(6, 1), (12, 0)])
+def test_naming_a_gpu_that_torch_cannot_use_gives_the_cause(machine, major, minor):
+    machine([(major, minor)], built_for=["sm_75", "sm_90"])
+    with pytest.raises(fvlc.FvlcError, match=f"GTX 1080 .* {major}.{minor}, .* sm_75, sm_90"):
+        choose_device("cuda")
+
+
+def test_the_environment_says_what_auto_means(machine, monkeypatch):
+    machine([(9, 0)])
+    monkeypatch.setenv("FVLC_DEVICE", "cpu")
+    assert (choose_device().type, choose_device("cuda").type) == ("cpu", "cuda")
+
+
+def attack(model):
+    attack_pixels(model, [model.pixels(CAT)], 0.01, seed=0)
+
+
+def heat_map(model):
+    assert fvlc.ask(model, CAT, "new words").heat.any()
+
+
+def tcav(model):
+    inside, pictures = Inside(as_classifier(model), "block9"), [fvlc.read_image(CAT)]
+    inside.activations(pictures)
+    inside.gradients(pictures, "cat")
+
+
+@pytest.mark.parametrize("work", [attack, heat_map, tcav])
+def test_gradients_take_all_of_float32_and_leave_the_programs_settings(request, work):
+    settings, seen = (torch.backends.cudnn.conv, torch.backends.cuda.matmul), set()
+
+    def precisions():
+        return tuple(setting.fp32_precision for setting in settings)
+
+    def noting(direction):
+        return lambda tensor: seen.add((direction, *precisions())) or tensor
+
+    torch.backends.cuda.matmul.fp32_precision = "tf32"
+    request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "none"))
+    with torch.autograd.graph.saved_tensors_hooks(noting("forward"), noting("backward")):
+        work(fvlc.load("cifar10", "base"))
+    assert seen == {("forward", "ieee", "ieee"), ("backward", "ieee", "ieee")}
+    assert precisions() == ("tf32", "tf32") and torch.backends.cudnn.allow_tf32
+    with torch.backends.flags(fp32_precision="ieee"):
+        assert precisions() == ("ieee", "tf32")  # The first still inherits.
