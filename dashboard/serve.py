@@ -26,9 +26,17 @@ from fvlc_core.jobs.processes import supervised
 from . import access, network, tidying, uploads
 from .theme import STREAMLIT_THEME
 
+OPEN_FILES = 10_240  # The most that macOS is sure to grant, whatever its hard limit says.
+
 
 def run(
-    host: str, port: int, public_url: str | None, seats: int, no_browser: bool, no_worker: bool
+    host: str,
+    port: int,
+    public_url: str | None,
+    seats: int,
+    no_browser: bool,
+    no_worker: bool,
+    device: str,
 ) -> None:
     public_url = public_url or os.environ.get("FVLC_PUBLIC_URL")
     network.check_free(host, port)
@@ -37,6 +45,8 @@ def run(
         raise FvlcError("--seats must be 1 or more.")
     access.check_token()
     settings.database("jobs")  # A wrong URL is reported now, not on the Train page.
+    _use(device)
+    _raise_open_file_limit()
     print(
         "Loading the model. Only the first start downloads its encoder (600 MB).", file=sys.stderr
     )
@@ -56,6 +66,24 @@ def run(
         _loaded(seats, for_others, lifespan).run(
             config=streamlit_config(host, port, network.joining)
         )
+
+
+def _use(device: str) -> None:
+    """Make it what "auto" means, for every page and for the worker, which inherits it."""
+    from fvlc_core.encoders.devices import VARIABLE, choose_device
+
+    os.environ[VARIABLE] = str(choose_device(device))
+
+
+def _raise_open_file_limit() -> None:
+    """Each phone opens about seven connections, and macOS allows a process 256 files."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = OPEN_FILES if hard == resource.RLIM_INFINITY else min(OPEN_FILES, hard)
+        if soft != resource.RLIM_INFINITY and soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _loaded(seats: int, for_others: bool, lifespan: Callable[[st.App], Any]) -> st.App:

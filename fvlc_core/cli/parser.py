@@ -52,7 +52,7 @@ def build_parser() -> ArgumentParser:
     _export(command("export", "Write a model as one file."))
     command("import", "List the model in an exported file.").add_argument("file", metavar="FILE")
     _device(command("worker", "Take the training runs that the dashboard queues."))
-    command("download", "Fetch every pretrained network, so that all pages work offline.")
+    _download(command("download", "Fetch pretrained networks, so that all pages work offline."))
     return parser
 
 
@@ -68,6 +68,12 @@ def _serve(parser: ArgumentParser) -> None:
     add("--seats", type=int, default=60, metavar="N", help="visitors at once (default: 60)")
     add("--no-browser", action="store_true", help="do not open a browser")
     add("--no-worker", action="store_true", help="leave training to `fvlc worker` elsewhere")
+    _device(parser)
+
+
+def _download(parser: ArgumentParser) -> None:
+    about = "default: every listed model's encoder, and the Concepts page's ResNet-18"
+    parser.add_argument("encoders", nargs="*", metavar="ENCODER", help=about)
 
 
 def _explain(parser: ArgumentParser) -> None:
