@@ -12,6 +12,8 @@ from fvlc_core.errors import FvlcError
 
 LOOPBACK = ("localhost", "127.0.0.1", "::1")
 DEFAULT_MODEL = "everyday"
+# Before a model's name, it means the listed model, whatever the current folder holds.
+LISTED = "listed:"
 DEFAULT_METHOD = "label-free"
 DEFAULT_ENCODER = "ViT-B-32:openai"
 # A network with no concepts, which the Concepts page offers for TCAV.

@@ -3,24 +3,49 @@
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import unicodedata
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from time import monotonic, sleep
+from typing import TypeVar
 from urllib.parse import quote, unquote_to_bytes
 from uuid import uuid4
 
 import msgspec
+from filelock import BaseFileLock, FileLock
 
 from fvlc_core import settings
 from fvlc_core.errors import FvlcError
 
+Result = TypeVar("Result")
+
 # Left free, so that the job database and other programs can still write.
 SPARE_MEGABYTES = 100
-LONGEST_NAME = 60
+# Most file systems take 255 bytes, and a name may yet get a number, a digest or a suffix.
+LONGEST_NAME, MAX_NAME_BYTES = 60, 200
+JOINERS = "\u200c\u200d"  # Part of a word's spelling in Persian and Sinhala.
+WINDOWS_DEVICES = re.compile("CON|PRN|AUX|NUL|(COM|LPT)[0-9¹²³]", re.IGNORECASE)
+PATIENCE_SECONDS = 2.0
 
 
-def write_whole(path: Path, data: bytes) -> None:
+def patiently(action: Callable[[], Result], seconds: float = PATIENCE_SECONDS) -> Result:
+    """Windows refuses to replace, move or delete a file that is open, or to open one meanwhile."""
+    deadline = monotonic() + seconds
+    while monotonic() < deadline:
+        with suppress(PermissionError):
+            return action()
+        sleep(0.01)
+    return action()
+
+
+def read_whole(path: Path) -> bytes:
+    """For a file that another process may be replacing."""
+    return patiently(path.read_bytes)
+
+
+def write_whole(path: Path, data: bytes, patience: float = PATIENCE_SECONDS) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid4().hex}.partial")
     try:
@@ -28,13 +53,22 @@ def write_whole(path: Path, data: bytes) -> None:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
+        patiently(lambda: partial.replace(path), patience)
     finally:
         partial.unlink(missing_ok=True)
 
 
-def write_json(path: Path, value: object) -> None:
-    write_whole(path, msgspec.json.encode(value))
+def write_json(path: Path, value: object, patience: float = PATIENCE_SECONDS) -> None:
+    write_whole(path, msgspec.json.encode(value), patience)
+
+
+def remove(path: Path) -> None:
+    patiently(lambda: path.unlink(missing_ok=True))
+
+
+def write_lock() -> BaseFileLock:
+    """Held from finding a name free until it is taken, against other threads and processes."""
+    return FileLock(settings.home() / "write.lock", is_singleton=True)
 
 
 @contextmanager
@@ -48,7 +82,7 @@ def whole_folder(folder: Path) -> Iterator[Path]:
         try:
             if folder.exists():
                 folder.rename(old)
-            new.rename(folder)
+            patiently(lambda: new.rename(folder))
         finally:
             if old.exists() and not folder.exists():
                 old.rename(folder)
@@ -67,7 +101,16 @@ def check_room(needed: int = 0) -> None:
 
 def file_name(words: str) -> str:
     """A user's words as a name that every file system takes."""
-    return re.sub(r"\W+", "-", words)[:LONGEST_NAME].strip("-") or "unnamed"
+    name = ""
+    for character in unicodedata.normalize("NFC", words):
+        in_word = name[-1:] not in ("", "-")
+        is_mark = unicodedata.category(character).startswith("M") or character in JOINERS
+        if character.isalnum() or character == "_" or (is_mark and in_word):
+            name += character
+        elif in_word:
+            name += "-"
+    name = name[:LONGEST_NAME].encode()[:MAX_NAME_BYTES].decode(errors="ignore").strip("-")
+    return f"{name}_" if WINDOWS_DEVICES.fullmatch(name) else name or "unnamed"
 
 
 def portable(path: Path) -> str:

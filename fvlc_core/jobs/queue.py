@@ -1,6 +1,7 @@
 """Runs as the dashboard handles them: queued, watched, cancelled, retried and deleted."""
 
 import shutil
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from typing import Literal
@@ -18,7 +19,7 @@ from fvlc_core.jobs.roster import Worker, workers
 from fvlc_core.models.registry import name_of, pointer_file
 from fvlc_core.models.removal import delete_model
 from fvlc_core.options import Options
-from fvlc_core.storage import check_room
+from fvlc_core.storage import check_room, patiently, remove, write_lock
 
 State = Literal["Queued", "Running", "Paused", "Finished", "Failed", "Cancelled"]
 
@@ -77,7 +78,10 @@ def cancel(run: Run) -> None:
 def retry(run: Run) -> None:
     """Start again. What was encoded is in the cache, so it soon reaches where it stopped."""
     if status_of(run).state in ("Failed", "Cancelled"):
-        (run.folder / "progress" / f"{FITTING}.json").unlink(missing_ok=True)
+        if not (run.folder / "photos.json").exists():
+            raise FvlcError("This run's photos have been deleted. Start a new run.")
+        with suppress(OSError):
+            remove(run.folder / "progress" / f"{FITTING}.json")
         _enqueue(run)
 
 
@@ -85,11 +89,13 @@ def delete(run: Run, keep_model: bool = False) -> None:
     if status_of(run).is_active:
         raise FvlcError("Cancel the run before you delete it.")
     if (name := name_of(run.model_folder)) and keep_model:
-        run.model_folder.rename(settings.trained_models() / name)
-        pointer_file(name).unlink()
+        # It is listed throughout, since a folder comes before a pointer of the same name.
+        with write_lock():
+            patiently(lambda: run.model_folder.rename(settings.trained_models() / name))
+            remove(pointer_file(name))
     elif name:
         delete_model(name)
-    shutil.rmtree(run.folder)
+    patiently(lambda: shutil.rmtree(run.folder))
     with database.reachable():
         for attempt in _client().list_workflows(name=database.TRAIN, workflow_id_prefix=run.id):
             _client().delete_workflow(attempt.workflow_id, delete_children=True)

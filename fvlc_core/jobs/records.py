@@ -19,7 +19,15 @@ from fvlc_core.data.photos import Photo
 from fvlc_core.errors import FvlcError
 from fvlc_core.jobs.given import Given, read_concepts, write_concepts
 from fvlc_core.options import Options
-from fvlc_core.storage import check_room, file_name, located, portable, whole_folder, write_json
+from fvlc_core.storage import (
+    check_room,
+    file_name,
+    located,
+    portable,
+    read_whole,
+    whole_folder,
+    write_json,
+)
 
 Record = TypeVar("Record")
 
@@ -123,7 +131,9 @@ class Run:
         write_json(self.folder / "result.json", Result(datetime.now(UTC)))
 
     def report(self, part: str, progress: Progress) -> None:
-        write_json(self.folder / "progress" / f"{part}.json", progress)
+        """A report that cannot be written soon is dropped: the run matters more."""
+        with suppress(OSError):
+            write_json(self.folder / "progress" / f"{part}.json", progress, patience=0.1)
 
     def progress(self) -> Progress:
         """The fitting's, or until that starts, that of all the shards together."""
@@ -148,7 +158,7 @@ class Run:
 
     def _read(self, file: str, kind: type[Record]) -> Record:
         try:
-            return msgspec.json.decode((self.folder / file).read_bytes(), type=kind)
+            return msgspec.json.decode(read_whole(self.folder / file), type=kind)
         except (OSError, msgspec.DecodeError) as error:
             raise FvlcError(f"{self.folder / file} is missing or damaged.") from error
 

@@ -10,7 +10,7 @@ import msgspec
 from filelock import BaseFileLock, FileLock, Timeout
 
 from fvlc_core import settings
-from fvlc_core.storage import file_name, write_json, write_whole
+from fvlc_core.storage import file_name, read_whole, write_json, write_whole
 
 SILENT_SECONDS = 15
 LISTED_SECONDS = 24 * 3600
@@ -49,7 +49,7 @@ def workers(now: float | None = None) -> list[Worker]:
     found = []
     for file in sorted(_folder().glob("[!.]*.json")):
         with suppress(OSError, msgspec.DecodeError):
-            worker = msgspec.json.decode(file.read_bytes(), type=Worker)
+            worker = msgspec.json.decode(read_whole(file), type=Worker)
             worker.silence = (now or time()) - file.stat().st_mtime
             found.append(worker)
     return found
@@ -79,7 +79,7 @@ def expect(encoder: str) -> None:
 def expected(within: float) -> str | None:
     with suppress(OSError):
         if time() - (file := _folder() / "expected").stat().st_mtime < within:
-            return file.read_text("utf-8")
+            return read_whole(file).decode()
     return None
 
 

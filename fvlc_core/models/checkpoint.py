@@ -1,6 +1,9 @@
-"""A stored model: a card and safetensors weights, in a folder that appears whole."""
+"""A stored model: a card and safetensors weights, in a folder that always holds a whole one."""
 
+import re
+import shutil
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
@@ -15,7 +18,18 @@ from fvlc_core.models import tensors as stored
 from fvlc_core.models.adjustments import Adjustment
 from fvlc_core.models.bottleneck import Bottleneck, FeatureStatistics, Head, Marks, Reader
 from fvlc_core.models.card import CARD_FILE, WEIGHTS_FILE, Card, damaged, read_card
-from fvlc_core.storage import whole_folder, write_whole
+from fvlc_core.storage import (
+    file_name,
+    patiently,
+    read_whole,
+    whole_folder,
+    write_lock,
+    write_whole,
+)
+
+# The folders in which a model waits to replace another. A killed process leaves them behind.
+STAGING = re.compile(r"\.?incoming-[0-9a-f]{16}(-\w+)?")
+READ_ATTEMPTS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,17 +93,22 @@ class Checkpoint:
 
 
 def read_checkpoint(folder: Path) -> Checkpoint:
-    card = read_card(folder)
+    card, weights = _read_files(folder)
     try:
-        data = (folder / WEIGHTS_FILE).read_bytes()
-    except OSError as error:
-        raise damaged(folder, WEIGHTS_FILE) from error
-    if sha256(data).hexdigest() != card.weights_sha256:
-        raise damaged(folder, WEIGHTS_FILE)
-    try:
-        return _from_tensors(card, safetensors.numpy.load(data))
+        return _from_tensors(card, safetensors.numpy.load(weights))
     except (KeyError, IndexError, ValueError, safetensors.SafetensorError) as error:
         raise damaged(folder, CARD_FILE) from error
+
+
+def _read_files(folder: Path) -> tuple[Card, bytes]:
+    for _ in range(READ_ATTEMPTS):  # The model may be replaced between one file and the other.
+        card = read_card(folder)
+        for place in (_staging(folder, card), folder):
+            with suppress(OSError):
+                weights = read_whole(place / WEIGHTS_FILE)
+                if sha256(weights).hexdigest() == card.weights_sha256:
+                    return card, weights
+    raise damaged(folder, WEIGHTS_FILE)
 
 
 def check_destination(folder: Path, overwrite: bool) -> None:
@@ -98,6 +117,7 @@ def check_destination(folder: Path, overwrite: bool) -> None:
     if folder.resolve() == Path.cwd():
         raise CheckpointError("A model replaces its folder whole, so it cannot be the current one.")
     held = {path.name for path in folder.iterdir()} if folder.exists() else set()
+    held = {name for name in held if not STAGING.fullmatch(name)}
     if held - {CARD_FILE, WEIGHTS_FILE, ".DS_Store"}:
         raise CheckpointError(f"{folder} holds other files. Choose a new or empty folder.")
     if held & {CARD_FILE, WEIGHTS_FILE} and not overwrite:
@@ -105,20 +125,59 @@ def check_destination(folder: Path, overwrite: bool) -> None:
 
 
 def write_checkpoint(checkpoint: Checkpoint, folder: Path, overwrite: bool = False) -> None:
-    check_destination(folder, overwrite)
-    folder = folder.resolve()
-    weights = stored.to_bytes(_to_tensors(checkpoint))
-    card = checkpoint.with_card(weights_sha256=sha256(weights).hexdigest()).card
-    files = {
-        WEIGHTS_FILE: weights,
-        CARD_FILE: msgspec.json.format(msgspec.json.encode(card), indent=1) + b"\n",
-    }
+    card, files = checkpoint_files(checkpoint)
     try:
-        with whole_folder(folder) as new:
-            for name, data in files.items():
-                write_whole(new / name, data)
+        with write_lock():
+            check_destination(folder, overwrite)
+            if folder.exists():
+                _replace(folder, card, files)
+            else:
+                _create(folder.resolve(), files)
     except OSError as error:
         raise CheckpointError(f"Cannot save to {folder}: {error.strerror}.") from error
+
+
+def checkpoint_files(checkpoint: Checkpoint) -> tuple[Card, dict[str, bytes]]:
+    """Its card as it will be stored, with the digest of its weights, and each file's content."""
+    weights = stored.to_bytes(_to_tensors(checkpoint))
+    card = checkpoint.with_card(weights_sha256=sha256(weights).hexdigest()).card
+    text = msgspec.json.format(msgspec.json.encode(card), indent=1) + b"\n"
+    return card, {CARD_FILE: text, WEIGHTS_FILE: weights}
+
+
+def _create(folder: Path, files: dict[str, bytes]) -> None:
+    with whole_folder(folder) as new:
+        for name, data in files.items():
+            write_whole(new / name, data)
+
+
+def _replace(folder: Path, card: Card, files: dict[str, bytes]) -> None:
+    """No rename swaps two folders on every system, but one replaces a file.
+
+    So the card alone decides which model the folder holds, and its weights are found by their
+    digest until they have followed it.
+    """
+    _settle(folder)
+    _create(staging := _staging(folder, card), files)
+    try:
+        patiently(lambda: (staging / CARD_FILE).replace(folder / CARD_FILE))
+    finally:
+        with suppress(OSError):  # The model is whole as it is.
+            _settle(folder)
+
+
+def _settle(folder: Path) -> None:
+    """Move the card's weights in if they are still waiting, and clear away any others."""
+    with suppress(CheckpointError, FileNotFoundError):
+        waiting = _staging(folder, read_card(folder)) / WEIGHTS_FILE
+        patiently(lambda: waiting.replace(folder / WEIGHTS_FILE))
+    for path in folder.iterdir():
+        if STAGING.fullmatch(path.name):
+            shutil.rmtree(path)
+
+
+def _staging(folder: Path, card: Card) -> Path:
+    return folder / f"incoming-{file_name(card.weights_sha256[:16])}"
 
 
 def _to_tensors(checkpoint: Checkpoint) -> stored.Tensors:

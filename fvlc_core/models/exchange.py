@@ -16,7 +16,7 @@ from fvlc_core.looks import VARIANTS
 from fvlc_core.models.card import CARD_FILE, WEIGHTS_FILE
 from fvlc_core.models.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 from fvlc_core.models.registry import find_model, free_name
-from fvlc_core.storage import check_room, file_name
+from fvlc_core.storage import check_room, file_name, write_lock
 
 SUFFIX = ".fvlc"
 MOST_MEGABYTES = {CARD_FILE: 20, WEIGHTS_FILE: 500}
@@ -45,8 +45,9 @@ def import_model(file: IO[bytes], called: str) -> str:
             raise CheckpointError(str(error).replace(scratch, called)) from error
         except (*UNREADABLE, ValueError, IndexError, TypeError) as error:
             raise CheckpointError(f"{called} is damaged, or is not an exported model.") from error
-    name = free_name(file_name(Path(called).stem))
-    write_checkpoint(checkpoint, settings.trained_models() / name)
+    with write_lock():
+        name = free_name(file_name(Path(called).stem))
+        write_checkpoint(checkpoint, settings.trained_models() / name)
     return name
 
 

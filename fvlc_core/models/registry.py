@@ -2,13 +2,15 @@
 
 import logging
 import os
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
+from unicodedata import normalize
 
 from fvlc_core import settings
-from fvlc_core.errors import CheckpointError, unknown
+from fvlc_core.errors import CheckpointError, FvlcError, unknown
 from fvlc_core.models.card import CARD_FILE, Card, read_card
-from fvlc_core.storage import write_whole
+from fvlc_core.storage import read_whole, write_lock, write_whole
 
 # A model that was saved elsewhere is listed through a file with this suffix that holds its path.
 POINTER = ".path"
@@ -23,11 +25,12 @@ def model_folders() -> dict[str, Path]:
     )
     found: dict[str, Path] = {}
     for entry in [*shipped, *sorted(settings.trained_models().glob("*"))]:
-        name, folder = entry.name, entry
-        if entry.suffix == POINTER and entry.is_file():
-            name, folder = entry.stem, settings.home() / os.fsdecode(entry.read_bytes())
-        if (folder / CARD_FILE).is_file() and not name.startswith("."):
-            found.setdefault(name, folder)
+        with suppress(FileNotFoundError):  # It was deleted just now.
+            name, folder = entry.name, entry
+            if entry.suffix == POINTER and entry.is_file():
+                name, folder = entry.stem, settings.home() / os.fsdecode(read_whole(entry))
+            if (folder / CARD_FILE).is_file() and not name.startswith("."):
+                found.setdefault(name, folder)
     return found
 
 
@@ -47,25 +50,46 @@ def model_cards() -> dict[str, Card]:
     return cards
 
 
-def find_model(model: str | os.PathLike[str]) -> Path:
-    """The folder of a model, given its name or that folder."""
-    known = model_folders()
-    if isinstance(model, str) and model in known:
-        return known[model]
-    if (folder := Path(model).expanduser()).is_dir():
+def listed_model(name: str) -> Path:
+    """The folder of the model that is listed under this name."""
+    if folder := _listed(name):
         return folder
-    raise unknown("model", os.fspath(model), known)
+    raise unknown("model", name, model_folders())
+
+
+def find_model(model: str | os.PathLike[str]) -> Path:
+    """The folder of the model that a user means by a name or a path."""
+    if isinstance(model, str) and model.startswith(settings.LISTED):
+        return listed_model(model.removeprefix(settings.LISTED))
+    folder = Path(model).expanduser()
+    if isinstance(model, str) and (listed := _listed(model)):
+        if (folder / CARD_FILE).is_file() and not folder.samefile(listed):
+            raise FvlcError(
+                f"{model!r} could mean two models. Write ./{model} for the one in this folder, "
+                f"or {settings.LISTED}{model} for the listed one."
+            )
+        return listed
+    if folder.is_dir():
+        return folder
+    raise unknown("model", os.fspath(model), model_folders())
+
+
+def _listed(name: str) -> Path | None:
+    known = model_folders()
+    # macOS may store an accent apart from its letter, where a keyboard joins them.
+    composed = {normalize("NFC", listed): folder for listed, folder in known.items()}
+    return known.get(name) or composed.get(normalize("NFC", name))
 
 
 def register(folder: Path) -> str:
     """List a newly saved model under its folder's name, numbered if that is taken."""
-    if name := name_of(folder):
-        return name
-    folder = folder.resolve()
-    name, home = free_name(folder.name.lstrip(".")), settings.home().resolve()
+    folder, home = folder.resolve(), settings.home().resolve()
     # Relative, as another machine may have the home folder mounted elsewhere.
     path = folder.relative_to(home) if folder.is_relative_to(home) else folder
-    write_whole(pointer_file(name), os.fsencode(path))
+    with write_lock():
+        if not (name := name_of(folder)):
+            name = free_name(folder.name.lstrip("."))
+            write_whole(pointer_file(name), os.fsencode(path))
     return name
 
 
@@ -75,9 +99,15 @@ def name_of(folder: Path) -> str | None:
 
 
 def free_name(stem: str) -> str:
-    taken = {name.casefold() for name in model_folders()}
+    """It stays free only while `write_lock` is held."""
+    taken = set(map(_folded, model_folders()))
     numbered = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
-    return next(name for name in numbered if name.casefold() not in taken)
+    return next(name for name in numbered if _folded(name) not in taken)
+
+
+def _folded(name: str) -> str:
+    """The same for names that macOS or Windows takes for one file's."""
+    return normalize("NFC", name).casefold()
 
 
 def pointer_file(name: str) -> Path:

@@ -8,8 +8,8 @@ import msgspec
 from fvlc_core import settings
 from fvlc_core.errors import CheckpointError
 from fvlc_core.models.card import read_card
-from fvlc_core.models.registry import find_model, is_shipped, model_folders
-from fvlc_core.storage import write_json
+from fvlc_core.models.registry import is_shipped, listed_model, model_folders
+from fvlc_core.storage import read_whole, remove, write_json
 
 
 class Sharing(IntEnum):
@@ -25,14 +25,14 @@ class _Consent(msgspec.Struct):
 
 
 def sharing_of(name: str) -> Sharing:
-    return _sharing(name, find_model(name))
+    return _sharing(name, listed_model(name))
 
 
 def _sharing(name: str, folder: Path) -> Sharing:
     if is_shipped(folder):
         return Sharing.PUBLISHED
     try:
-        consent = msgspec.json.decode(_file(name).read_bytes(), type=_Consent)
+        consent = msgspec.json.decode(read_whole(_file(name)), type=_Consent)
         same = consent.weights_sha256 == read_card(folder).weights_sha256
     except (OSError, msgspec.DecodeError, CheckpointError):
         return Sharing.PRIVATE
@@ -41,9 +41,9 @@ def _sharing(name: str, folder: Path) -> Sharing:
 
 def share(name: str, sharing: Sharing) -> None:
     if sharing:
-        write_json(_file(name), _Consent(sharing, read_card(find_model(name)).weights_sha256))
+        write_json(_file(name), _Consent(sharing, read_card(listed_model(name)).weights_sha256))
     else:
-        _file(name).unlink(missing_ok=True)
+        remove(_file(name))
 
 
 def published_models() -> list[str]:
