@@ -7,11 +7,15 @@ from dataclasses import replace
 from hashlib import sha256
 from math import ceil
 
-from fvlc_core.data.examples import SPLITS, Example
+from fvlc_core.data.examples import SPLITS, Example, Split
 from fvlc_core.data.photos import Photo
 
 VALIDATION_SHARE = 0.2
 MOST_VALIDATION_PHOTOS = 2000
+# Validation and test photos together, where the data gives neither.
+HELD_OUT_SHARE = 0.3
+# Halves of fewer held-out groups would each say too little.
+MIN_HALVED, MIN_HALVED_PER_CLASS = 50, 3
 
 
 def sample(photos: Iterable[Photo], count: int, seed: int | str) -> list[Photo]:
@@ -48,22 +52,56 @@ def with_validation(
     """Hold out a share of each class, by whole groups, unless the data came with that split."""
     if any(example.split == "validation" for example in examples):
         return list(examples)
-    train = [example for example in examples if example.split == "train"]
+    return _moved(examples, "train", "validation", share, most, seed)
+
+
+def with_held_out(examples: Sequence[Example], seed: int, most: int) -> list[Example]:
+    """`with_validation`, and where there are enough photos, test photos that will tune nothing."""
+    if not any(example.split == "test" for example in examples):
+        wide = with_validation(examples, seed, HELD_OUT_SHARE, 2 * most)
+        groups = {_group(example) for example in wide if example.split == "validation"}
+        classes = {example.label for example in examples}
+        if len(groups) >= max(MIN_HALVED, MIN_HALVED_PER_CLASS * len(classes)):
+            return _moved(wide, "validation", "test", 0.5, most, f"test {seed}")
+    return with_validation(examples, seed, most=most)
+
+
+def _moved(
+    examples: Sequence[Example],
+    source: Split,
+    target: Split,
+    share: float,
+    most: int,
+    seed: int | str,
+) -> list[Example]:
+    """Each class that can spare a group gives one or more, and keeps one or more."""
     groups: dict[str, Counter[str]] = defaultdict(Counter)
-    for example in train:
-        groups[_group(example)][example.label] += 1
-    share, left = min(share, most / len(train)), Counter(example.label for example in train)
-    kept = {label: count - max(1, round(share * count)) for label, count in left.items()}
-    held_out = set()
-    for group in sorted(groups, key=lambda group: _lot(group, seed)):
-        # Wanted for most of its photos, and leaves each class one to learn from.
+    for example in examples:
+        if example.split == source:
+            groups[_group(example)][example.label] += 1
+    sizes = Counter(example.label for example in examples if example.split == source)
+    share = min(share, most / max(1, sizes.total()))
+    quota = {label: max(1, round(share * size)) for label, size in sizes.items()}
+    taken: Counter[str] = Counter()
+    chosen = set()
+
+    def take(group: str) -> None:
+        if all(taken[label] + count < sizes[label] for label, count in groups[group].items()):
+            chosen.add(group)
+            taken.update(groups[group])
+
+    order = sorted(groups, key=lambda group: _lot(group, seed))
+    for group in order:
         counts = groups[group]
-        wanted = sum(count for label, count in counts.items() if left[label] > kept[label])
-        if 2 * wanted >= counts.total() and all(left[label] > n for label, n in counts.items()):
-            held_out.add(group)
-            left.subtract(counts)
+        wanted = sum(min(n, max(0, quota[label] - taken[label])) for label, n in counts.items())
+        if 2 * wanted >= counts.total():
+            take(group)
+    # Where every group of a class is too large for its quota, the smallest goes.
+    for group in sorted(order, key=lambda group: groups[group].total()):
+        if not all(taken[label] for label in groups[group]):
+            take(group)
     return [
-        replace(e, split="validation") if e.split == "train" and _group(e) in held_out else e
+        replace(e, split=target) if e.split == source and _group(e) in chosen else e
         for e in examples
     ]
 

@@ -115,4 +115,4 @@ def _load(pretrained: Pretrained, device: torch.device) -> Encoder:
     size = network.visual.image_size
     side = size if isinstance(size, int) else size[0]
     preprocessing = Preprocessing(side, tuple(config["mean"]), tuple(config["std"]))
-    return Encoder(pretrained.name, network, preprocessing, device)
+    return LINE.call(partial(Encoder, pretrained.name, network, preprocessing, device))

@@ -1,7 +1,9 @@
 """About how long a run will take."""
 
-from fvlc_core.data.draws import VALIDATION_SHARE, capped
-from fvlc_core.data.examples import Dataset
+from collections import Counter
+
+from fvlc_core.data.draws import capped, with_held_out
+from fvlc_core.data.examples import SPLITS, Dataset
 from fvlc_core.data.material import Material
 from fvlc_core.encoders.backbone import Backbone
 from fvlc_core.encoders.cache import count_cached
@@ -15,9 +17,8 @@ def count_encodings(material: Material, backbone: Backbone, options: Options) ->
         return 0
     examples = capped(material.examples, options.most_photos, options.most_measured)
     new = len(examples) - count_cached(backbone, [example.photo for example in examples])
-    tested = sum(example.split == "test" for example in examples)
-    validated = min(options.most_measured, round(VALIDATION_SHARE * (len(examples) - tested)))
-    trained = len(examples) - tested - validated
+    counts = Counter(e.split for e in with_held_out(examples, options.seed, options.most_measured))
+    trained, validated, tested = (counts[split] for split in SPLITS)
     more = options.perturbed_among(tested or validated)
     if "most_pairs" in settings_used(options):  # FVLC+ reads pairs, and all through two views.
         more = 2 * more + 3 * min(trained, options.pairs_among(trained)) + validated + tested

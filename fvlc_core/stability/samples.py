@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 
@@ -20,6 +21,7 @@ class Samples:
     photos: Sequence[Photo]
     labels: Indices
     edits: Sequence[Perturbation] = ()
+    group_names: Sequence[str] = ()  # Each photo's `Example.group`, if they are known.
     _features: dict[int, Floats] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -28,10 +30,21 @@ class Samples:
     ) -> "Samples":
         numbers = {name: number for number, name in enumerate(classes)}
         labels = np.array([numbers[example.label] for example in examples], int)
-        return cls(backbone, [example.photo for example in examples], labels)
+        photos = [example.photo for example in examples]
+        return cls(backbone, photos, labels, group_names=[example.group for example in examples])
 
     def __len__(self) -> int:
         return len(self.photos)
+
+    @property
+    def groups(self) -> Indices:
+        """A number for each photo. Near copies, and the photos of one patient, share theirs."""
+        first: dict[str, int] = {}
+        numbers = np.arange(len(self))
+        for index, name in enumerate(self.group_names):
+            if name:
+                numbers[index] = first.setdefault(name, index)
+        return np.unique(numbers, return_inverse=True)[1]
 
     @property
     def features(self) -> Floats:
@@ -45,7 +58,8 @@ class Samples:
     def where(self, chosen: Mask) -> "Samples":
         """Some of the photos, unperturbed."""
         photos = [photo for photo, keep in zip(self.photos, chosen, strict=True) if keep]
-        some = Samples(self.backbone, photos, self.labels[chosen])
+        names = list(compress(self.group_names, chosen))
+        some = Samples(self.backbone, photos, self.labels[chosen], group_names=names)
         if photos and not self.edits:
             some._features.update((views, rows[chosen]) for views, rows in self._features.items())
         return some

@@ -1,5 +1,6 @@
 """Any material as training, validation and test samples."""
 
+import logging
 from collections.abc import Sequence
 
 from fvlc_core.data.draws import capped
@@ -12,6 +13,8 @@ from fvlc_core.training.from_names import taught_splits
 from fvlc_core.training.splits import Splits, readable, split_up
 from fvlc_core.training.stock import DEMO_CLASSES, shipped_samples
 
+log = logging.getLogger(__name__)
+
 
 def classes_of(material: Material) -> Sequence[str]:
     if isinstance(material, Dataset):
@@ -22,11 +25,15 @@ def classes_of(material: Material) -> Sequence[str]:
 def splits_of(
     material: Material, encoder: Backbone, options: Options, checked: bool = False
 ) -> Splits:
-    """Unless the photos are `checked`, all are encoded now, to find any that cannot be read."""
+    """Unless the photos are `checked`, all are encoded now, and their faults are reported."""
     if isinstance(material, Dataset):
         examples = capped(material.examples, options.most_photos, options.most_measured)
         examples = examples if checked else readable(examples, encoder)
-        return split_up(examples, encoder, options.seed, most=options.most_measured)
+        splits, notices = split_up(examples, encoder, options.seed, options.most_measured)
+        if not checked:
+            for notice in notices:
+                log.warning("%s", notice)
+        return splits
     if isinstance(material, Demo):
         return Splits(DEMO_CLASSES, *shipped_samples(encoder, "demo"))
     return taught_splits(material.names, as_clip(encoder), *shipped_samples(encoder, "stock"))

@@ -2,16 +2,18 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from fvlc_core.data.draws import MOST_VALIDATION_PHOTOS, VALIDATION_SHARE, with_validation
+from fvlc_core.data.draws import VALIDATION_SHARE, with_held_out, with_validation
 from fvlc_core.data.examples import SPLITS, Dataset, Example, training_classes
 from fvlc_core.encoders.backbone import Backbone
 from fvlc_core.encoders.cache import encode_photos
 from fvlc_core.errors import FvlcError, ImageError
 from fvlc_core.stability.samples import Samples
+from fvlc_core.training.near_copies import group_near_copies
 
 TUNED = "Validation photos, which also tuned the model"
+COPIES = "Near copies of the training photos, which say nothing of new photos"
 
 log = logging.getLogger(__name__)
 
@@ -21,26 +23,56 @@ class Splits:
     classes: Sequence[str]
     train: Samples
     validation: Samples
-    test: Samples  # Empty unless the data came with one.
+    test: Samples  # Empty if the data came with none, and is too small to spare any.
     labelled: bool = True  # If not, the labels are zero-shot CLIP's guesses.
+    validates_on_copies: bool = False
+
+    @property
+    def held_out(self) -> tuple[Samples, str]:
+        """The photos to report on, and words that say which they are."""
+        if not self.labelled:
+            return self.test or self.validation, "Unlabelled test photos of all sorts of things"
+        if self.test:
+            return self.test, "Test photos"
+        return self.validation, COPIES if self.validates_on_copies else TUNED
 
 
 def encode_splits(
     dataset: Dataset, backbone: Backbone, seed: int, share: float = VALIDATION_SHARE
 ) -> Splits:
+    """A published set, on the split that it came with."""
     training_classes(dataset.examples)  # Stops on a wrong layout before the slow part.
-    return split_up(readable(dataset.examples, backbone), backbone, seed, share)
+    return _splits(with_validation(readable(dataset.examples, backbone), seed, share), backbone)
 
 
 def split_up(
-    examples: Sequence[Example],
-    backbone: Backbone,
-    seed: int,
-    share: float = VALIDATION_SHARE,
-    most: int = MOST_VALIDATION_PHOTOS,
-) -> Splits:
+    examples: Sequence[Example], backbone: Backbone, seed: int, most: int
+) -> tuple[Splits, list[str]]:
+    """A user's photos, with near copies on one side of the split, and sentences about those."""
+    grouped, notices = group_near_copies(examples)
+    placed = with_held_out(grouped, seed, most)
+    parted = with_validation(
+        [replace(new, group=old.group) for new, old in zip(grouped, examples, strict=True)],
+        seed,
+        most=most,
+    )
+    if 2 * _classes_validated(placed) >= _classes_validated(parted):
+        return _splits(placed, backbone), notices
+    # Fitting needs validation photos, so here they have to be copies.
+    placed = [replace(e, split=other.split) for e, other in zip(grouped, parted, strict=True)]
+    notices.append(
+        "But most classes are one such set each, which has to be parted. So the validation photos "
+        "are near copies, and say nothing of new photos. Add different ones."
+    )
+    return replace(_splits(placed, backbone), validates_on_copies=True), notices
+
+
+def _classes_validated(examples: Sequence[Example]) -> int:
+    return len({example.label for example in examples if example.split == "validation"})
+
+
+def _splits(examples: Sequence[Example], backbone: Backbone) -> Splits:
     classes = training_classes(examples)
-    examples = with_validation(examples, seed, share, most)
     train, validation, test = (
         Samples.of(backbone, [example for example in examples if example.split == split], classes)
         for split in SPLITS
