@@ -20,7 +20,7 @@ from fvlc_core.models.card import Card
 from fvlc_core.models.checkpoint import Checkpoint, read_checkpoint
 from fvlc_core.models.explanation import Explanation
 from fvlc_core.models.registry import find_model
-from fvlc_core.settings import DEFAULT_MODEL
+from fvlc_core.settings import DEFAULT_MODEL, LISTED
 
 # Photos whose pixels are held at once.
 BATCH = 64
@@ -108,7 +108,9 @@ class Model:
 
 
 def load(
-    model: str | os.PathLike[str] = DEFAULT_MODEL, variant: str | None = None, device: str = "auto"
+    model: str | os.PathLike[str] = LISTED + DEFAULT_MODEL,
+    variant: str | None = None,
+    device: str = "auto",
 ) -> Model:
     """Open a model by name or folder, by default in the most stable variant that it has."""
     choose_device(device)
