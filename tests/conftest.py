@@ -1,4 +1,5 @@
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -86,6 +87,14 @@ def zoo_model(zoo, zoo_concepts, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "zoo"
     fvlc.train(zoo, out=folder, concepts=zoo_concepts)
     return folder
+
+
+@pytest.fixture
+def warm_home(zoo_model, home, fresh_home):
+    """A home that lists no trained model, and has the features that training on `zoo` needs."""
+    fresh_home.mkdir(exist_ok=True)
+    shutil.copy(home / "features.sqlite", fresh_home)
+    return fresh_home
 
 
 @pytest.fixture(scope="session")

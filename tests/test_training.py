@@ -40,12 +40,13 @@ def test_a_trained_model_knows_its_classes_for_the_right_reasons(zoo_model, zoo_
     assert "whiskers" in results[0].top_concepts(2)
 
 
-def test_a_trained_model_is_listed(zoo_model):
+def test_a_trained_model_is_listed(zoo, warm_home, tmp_path):
+    fvlc.train(zoo, tmp_path / "zoo", concepts=["paws", "smoke"], steps=1)
     assert fvlc.list_models() == [*SHIPPED, "zoo"]
     assert fvlc.load("zoo").variant == "fvlc-plus"
 
 
-def test_thirty_photos_get_the_gain_of_the_shipped_pairs(zoo, tmp_path, fresh_home):
+def test_thirty_photos_get_the_gain_of_the_shipped_pairs(zoo, tmp_path, warm_home):
     def tcpc(model):
         kinds, names = ("pixelation", "specks", "zoom"), ("cat", "moose", "rocket")
         pairs = product([GALLERY / f"{name}.jpg" for name in names], map(fvlc.Perturbation, kinds))
@@ -66,7 +67,7 @@ def test_where_two_views_break_a_guard_one_is_used(everyday, zoo, zoo_concepts, 
 
 
 def test_training_again_encodes_nothing_and_names_a_bad_file(
-    zoo, zoo_concepts, zoo_model, copy, encoded, tmp_path, caplog
+    zoo, zoo_concepts, zoo_model, warm_home, copy, encoded, tmp_path, caplog
 ):
     messy = shutil.copytree(zoo, tmp_path / "messy")
     (messy / "cat" / "broken.jpg").write_bytes((GALLERY / "cat.jpg").read_bytes()[:9000])
@@ -74,7 +75,6 @@ def test_training_again_encodes_nothing_and_names_a_bad_file(
     assert not encoded
     assert "broken.jpg is damaged" in caplog.text
     assert again.card.weights_sha256 == fvlc.load(zoo_model).card.weights_sha256
-    shutil.rmtree(copy)
 
 
 def test_without_a_list_a_known_class_keeps_to_its_own_concepts(zoo, fresh_home, tmp_path):
@@ -124,24 +124,24 @@ def test_the_demonstration_needs_no_data_and_reviews_its_mistakes(tmp_path, fres
     assert top.photo == Photo.at(GALLERY / "cat.jpg")
 
 
-def test_new_concepts_and_settings_encode_no_image(zoo, zoo_model, encoded, tmp_path):
+def test_new_concepts_and_settings_encode_no_image(zoo, warm_home, encoded, tmp_path):
     settings = {"lambda3": 0, "k1": 3, "steps": 2, "rho_radius": 0.2}
     model = fvlc.train(zoo, tmp_path / "new", concepts=["paws", "trees", "smoke"], **settings)
     assert not encoded
     used = model.card.settings["fvlc"]
     assert (used["lambdas"], used["k1"], used["rho"]["radius"]) == ([0.01, 0.01, 0, 0.01], 3, 0.2)
-    shutil.rmtree(tmp_path / "new")
 
 
-def test_a_concept_file_that_is_edited_is_embedded_again(zoo, zoo_model, everyday, tmp_path):
+def test_a_concept_file_that_is_edited_is_embedded_again(zoo, warm_home, everyday, tmp_path):
     for words in (["paws", "smoke"], ["paws", "a wet nose"]):
         (tmp_path / "list.txt").write_text("\n".join(words))
         model = fvlc.train(zoo, tmp_path / "m", "pcbm", tmp_path / "list.txt", overwrite=True)
         assert np.array_equal(model.checkpoint.directions, embed_concepts(everyday.encoder, words))
-    shutil.rmtree(tmp_path / "m")
 
 
-def test_a_zip_with_a_table_gives_the_model_that_folders_do(zoo, zoo_model, zoo_concepts, tmp_path):
+def test_a_zip_with_a_table_gives_the_model_that_folders_do(
+    zoo, zoo_model, warm_home, zoo_concepts, tmp_path
+):
     with ZipFile(tmp_path / "flat.zip", "w") as zipped:
         rows = ["file;species"]
         for number, path in enumerate(files_under(zoo)):
@@ -150,7 +150,6 @@ def test_a_zip_with_a_table_gives_the_model_that_folders_do(zoo, zoo_model, zoo_
         zipped.writestr("export/labels.csv", "\r\n".join(rows).encode("utf-16"))
     model = fvlc.train(tmp_path / "flat.zip", tmp_path / "flat", concepts=zoo_concepts)
     assert model.card.weights_sha256 == fvlc.load(zoo_model).card.weights_sha256
-    shutil.rmtree(tmp_path / "flat")
 
 
 def test_a_class_borrows_concepts_only_where_accuracy_needs_them():
