@@ -23,10 +23,12 @@ class Validation:
     features: Floats
     labels: Indices
     photos: Sequence[Photo]  # A shipped model's have no path.
+    groups: Indices | None = None  # A number a photo, shared within a group, where that is known.
 
     def where(self, chosen: Mask) -> "Validation":
         photos = [photo for photo, keep in zip(self.photos, chosen, strict=True) if keep]
-        return Validation(self.features[chosen], self.labels[chosen], photos)
+        groups = None if self.groups is None else self.groups[chosen]
+        return Validation(self.features[chosen], self.labels[chosen], photos, groups)
 
 
 def read_validation(card: Card) -> Validation | None:
@@ -36,7 +38,10 @@ def read_validation(card: Card) -> Validation | None:
 def write_validation(validation: Validation, card: Card) -> None:
     if if_kept(validation):
         shown = list(map(Shown.of, validation.photos))
-        _write(validation_file(card), {"features": validation.features}, validation.labels, shown)
+        tensors: Tensors = {"features": validation.features}
+        if validation.groups is not None:
+            tensors["groups"] = validation.groups
+        _write(validation_file(card), tensors, validation.labels, shown)
 
 
 def if_kept(validation: Validation | None) -> Validation | None:
@@ -69,7 +74,8 @@ def _read(file: Path) -> Validation | None:
         tensors = safetensors.numpy.load_file(file)
         shown = msgspec.json.decode(tensors["photos"].tobytes(), type=list[Shown])
         features = tensors["features"] if "features" in tensors else from_levels(tensors)
-        return Validation(features, tensors["labels"], [entry.photo for entry in shown])
+        photos = [entry.photo for entry in shown]
+        return Validation(features, tensors["labels"], photos, tensors.get("groups"))
     return None
 
 
