@@ -20,20 +20,20 @@ class _Once(Generic[Result]):
 
     def __init__(self) -> None:
         self.key = uuid4().hex  # A late click then reaches no button that is drawn afterwards.
-        self.results: list[Result] = []
+        self.result: Result | None = None
         self._lock = Lock()
 
-    def run(self, act: Callable[[], Result]) -> Result:
+    def run(self, act: Callable[[], Result | None]) -> Result | None:
         with self._lock:
-            if not self.results:
-                self.results.append(act())
-            return self.results[0]
+            if self.result is None:
+                self.result = act()
+            return self.result
 
 
-def button(label: str, key: str, act: Callable[[], Result], **looks: Any) -> Result | None:
-    """What `act` gave, if the button was clicked. Repeated clicks share one call of it."""
+def button(label: str, key: str, act: Callable[[], Result | None], **looks: Any) -> Result | None:
+    """What `act` gave, if the button was clicked. Repeated clicks share that one result."""
     once: _Once[Result] = st.session_state.setdefault(f"once-{key}", _Once())
-    if once.results and not st.session_state.get(once.key):
+    if once.result is not None and not st.session_state.get(once.key):
         once = st.session_state[f"once-{key}"] = _Once()
     with st.container(key=key, width="content"):
         clicked = st.button(label, key=once.key, **looks)
@@ -57,7 +57,7 @@ def ask(
         if st.button(label, type="primary", key=once.key):
             try:
                 with progress_bar():
-                    once.run(lambda: act(*ticked))
+                    once.run(lambda: [act(*ticked)])  # In a list, since None means not yet.
             except FvlcError as error:
                 text.notice(str(error))
             else:

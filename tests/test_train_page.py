@@ -36,6 +36,7 @@ def owner(page, url):
     page.goto(f"{url}/train?token={TOKEN}")
     click(page, "New run")
     expect(page.get_by_text("1. Photos or class names")).to_be_visible()
+    click(page, "Zip")  # The page comes back to a draft that another test has left.
     return page
 
 

@@ -1,8 +1,10 @@
 """Step two: the proposed concepts, and the editor."""
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import reduce
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -10,7 +12,7 @@ from uuid import uuid4
 import pandas as pd
 import streamlit as st
 
-from fvlc_core.concepts.candidates import TYPED, Candidate, merged
+from fvlc_core.concepts.candidates import BUILT_IN, TYPED, Candidate, Shortlist
 from fvlc_core.concepts.filters import check_enough
 from fvlc_core.concepts.lists import MOST_MEGABYTES, read_concepts
 from fvlc_core.concepts.sources import Endpoint, Sources
@@ -24,117 +26,159 @@ from fvlc_core.training.suggestion import ask, suggest
 
 from .. import text, uploads
 from ..waiting import progress_bar
-from .draft import OWN, Draft
+from .draft import OpenDraft
 
 state = st.session_state
 
 
-def edit(draft: Draft, options: Options) -> bool:
+def edit(draft: OpenDraft, options: Options) -> bool:
     """Update the draft's concepts. False while some that the owner typed are refused."""
     classes, top = classes_of(draft.material), st.container()
     with st.expander("Your own list, a language model or ConceptNet"):
-        sources = _sources()
+        sources = _sources(draft)
         again = st.button("Propose from these sources", icon=":material/refresh:")
     with top:
         heading = st.empty()
         with st.container():
             _update(draft, sources, again, options)
-        draft.candidates = candidates = _editor(draft, classes)
+        _editor(draft, candidates := draft.saved.shortlist.offered(), classes)
         if unread := english_only([*classes, *(c.text for c in candidates if c.kept)]):
             text.notice(f"{unread} Class names may stay as they are, if the concepts are English.")
         _restorer(draft, [candidate for candidate in candidates if not candidate.kept])
     with heading:
         text.heading(f"Concepts: {sum(c.kept for c in candidates):,} kept", _verdicts(candidates))
-    return draft.proposed and draft.typed == sources.typed
+    shortlist = draft.saved.shortlist
+    return (shortlist.classes, shortlist.typed) == (tuple(classes), tuple(sources.typed))
 
 
-def _sources() -> Sources:
-    def field(label: str, **more: Any) -> str:
+def _sources(draft: OpenDraft) -> Sources:
+    # These stay in the tab: an address may hold a secret, as the key does.
+    def box(label: str, **more: Any) -> str:
         return str(st.text_input(label, key=label, persist_state="session", **more)).strip()
 
-    built_in = st.toggle("The built-in vocabulary", True, key="built-in", persist_state="session")
+    saved = draft.saved
+    st.toggle("The built-in vocabulary", **draft.widget("built_in", saved.built_in))
     left, right = st.columns(2, gap="large")
     with left:
-        typed = st.text_area("Your own, one a line", key=OWN, height=150, persist_state="session")
+        own = draft.widget(
+            "own_list", saved.own_list, lambda now, typed: now.with_own_list(saved.own_list, typed)
+        )
+        st.text_area("Your own, one a line", height=150, **own)
         key = uploads.key("concept-file")
         st.file_uploader(
             "Or from a text file",
             key=key,
             on_change=_take,
-            args=[key],
+            args=[draft, key],
             max_upload_size=MOST_MEGABYTES,
         )
         if problem := state.pop("concept-problem", None):
             text.notice(problem)
     with right:
-        url = field("An OpenAI-compatible server", placeholder="http://localhost:11434/v1")
-        model, secret = field("Its model"), field("Its key, if it needs one", type="password")
-        conceptnet = field("ConceptNet's assertions file, on the server")
+        url = box("An OpenAI-compatible server", placeholder="http://localhost:11434/v1")
+        model, secret = box("Its model"), box("Its key, if it needs one", type="password")
+        conceptnet = box("ConceptNet's assertions file, on the server")
     return Sources(
-        built_in,
-        distinct(typed.splitlines()),
+        saved.built_in,
+        distinct(saved.own_list.splitlines()),
         Endpoint(url, model, secret) if url else None,
         Path(conceptnet).expanduser() if conceptnet else None,
     )
 
 
-def _take(key: str) -> None:
+def _take(draft: OpenDraft, key: str) -> None:
     if file := state[key]:
         try:
             listed = read_concepts(as_text(file.getvalue(), file.name).splitlines())
-            state[OWN] = "\n".join(distinct([*state.get(OWN, "").splitlines(), *listed]))
+            draft.change(lambda now: now.with_own_list("", "\n".join(listed)))
         except FvlcError as error:
             state["concept-problem"] = str(error)
         uploads.forget()
 
 
-def _update(draft: Draft, sources: Sources, again: bool, options: Options) -> None:
-    """The typed list counts at once. What the owner added or renamed always stays."""
-    fresh = again or not draft.proposed
-    new = [concept for concept in sources.typed if concept not in draft.typed]
-    gone = set(draft.typed) - set(sources.typed)
-    if not (fresh or new or gone):
+def _update(draft: OpenDraft, sources: Sources, again: bool, options: Options) -> None:
+    """The typed list counts at once, and so do new classes."""
+    shortlist, classes = draft.saved.shortlist, tuple(classes_of(draft.material))
+    new_classes = shortlist.classes != classes
+    if not (again or new_classes or shortlist.typed != tuple(sources.typed)):
         return
+    new = [concept for concept in sources.typed if concept not in shortlist.typed]
     # The other sources can be slow or cost money, so only the button asks them.
-    wanted = replace(sources, typed=new) if again else Sources(fresh and sources.built_in, new)
+    wanted = (
+        replace(sources, typed=new) if again else Sources(new_classes and sources.built_in, new)
+    )
+
+    def replacing(source: str) -> bool:
+        return again or (new_classes and source == BUILT_IN)
+
     try:
         found = _suggest(draft, wanted, options)
-    except FvlcError as error:
-        text.notice(str(error))
-        return
-    staying = [
-        c for c in draft.candidates if c.text not in gone and (c.source == TYPED or not fresh)
-    ]
-    own = [candidate for candidate in [*staying, *found] if candidate.source == TYPED]
-    draft.candidates, draft.typed = merged([*own, *staying, *found]), sources.typed
-    draft.proposed = True
-    state.pop("editor", None)
-    try:
-        check_enough(draft.candidates, options)
+        _change(draft, lambda now: now.with_proposal(found, classes, sources.typed, replacing))
+        state.pop("editor", None)  # The verdicts may be new, even if the rows are not.
+        check_enough(draft.saved.shortlist.offered(), options)
     except FvlcError as error:
         text.notice(str(error))
 
 
-def _suggest(draft: Draft, sources: Sources, options: Options) -> list[Candidate]:
+def _change(draft: OpenDraft, edit: Callable[[Shortlist], Shortlist]) -> None:
+    draft.change(lambda now: replace(now, shortlist=edit(now.shortlist)))
+
+
+def _suggest(draft: OpenDraft, sources: Sources, options: Options) -> list[Candidate]:
     with progress_bar():
         encoder = as_clip(load_backbone(options.encoder))
         splits = splits_of(draft.material, encoder, options, checked=True)
         return suggest(splits, ask(sources, splits.classes), sources.built_in, encoder, options)
 
 
-def _editor(draft: Draft, classes: Sequence[str]) -> list[Candidate]:
-    # The widget holds edits against fixed rows, and forgets them when the page is left.
-    key, _ = state.get("editor", ("", ()))
-    if draft.id not in key or key not in state:
-        state.editor = f"concepts-{draft.id}-{uuid4().hex}", draft.candidates
-    key, before = state.editor
+@dataclass
+class _Table:
+    """The editor reports all edits since it was given its rows. Only the latest are saved."""
+
+    draft: OpenDraft
+    given: list[Candidate]
+    shown: list[Candidate]
+    key: str = field(default_factory=lambda: f"concepts-{uuid4().hex}")
+
+    def save(self) -> None:
+        edits, blank = state[self.key], Candidate("")
+        rows = [
+            *(_edited(row, edits["edited_rows"].get(n, {})) for n, row in enumerate(self.given)),
+            *(_edited(blank, cells) for cells in edits["added_rows"]),
+        ]
+        changes = [(a, b) for a, b in zip_longest(self.shown, rows, fillvalue=blank) if a != b]
+        _change(self.draft, lambda now: reduce(lambda s, c: s.with_edit(*c), changes, now))
+        self.shown = rows
+
+    def shows(self, candidates: Sequence[Candidate]) -> bool:
+        def cells(rows: Sequence[Candidate]) -> list[object]:
+            return [(row.text, set(row.classes), row.kept) for row in rows if row.text.strip()]
+
+        return self.key in state and cells(self.shown) == cells(candidates)
+
+
+def _edited(row: Candidate, cells: dict[str, Any]) -> Candidate:
+    return replace(
+        row,
+        text=cells.get("Concept", row.text) or "",
+        classes=tuple(cells.get("For", row.classes) or ()),
+        kept=bool(cells.get("Keep", row.kept)),
+    )
+
+
+def _editor(draft: OpenDraft, candidates: list[Candidate], classes: Sequence[str]) -> None:
+    # New rows lose the place that the table is scrolled to, so it gets them only when it must.
+    editor = state.get("editor")
+    if not (editor and editor.draft is draft and editor.shows(candidates)):
+        editor = state.editor = _Table(draft, candidates, candidates)
     table = pd.DataFrame(
-        [[c.kept, c.text, list(c.classes), c.filter, c.reason, c.source] for c in before],
+        [[c.kept, c.text, list(c.classes), c.filter, c.reason, c.source] for c in editor.given],
         columns=["Keep", "Concept", "For", "Filter", "Why", "From"],
     ).astype({"Keep": bool, "Concept": str})
-    edited = st.data_editor(
+    st.data_editor(
         table,
-        key=key,
+        key=editor.key,
+        on_change=editor.save,
         num_rows="add",
         hide_index=True,
         height=390,
@@ -150,26 +194,16 @@ def _editor(draft: Draft, classes: Sequence[str]) -> list[Candidate]:
             "Why": st.column_config.TextColumn(width=370),
         },
     )
-    candidates = []
-    for place, (kept, words, wanted, *_) in enumerate(edited.itertuples(index=False)):
-        words = words if isinstance(words, str) else ""
-        same = place < len(before) and before[place].text == words
-        wanted = tuple(
-            name for name in classes if pd.api.types.is_list_like(wanted) and name in wanted
-        )
-        row = before[place] if same else Candidate(words)
-        candidates.append(replace(row, classes=wanted, kept=bool(kept)))
-    return [candidate for candidate in candidates if candidate.text.strip()]
 
 
-def _restorer(draft: Draft, dropped: Sequence[Candidate]) -> None:
+def _restorer(draft: OpenDraft, dropped: Sequence[Candidate]) -> None:
     """In a long table, the dropped rows are hard to find."""
     reasons = {c.text: f"{c.text} · {c.reason or 'You dropped it'}" for c in dropped}
 
     def restore() -> None:
         chosen, state.restored = state.restored, None
-        draft.candidates = [replace(c, kept=c.kept or c.text == chosen) for c in draft.candidates]
-        state.pop("editor")
+        if row := next((row for row in dropped if row.text == chosen), None):
+            _change(draft, lambda now: now.with_edit(row, replace(row, kept=True)))
 
     st.selectbox(
         "Restore a dropped concept",

@@ -1,8 +1,7 @@
 """Step one: choosing photos or class names."""
 
 import re
-import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import cast
 
@@ -13,24 +12,46 @@ from fvlc_core.data.datasets import as_folder, read_dataset, without_unreadable
 from fvlc_core.data.examples import Dataset
 from fvlc_core.data.material import ClassNames
 from fvlc_core.data.names import distinct
+from fvlc_core.data.photos import files_under
 from fvlc_core.errors import FvlcError
-from fvlc_core.jobs import queue
+from fvlc_core.jobs.drafts import Draft, StoredDraft, all_drafts
+from fvlc_core.jobs.records import all_runs
+from fvlc_core.jobs.uploads import delete_upload
 
-from .. import text, uploads
+from .. import confirm, review, text, uploads
 from ..waiting import progress_bar
-from .draft import OWN, Draft
+from .draft import OpenDraft
 
 state = st.session_state
 
-UPLOADED = "Uploaded"
+NAMES, SERVER, UPLOADED = "Class names", "On the server", "Uploaded"
+PATH, TABLE = "A folder or a zip", "Its table of labels, if that lies elsewhere"
 
 
-def choose() -> Draft | None:
-    sources: dict[str, Callable[[], Draft | None]] = {
+def resume() -> bool:
+    """Fill a new tab in from the latest drafts. True if one was open since the last run began."""
+    drafts = {s: time for s, time in all_drafts().items() if not s.photos or s.photos.exists()}
+    uploaded, source = archives.stored_folders(), None
+    for stored in reversed(drafts):
+        if not stored.photos:
+            source, state["class-names"] = NAMES, ", ".join(stored.classes)
+        elif stored.photos in uploaded:
+            source, state.uploaded = UPLOADED, stored.photos
+        else:
+            source, state[PATH] = SERVER, str(stored.photos)
+            state[TABLE] = stored.read().choices.get("labels", "")
+    if not drafts or any(run.request.created > max(drafts.values()) for run in all_runs()):
+        return False
+    state.source = source
+    return True
+
+
+def choose() -> OpenDraft | None:
+    sources: dict[str, Callable[[], OpenDraft | None]] = {
         "Zip": _zip,
         "Folder": _folder,
-        "Class names": _names,
-        "On the server": _on_the_server,
+        NAMES: _names,
+        SERVER: _on_the_server,
         **({UPLOADED: _uploaded} if archives.stored_folders() else {}),
     }
     if just := state.pop("just-uploaded", None):
@@ -46,6 +67,16 @@ def choose() -> Draft | None:
         persist_state="session",
     )
     return sources[source or "Zip"]()
+
+
+def start_again(stored: StoredDraft, title: str) -> None:
+    def discard() -> None:
+        state.pop("draft", None)
+        stored.discard()
+
+    if st.button("Start again", icon=":material/restart_alt:"):
+        lost = f"Your concepts and settings for “{title}” will be gone. Photos and models stay."
+        confirm.ask("Discard this draft?", lost, "Discard the draft", discard)
 
 
 def _zip() -> None:
@@ -77,34 +108,45 @@ def _taken(folder: Path | None) -> None:
         st.rerun()
 
 
-def _uploaded() -> Draft | None:
+def _uploaded() -> OpenDraft | None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         folder = st.selectbox(
             "Photos that you have uploaded",
             archives.stored_folders(),
-            format_func=lambda path: f"{archives.title_of(path)} ({path.name[-4:]})",
+            format_func=_title,
             key="uploaded",
             width=360,
             persist_state="session",
         )
-        with st.popover("Delete", icon=":material/delete:"):
-            st.write("Models keep working, but can no longer show these photos.")
-            delete = st.button("Delete these photos", type="primary")
-    if delete:
-        if any(status.is_active for status in queue.statuses()):
-            raise FvlcError("A run may be reading them. Wait for it, or cancel it.")
-        shutil.rmtree(folder)
-        state.pop("draft", None)
-        st.rerun()
+        if st.button("Delete", icon=":material/delete:"):
+            files = text.count(len(files_under(folder)), "file")
+            confirm.ask(
+                "Delete this upload?",
+                f"“{_title(folder)}” and its {files} will be gone, with your draft for it. Its "
+                "models keep working, but lose their mistakes, top photos and validation photos.",
+                "Delete these photos",
+                lambda: _delete(folder),
+            )
     return _photos(folder, archives.title_of(folder))
 
 
-def _on_the_server() -> Draft | None:
+def _title(folder: Path) -> str:
+    return f"{archives.title_of(folder)} ({folder.name[-4:]})"
+
+
+def _delete(folder: Path) -> None:
+    for name in ("draft", "editor", "uploaded"):
+        state.pop(name, None)
+    delete_upload(folder)
+    review.forget_thumbnails()
+
+
+def _on_the_server() -> OpenDraft | None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         path, table = (
             # Windows copies a path with quotes around it.
             st.text_input(label, key=label, persist_state="session").strip().strip("\"'")
-            for label in ("A folder or a zip", "Its table of labels, if that lies elsewhere")
+            for label in (PATH, TABLE)
         )
         if st.button("Read again", icon=":material/refresh:"):
             state.pop("draft", None)
@@ -114,21 +156,29 @@ def _on_the_server() -> Draft | None:
         )
         return None
     given = Path(path).expanduser()
-    if (draft := state.get("draft")) and state.get("opened") == (given, draft.folder):
-        return _photos(draft.folder, given.stem, table)
+    opened, folder = state.get("opened", (None, None))
+    if "draft" in state and opened == given and folder and folder.exists():
+        return _photos(folder, given.stem, table)
     with progress_bar():
         folder = uploads.asking_for_names(lambda names: as_folder(given, names))
     state.opened = given, folder
     return _photos(folder, given.stem, table) if folder else None
 
 
-def _photos(folder: Path, name: str, table: str = "") -> Draft | None:
-    def read(column: str | None) -> Draft:
+def _photos(folder: Path, name: str, table: str = "") -> OpenDraft | None:
+    def read(column: str | None) -> OpenDraft:
         with progress_bar():
             dataset = without_unreadable(read_dataset(folder, table or None, column))
-        return Draft((source, column), name, dataset, folder)
+        answers = {"labels": table, "label_column": column}
+        choices = {keyword: answer for keyword, answer in answers.items() if answer}
+        return OpenDraft(stored, name, dataset, folder, choices)
 
+    if not (saved := _readable(stored := StoredDraft.for_photos(folder), name)):
+        return None
     source = folder, table
+    if column := saved.choices.get("label_column"):
+        for picker in (f"column-{source}", f"instead-{source}"):
+            state.setdefault(picker, column)
     if not (columns := state.get(f"unused-{source}")):
         draft = uploads.asking_for_column(source, lambda c: _draft((source, c), lambda: read(c)))
         if not (draft and (columns := cast(Dataset, draft.material).unused_columns)):
@@ -145,7 +195,7 @@ def _photos(folder: Path, name: str, table: str = "") -> Draft | None:
     return _draft((source, column), lambda: read(column))
 
 
-def _names() -> Draft | None:
+def _names() -> OpenDraft | None:
     typed = st.text_input(
         "Class names, with commas between them. Press Enter when you have them all.",
         placeholder="puffin, penguin, flamingo, pelican, owl",
@@ -154,13 +204,35 @@ def _names() -> Draft | None:
     )
     if not (names := distinct(re.split("[,;\uff0c\u3001]", typed))):
         return None
-    return _draft(names, lambda: Draft(names, "-".join(names[:3]), ClassNames.of(names)))
+    stored, title = StoredDraft.for_classes(names), "-".join(names[:3])
+
+    def read() -> OpenDraft:
+        material = ClassNames.of(names)
+        _, last = state.get("draft", (None, None))
+        # Adding a class or mending a name goes on with the same work.
+        if last and not stored.folder.exists() and _are_alike(names, last.stored.classes):
+            stored.change(lambda _: last.saved)
+        return OpenDraft(stored, title, material)
+
+    return _draft(names, read) if _readable(stored, title) else None
 
 
-def _draft(source: object, read: Callable[[], Draft]) -> Draft:
-    if "draft" not in state or state.draft.source != source:
-        was_used, state.draft = "draft" in state and state.draft.submitted, read()
-        if was_used:  # Its list would lie folded away, and slip into a model of other things.
-            state[OWN] = ""
-    draft: Draft = state.draft
+def _are_alike(names: Sequence[str], others: Sequence[str]) -> bool:
+    return 2 * len(set(names) & set(others)) >= min(len(names), len(others)) > 0
+
+
+def _readable(stored: StoredDraft, title: str) -> Draft | None:
+    try:
+        return stored.read()
+    except FvlcError as error:
+        text.notice(str(error))
+        start_again(stored, title)
+        return None
+
+
+def _draft(source: object, read: Callable[[], OpenDraft]) -> OpenDraft:
+    """Reading photos is slow, so it is done again only for another source."""
+    if state.get("draft", [None])[0] != source:
+        state.draft = source, read()
+    draft: OpenDraft = state.draft[1]
     return draft

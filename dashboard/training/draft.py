@@ -1,38 +1,61 @@
-"""A run that the owner is still putting together."""
+"""The draft that this tab has open, and the widgets that show and change it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TypeAlias
+from typing import Any, TypeAlias
 from uuid import uuid4
 
-from fvlc_core.concepts.candidates import Candidate
+import streamlit as st
+
 from fvlc_core.data import tables
 from fvlc_core.data.concept_examples import ConceptExamples
 from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.data.cub_attributes import BY_CLASS, BY_PHOTO
 from fvlc_core.data.material import Material
 from fvlc_core.data.photos import files_under
-from fvlc_core.options import Teacher
+from fvlc_core.jobs.drafts import Draft, StoredDraft
 
 Read: TypeAlias = ConceptLabels | ConceptExamples
 
-OWN = "own-concepts"  # The key of the list that the owner types.
+state = st.session_state
 
 
 @dataclass
-class Draft:
-    source: object  # What it was read from. Another source makes another draft.
-    name: str
+class OpenDraft:
+    stored: StoredDraft
+    title: str
     material: Material
     folder: Path | None = None
-    proposed: bool = False
-    submitted: bool = False
-    candidates: list[Candidate] = field(default_factory=list)  # As last edited.
-    typed: Sequence[str] = ()  # The part of the owner's list that is among them.
-    given: dict[Teacher, Read] = field(default_factory=dict)
+    choices: dict[str, str] = field(default_factory=dict)  # How the photos were read.
+    saved: Draft = Draft()  # As this tab last saw it on disk.
+    is_shown: bool = False
+    changed_elsewhere: bool = False
     id: str = field(default_factory=lambda: uuid4().hex)
+
+    def refresh(self) -> None:
+        if self.is_shown:
+            self._saw(found := self.stored.read(), found)
+        else:
+            _, self.saved = self.stored.change(lambda draft: replace(draft, choices=self.choices))
+
+    def change(self, edit: Callable[[Draft], Draft]) -> None:
+        self._saw(*self.stored.change(edit))
+
+    def widget(
+        self, name: str, shown: Any, edit: Callable[[Draft, Any], Draft] | None = None
+    ) -> dict[str, Any]:
+        """The arguments that make a widget show a value, and save a new one in the field `name`."""
+        key = f"{name}-{self.id}"
+        if key not in state or state[key] != shown:
+            state[key] = shown
+
+        def save() -> None:
+            value = state[key]
+            self.change(lambda d: edit(d, value) if edit else replace(d, **{name: value}))
+
+        return {"key": key, "on_change": save}
 
     @cached_property
     def tables(self) -> list[str]:
@@ -44,3 +67,8 @@ class Draft:
             for path in files_under(folder)
             if path.suffix.lower() in tables.SUFFIXES or path.name in (BY_CLASS, BY_PHOTO)
         ]
+
+    def _saw(self, found: Draft, left: Draft) -> None:
+        if found != self.saved:
+            self.changed_elsewhere = True
+        self.saved = left

@@ -1,6 +1,7 @@
 """A new run, from the data to the Train button."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
@@ -14,6 +15,7 @@ from fvlc_core.encoders.clip import as_clip
 from fvlc_core.encoders.weights import encoder_names
 from fvlc_core.errors import FvlcError
 from fvlc_core.jobs import queue, roster
+from fvlc_core.jobs.drafts import Draft
 from fvlc_core.jobs.estimate import count_encodings, estimate_seconds
 from fvlc_core.jobs.records import Run
 from fvlc_core.options import PRESETS, Options, Setting, Teacher
@@ -21,9 +23,9 @@ from fvlc_core.settings import PLAIN_CLASSIFIER
 from fvlc_core.training.material import classes_of
 from fvlc_core.training.methods import all_methods, method_named
 
-from .. import text
+from .. import confirm, text
 from . import concepts, data, report, teachers
-from .draft import Draft, Read
+from .draft import OpenDraft, Read
 
 state = st.session_state
 
@@ -36,6 +38,7 @@ def show(started: Callable[[Run], None]) -> None:
         draft = data.choose()
     if not draft:
         return
+    draft.refresh()
     with st.container():
         if isinstance(draft.material, Dataset):
             report.show(draft.material, draft.folder)
@@ -48,23 +51,20 @@ def show(started: Callable[[Run], None]) -> None:
             "3. Train", "You can close this page: the run goes on, and resumes if it is cut off."
         )
         with st.container(horizontal=True, vertical_alignment="bottom"):
-            name = st.text_input(
-                "Name", draft.name, key=f"name-{draft.id}", width=280, persist_state="session"
-            )
-            preset = st.segmented_control(
+            name = draft.saved.name or draft.title
+            st.text_input("Name", width=280, **draft.widget("name", name))
+            st.segmented_control(
                 "Preset",
                 list(PRESETS),
-                default="standard",
                 format_func=str.capitalize,
                 required=True,
-                key="preset",
                 help="  \n".join(
                     f"**{name.capitalize()}**: {p.about}" for name, p in PRESETS.items()
                 ),
-                persist_state="session",
+                **draft.widget("preset", draft.saved.preset),
             )
         with st.expander("Every setting"):
-            options = _settings(preset, method)
+            options = _settings(draft, method)
     roster.expect(options.encoder)
     with middle, st.container(key=f"teacher-{teacher}"):
         if teacher == "words":
@@ -73,43 +73,57 @@ def show(started: Callable[[Run], None]) -> None:
             given = (teachers.labels if teacher == "labels" else teachers.examples)(draft)
             ready = given is not None
     with bottom:
-        count = len(given.concepts) if given else sum(c.kept for c in draft.candidates)
+        offered = draft.saved.shortlist.offered()
+        count = len(given.concepts) if given else sum(c.kept for c in offered)
         _outlook(_encodings(draft, options), count, options)
-        if st.button(
-            "Train", type="primary", icon=":material/play_arrow:", key="train", disabled=not ready
-        ):
-            started(_submit(name, draft, given, options))
+        # A click counts only for a draft that was on the page when it was made.
+        was_seen = draft.is_shown and not draft.changed_elsewhere
+        if draft.changed_elsewhere:
+            text.notice("This draft was changed in another tab. Look it over before you train.")
+        with st.container(horizontal=True):
+            run = confirm.button(
+                "Train",
+                "train",
+                lambda: _submit(name, draft, given, options) if was_seen else None,
+                type="primary",
+                icon=":material/play_arrow:",
+                disabled=not ready,
+            )
+            data.start_again(draft.stored, draft.title)
+    draft.is_shown = True
+    draft.changed_elsewhere = False
+    if run:
+        started(run)
 
 
-def _method(draft: Draft) -> tuple[str, Teacher]:
-    photos = isinstance(draft.material, Dataset)
-    heading = st.empty()
+def _method(draft: OpenDraft) -> tuple[str, Teacher]:
+    photos, saved = isinstance(draft.material, Dataset), draft.saved
+    offered = [name for name, method in all_methods().items() if photos or not method.needs_photos]
+    name = saved.method if saved.method in offered else offered[0]
+    ways = method_named(name).learns_from
+    teacher = saved.teacher if saved.teacher in ways else ways[0]
+    text.heading("2. Method and concepts", method_named(name).about)
     with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
-        name = st.selectbox(
+        st.selectbox(
             "Method",
-            [name for name, method in all_methods().items() if photos or not method.needs_photos],
+            offered,
             format_func=lambda name: method_named(name).title,
-            key=f"method-{photos}",
             width=280,
-            persist_state="session",
+            **draft.widget("method", name),
         )
-        teacher, *others = ways = method_named(name).learns_from
-        if others:
-            teacher = st.segmented_control(
+        if len(ways) > 1:
+            st.segmented_control(
                 "Concepts from",
                 ways,
-                default=teacher,
                 format_func=str.capitalize,
                 required=True,
-                key="teacher",
-                persist_state="session",
+                **draft.widget("teacher", teacher),
             )
-    with heading:
-        text.heading("2. Method and concepts", method_named(name).about)
     return name, teacher
 
 
-def _settings(preset: str, method: str) -> Options:
+def _settings(draft: OpenDraft, method: str) -> Options:
+    preset = draft.saved.preset
     defaults, chosen = Options.of(method, preset), {}
     for group, settings in groupby(method_named(method).settings, lambda setting: setting.group):
         text.heading(group, "These apply when concepts are next proposed." * (group == "Filters"))
@@ -117,26 +131,31 @@ def _settings(preset: str, method: str) -> Options:
             for setting in settings:
                 # What a preset decides is set anew with each preset.
                 varies = any(setting.name in other.changes for other in PRESETS.values())
-                key = f"setting-{setting.name}-{preset * varies}"
-                chosen[setting.name] = _widget(setting, getattr(defaults, setting.name), key)
+                key = f"{preset}.{setting.name}" if varies else setting.name
+                chosen[setting.name] = _widget(draft, setting, getattr(defaults, setting.name), key)
     return Options.of(method, preset, **chosen)
 
 
-def _widget(setting: Setting, default: Any, key: str) -> object:
-    shared: dict[str, Any] = {"key": key, "width": 270, "persist_state": "session"}
+def _widget(draft: OpenDraft, setting: Setting, default: Any, key: str) -> object:
+    def edit(now: Draft, value: Any) -> Draft:
+        return replace(now, settings=now.settings | {key: default if value is None else value})
+
+    value = draft.saved.settings.get(key, default)
+    shared = {"width": 270, **draft.widget(f"setting-{key}", value, edit)}
     if isinstance(default, str):
         devices = ["auto", "cpu", "cuda", "mps"]
         choices = setting.choices or devices
         if setting.name == "encoder":
             choices, shared["accept_new_options"] = [*encoder_names(), PLAIN_CLASSIFIER], True
-        return st.selectbox(setting.about, choices, choices.index(default), **shared)
-    low, high = map(type(default), (setting.low, setting.high))
-    if isinstance(default, float):
-        shared |= {"format": "%g", "step": default / 10}
-    return st.number_input(setting.about, low, high, default, **shared)
+        st.selectbox(setting.about, choices, **shared)
+    else:
+        if isinstance(default, float):
+            shared |= {"format": "%g", "step": default / 10}
+        st.number_input(setting.about, *map(type(default), (setting.low, setting.high)), **shared)
+    return value
 
 
-def _encodings(draft: Draft, options: Options) -> int:
+def _encodings(draft: OpenDraft, options: Options) -> int:
     if state.get("encodings", [None])[0] != (draft.id, options):
         encoder = load_backbone(options.encoder)
         state.encodings = (draft.id, options), count_encodings(draft.material, encoder, options)
@@ -161,10 +180,9 @@ def _outlook(encodings: int, concepts: int, options: Options) -> None:
         text.hint(f"It will run on {worker.hardware} ({worker.name}), which is being timed.")
 
 
-def _submit(name: str, draft: Draft, given: Read | None, options: Options) -> Run:
-    taught = given or kept_vocabulary(draft.candidates)
+def _submit(name: str, draft: OpenDraft, given: Read | None, options: Options) -> Run:
+    taught = given or kept_vocabulary(draft.saved.shortlist.offered())
     if isinstance(taught, dict):
         as_clip(load_backbone(options.encoder)).check_texts(concepts_of(taught))
-    state.pop("encodings")
-    draft.submitted = True
+    state.pop("encodings", None)
     return queue.submit(name, draft.material, taught, options)

@@ -1,6 +1,7 @@
 """Step two, for concepts that are learned from a table of labels or from example photos."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -19,14 +20,14 @@ from fvlc_core.training.material import classes_of
 
 from .. import figures, review, text, uploads
 from ..waiting import progress_bar
-from .draft import Draft, Read
+from .draft import OpenDraft, Read
 
 state = st.session_state
 
 CONCEPTS_SHOWN = 24
 
 
-def labels(draft: Draft) -> ConceptLabels | None:
+def labels(draft: OpenDraft) -> ConceptLabels | None:
     def read(path: Path) -> ConceptLabels:
         return read_concept_labels(path, draft.material)
 
@@ -52,21 +53,22 @@ def labels(draft: Draft) -> ConceptLabels | None:
     with right:
         _path("Or a table on the server, or CUB's attribute files", draft, "labels", read)
     _problem()
-    if not isinstance(given := draft.given.get("labels"), ConceptLabels):
+    if not isinstance(given := _given(draft, "labels"), ConceptLabels):
         with heading:
             text.heading("Concept labels", "Yes or no, or a grade. Leave unknown ones empty.")
         return None
     rows = text.count(len(given.keys), "class" if given.by_class else "photo")
     with heading:
         text.heading(
-            f"{len(given.concepts):,} concepts, labelled for {rows}", " ".join(given.notices)
+            f"{len(given.concepts):,} concepts, labelled for {rows}",
+            " ".join(draft.saved.label_notices),
         )
     with st.expander("Every concept"):
         text.table(["Concept", "Present", "Absent", "Unknown"], given.tally())
     return given
 
 
-def examples(draft: Draft) -> ConceptExamples | None:
+def examples(draft: OpenDraft) -> ConceptExamples | None:
     def read_upload(file: UploadedFile) -> ConceptExamples | None:
         folder = uploads.unpacked(file)
         return read_bank(folder) if folder else None
@@ -79,7 +81,7 @@ def examples(draft: Draft) -> ConceptExamples | None:
     with right:
         _path("Or such a folder on the server", draft, "examples", read_bank)
     _problem()
-    given = draft.given.get("examples")
+    given = _given(draft, "examples")
     shown = list(given.positives.items()) if isinstance(given, ConceptExamples) else []
     with heading:
         title = f"{len(shown):,} concepts, by example" if shown else "Example photos"
@@ -93,19 +95,18 @@ def examples(draft: Draft) -> ConceptExamples | None:
 
 def _upload(
     label: str,
-    draft: Draft,
+    draft: OpenDraft,
     teacher: Teacher,
     read: Callable[[UploadedFile], Read | None],
     most: int | None,
 ) -> None:
-    if file := st.file_uploader(label, key=uploads.key(teacher), max_upload_size=most):
-        _take(draft, teacher, lambda: read(file))
-        if teacher in draft.given or "teacher-problem" in state:
-            uploads.forget()
-            st.rerun()
+    file = st.file_uploader(label, key=uploads.key(teacher), max_upload_size=most)
+    if file and (_take(draft, teacher, lambda: read(file)) or "teacher-problem" in state):
+        uploads.forget()
+        st.rerun()
 
 
-def _path(label: str, draft: Draft, teacher: Teacher, read: Callable[[Path], Read]) -> None:
+def _path(label: str, draft: OpenDraft, teacher: Teacher, read: Callable[[Path], Read]) -> None:
     key = f"{teacher}-path-{draft.id}"
 
     def changed() -> None:
@@ -129,15 +130,27 @@ def _path(label: str, draft: Draft, teacher: Teacher, read: Callable[[Path], Rea
         _take(draft, teacher, lambda: read(path))
 
 
-def _take(draft: Draft, teacher: Teacher, read: Callable[[], Read | None]) -> None:
+def _take(draft: OpenDraft, teacher: Teacher, read: Callable[[], Read | None]) -> Read | None:
     """After a mistake the last ones are dropped, or they would be trained on unnoticed."""
-    draft.given.pop(teacher, None)
+    given = None
     try:
         with progress_bar():
-            if given := read():
-                draft.given[teacher] = given
+            given = read()
     except FvlcError as error:
         state["teacher-problem"] = str(error)
+    draft.stored.give(teacher, given)
+    if isinstance(given, ConceptLabels):
+        notices = tuple(given.notices)
+        draft.change(lambda now: replace(now, label_notices=notices))
+    return given
+
+
+def _given(draft: OpenDraft, teacher: Teacher) -> Read | None:
+    try:
+        return draft.stored.given(teacher)
+    except FvlcError as error:
+        text.notice(f"{error} Give them again.")
+        return None
 
 
 def _problem() -> None:

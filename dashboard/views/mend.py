@@ -14,10 +14,11 @@ from fvlc_core.evaluation.mending import Changed, Mending, encode
 from fvlc_core.evaluation.report import shipped_study
 from fvlc_core.evaluation.tables import caption, grid
 from fvlc_core.models.registry import free_name
+from fvlc_core.models.validation import if_kept
 from fvlc_core.storage import file_name
 from fvlc_core.training.edits import HEAVIEST
 
-from .. import access, figures, review, shelf, text, uploads, visitor
+from .. import access, confirm, figures, review, shelf, text, uploads, visitor
 from ..charts.weights import weight_changes
 from ..waiting import progress_bar
 
@@ -76,6 +77,8 @@ def _mending(name: str) -> Mending:
             unsaved[last.original.card.weights_sha256] = last.validation, last.edits
         begun = unsaved.get(base.card.weights_sha256, (shelf.validation_of(name), ()))
         state.mending = Mending(base, *begun)
+    if state.mending.validation and not if_kept(state.mending.validation):
+        state.mending = replace(state.mending, validation=shelf.validation_of(name))
     mending: Mending = state.mending
     return mending
 
@@ -121,18 +124,22 @@ def _editor(mending: Mending) -> None:
 
 
 def _button(title: str, about: str | None, on: bool, edit: Callable[[Mending], Mending]) -> None:
+    """It acts on the edits that were on show, so a second click on it adds or undoes no more."""
+    shown: Mending = state.mending
+
     def click() -> None:
         try:
-            state.mending = edit(state.mending)
+            state.mending = edit(shown)
         except FvlcError as error:
             state["edit-problem"] = str(error)
 
-    st.button(title, help=about, disabled=not on, on_click=click, key=f"edit-{title}")
+    key = f"edit-{title}-{len(shown.edits)}"
+    st.button(title, help=about, disabled=not on, on_click=click, key=key)
 
 
 def _changed(title: str, changed: Sequence[Changed], with_photos: bool) -> None:
     shown = changed[:PHOTOS_SHOWN]
-    if with_photos and any(change.photo.path.is_file() for change in shown):
+    if with_photos and any(review.is_on_show(change.photo) for change in shown):
         text.heading(f"{title}: {len(changed):,}", "The answer before, and after.")
         review.photos((change.photo, f"{change.before} → {change.after}") for change in shown)
         changed = changed[PHOTOS_SHOWN:]
@@ -145,20 +152,22 @@ def _changed(title: str, changed: Sequence[Changed], with_photos: bool) -> None:
 
 
 def _saver(mending: Mending, name: str) -> None:
+    def save() -> str:
+        if not owner:
+            return shelf.keep(mending, name, called)
+        mending.save(settings.trained_models() / (free := free_name(file_name(called))))
+        return free
+
     owner = access.is_owner()
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        called = st.text_input("Name", file_name(f"{name} mended"), width=240)
-        about = None if owner else "It stays in this browser tab, until you reload or close it."
-        if not st.button("Save as a new model", type="primary", help=about):
-            return
     try:
-        if owner:
-            mending.save(settings.trained_models() / (saved := free_name(file_name(called))))
-        else:
-            saved = shelf.keep(mending, name, called)
+        with st.container(horizontal=True, vertical_alignment="bottom"):
+            called = st.text_input("Name", file_name(f"{name} mended"), width=240)
+            about = None if owner else "It stays in this browser tab, until you reload or close it."
+            saved = confirm.button("Save as a new model", "save", save, type="primary", help=about)
     except FvlcError as error:
         text.notice(str(error))
-    else:
+        return
+    if saved:
         state.mending = replace(mending, edits=())
         state["next-view"] = "Card"
         visitor.switch_to(saved)

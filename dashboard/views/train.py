@@ -12,8 +12,8 @@ from fvlc_core.jobs.queue import Status
 from fvlc_core.jobs.records import Run
 from fvlc_core.options import Options
 
-from .. import access, text
-from ..training import form, overview, runs
+from .. import access, confirm, text
+from ..training import data, form, overview, runs
 
 state = st.session_state
 
@@ -27,7 +27,8 @@ def show() -> None:
     statuses = {status.run.id: status for status in queue.statuses()}
     if started := state.pop("started", None):
         state["train-view"], state.run = RUNS, started
-    state.setdefault("train-view", RUNS if statuses else NEW)
+    if "train-view" not in state:
+        state["train-view"] = NEW if data.resume() or not statuses else RUNS
     top = st.container()
     with st.container(horizontal=True, gap="medium", vertical_alignment="center"):
         view = st.segmented_control(
@@ -38,11 +39,14 @@ def show() -> None:
             label_visibility="collapsed",
             persist_state="session",
         )
-        demo = st.button(
-            "Run the demonstration", help="Ten CIFAR-10 classes, from shipped features."
+        demo = confirm.button(
+            "Run the demonstration",
+            "demonstration",
+            lambda: queue.submit("demo", Demo(), None, Options()),
+            help="Ten CIFAR-10 classes, from shipped features.",
         )
     if demo:
-        _watch(queue.submit("demo", Demo(), None, Options()))
+        _watch(demo)
     # A container of its own for each, so that one's charts never linger in another's place.
     with st.container(key=f"view-{VIEWS.index(view)}"):
         if view == RUNS and statuses:
