@@ -19,7 +19,7 @@ from fvlc_core.data.photos import Photo
 from fvlc_core.options import Options
 from fvlc_core.training.material import splits_of
 from fvlc_core.training.near_copies import find_near_copies, group_near_copies
-from fvlc_core.training.splits import COPIES, TUNED
+from fvlc_core.training.splits import COPIES, TUNED, assign_splits
 from tests.conftest import GALLERY, SHARED, needs_samples
 
 PHOTOS = [Photo.at(path) for path in sorted(GALLERY.glob("*.jpg"))]
@@ -118,6 +118,20 @@ def test_three_qualities_of_each_photo_stay_on_one_side(everyday, tmp_path, capl
     assert np.bincount(splits.validation.groups).tolist() == [3] * 4
     assert len(set(splits.validation.where(splits.validation.labels == 0).groups)) == 2
     assert "48 photos are near copies of 16" in caplog.text
+
+
+@pytest.mark.parametrize("options", [Options(seed=1), Options(most_photos=10)])
+def test_the_counts_shown_beforehand_are_those_of_training(everyday, tmp_path, options):
+    for number, photo in enumerate(PHOTOS[:12]):
+        for split in ["test"] if number < 2 else ["train", "test"] if number < 4 else ["train"]:
+            (folder := tmp_path / split / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
+            photo.read().save(folder / f"{number}.jpg", quality=95 if split == "train" else 60)
+    dataset = read_dataset(tmp_path)
+    shown = assign_splits(dataset.examples, options).counts()
+    splits = splits_of(dataset, everyday.encoder, options)
+    used = [np.bincount(part.labels) for part in (splits.train, splits.validation, splits.test)]
+    assert list(shown.values()) == np.transpose(used).tolist()
+    assert [(sum(row), row[-1]) for row in shown.values()] == [(7, 1), (7, 1)]
 
 
 def test_classes_that_are_one_photo_each_train_but_claim_nothing(zoo_model):

@@ -62,7 +62,7 @@ def _is_deep_grey(mode: str) -> bool:
 
 
 def _finite(image: Image.Image) -> NDArray[Any]:
-    return np.nan_to_num(np.asarray(image), posinf=0, neginf=0)
+    return np.asarray(np.nan_to_num(np.asarray(image), posinf=0, neginf=0))
 
 
 def _from_deep_grey(image: Image.Image, white: float) -> Image.Image:

@@ -10,7 +10,7 @@ from fvlc_core.encoders.backbone import Backbone
 from fvlc_core.encoders.clip import as_clip
 from fvlc_core.options import Options
 from fvlc_core.training.from_names import taught_splits
-from fvlc_core.training.splits import Splits, readable, split_up
+from fvlc_core.training.splits import Splits, assign_splits, readable
 from fvlc_core.training.stock import DEMO_CLASSES, shipped_samples
 
 log = logging.getLogger(__name__)
@@ -27,13 +27,14 @@ def splits_of(
 ) -> Splits:
     """Unless the photos are `checked`, all are encoded now, and their faults are reported."""
     if isinstance(material, Dataset):
-        examples = capped(material.examples, options.most_photos, options.most_measured)
-        examples = examples if checked else readable(examples, encoder)
-        splits, notices = split_up(examples, encoder, options.seed, options.most_measured)
-        if not checked:
-            for notice in notices:
-                log.warning("%s", notice)
-        return splits
+        if checked:
+            return assign_splits(material.examples, options).splits(encoder)
+        # Capped first, so that no photo is encoded in vain.
+        used = capped(material.examples, options.most_photos, options.most_measured)
+        assignment = assign_splits(readable(used, encoder), options)
+        for notice in assignment.notices:
+            log.warning("%s", notice)
+        return assignment.splits(encoder)
     if isinstance(material, Demo):
         return Splits(DEMO_CLASSES, *shipped_samples(encoder, "demo"))
     return taught_splits(material.names, as_clip(encoder), *shipped_samples(encoder, "stock"))

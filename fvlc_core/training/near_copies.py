@@ -44,7 +44,8 @@ def group_near_copies(examples: Sequence[Example]) -> tuple[list[Example], list[
     given: dict[str, list[int]] = defaultdict(list)
     for index, example in enumerate(examples):
         given[example.group or example.photo.digest].append(index)
-    links = [(members[0], other) for members in (*sets, *given.values()) for other in members[1:]]
+    together = [*(members.tolist() for members in sets), *given.values()]
+    links = [(members[0], other) for members in together for other in members[1:]]
     grouped, moved = list(examples), 0
     for members in _linked(len(examples), np.array(links, int).reshape(-1, 2)):
         name = min(examples[index].group or examples[index].photo.digest for index in members)

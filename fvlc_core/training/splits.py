@@ -1,14 +1,16 @@
 """A data set made ready for fitting: encoded, with its unreadable files named and left out."""
 
 import logging
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from fvlc_core.data.draws import VALIDATION_SHARE, with_held_out, with_validation
+from fvlc_core.data.draws import VALIDATION_SHARE, capped, with_held_out, with_validation
 from fvlc_core.data.examples import SPLITS, Dataset, Example, training_classes
 from fvlc_core.encoders.backbone import Backbone
 from fvlc_core.encoders.cache import encode_photos
 from fvlc_core.errors import FvlcError, ImageError
+from fvlc_core.options import Options
 from fvlc_core.stability.samples import Samples
 from fvlc_core.training.near_copies import group_near_copies
 
@@ -37,6 +39,24 @@ class Splits:
         return self.validation, COPIES if self.validates_on_copies else TUNED
 
 
+@dataclass(frozen=True)
+class Assignment:
+    """A user's photos, with near copies on one side of the split."""
+
+    examples: Sequence[Example]
+    notices: Sequence[str]  # Sentences about the near copies.
+    validates_on_copies: bool = False
+
+    def counts(self) -> dict[str, list[int]]:
+        """For each class, its photos in each of `SPLITS`."""
+        found = Counter((example.label, example.split) for example in self.examples)
+        return {label: [found[label, split] for split in SPLITS] for label, _ in sorted(found)}
+
+    def splits(self, backbone: Backbone) -> Splits:
+        splits = _splits(self.examples, backbone)
+        return replace(splits, validates_on_copies=self.validates_on_copies)
+
+
 def encode_splits(
     dataset: Dataset, backbone: Backbone, seed: int, share: float = VALIDATION_SHARE
 ) -> Splits:
@@ -45,26 +65,25 @@ def encode_splits(
     return _splits(with_validation(readable(dataset.examples, backbone), seed, share), backbone)
 
 
-def split_up(
-    examples: Sequence[Example], backbone: Backbone, seed: int, most: int
-) -> tuple[Splits, list[str]]:
-    """A user's photos, with near copies on one side of the split, and sentences about those."""
+def assign_splits(examples: Sequence[Example], options: Options) -> Assignment:
+    """Each photo that training will use, in its split. It needs no encoder."""
+    examples = capped(examples, options.most_photos, options.most_measured)
     grouped, notices = group_near_copies(examples)
-    placed = with_held_out(grouped, seed, most)
+    placed = with_held_out(grouped, options.seed, options.most_measured)
     parted = with_validation(
         [replace(new, group=old.group) for new, old in zip(grouped, examples, strict=True)],
-        seed,
-        most=most,
+        options.seed,
+        most=options.most_measured,
     )
     if 2 * _classes_validated(placed) >= _classes_validated(parted):
-        return _splits(placed, backbone), notices
+        return Assignment(placed, notices)
     # Fitting needs validation photos, so here they have to be copies.
     placed = [replace(e, split=other.split) for e, other in zip(grouped, parted, strict=True)]
     notices.append(
         "But most classes are one such set each, which has to be parted. So the validation photos "
         "are near copies, and say nothing of new photos. Add different ones."
     )
-    return replace(_splits(placed, backbone), validates_on_copies=True), notices
+    return Assignment(placed, notices, validates_on_copies=True)
 
 
 def _classes_validated(examples: Sequence[Example]) -> int:
