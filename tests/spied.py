@@ -2,9 +2,11 @@
 
 Each child process imports this too. In the folder $SPY, `encoded` lists every image that reached
 the network, and a file `order` holds a stage and what is to happen part of the way through it.
+`stranded` appears when the job database has had no room to record something.
 """
 
 import errno
+import logging
 import os
 import signal
 import sys
@@ -62,6 +64,13 @@ class SpyOnTasks:
             spy()
 
 
+def note_stranded(record):
+    if "disk is full" in logging.Formatter().format(record):
+        (SPY / "stranded").touch()
+    return True
+
+
+logging.getLogger("dbos").addFilter(note_stranded)
 sys.meta_path.insert(0, SpyOnTasks())
 if __name__ == "__main__":
     sys.exit(main())

@@ -192,11 +192,10 @@ def test_a_run_goes_on_after_something_else_has_filled_the_disk(small_disk, crew
             filler.write(bytes(4096))
     trainer.send_signal(signal.SIGUSR1)
     until(lambda: is_gone(trainer))
-    time.sleep(2)  # For the worker to fail to record it.
-    assert queue.status_of(run).reason.startswith("The disk is full")
+    until((crew.folder / "stranded").exists)  # The worker could not record the failure.
+    paused = queue.status_of(run)
+    assert (paused.state, paused.reason[:16]) == ("Paused", "The disk is full")
     (small_disk / "filler").unlink()
-    if ended(run).state == "Failed":  # On a slow machine, it was recorded after all.
-        queue.retry(run)
     assert ended(run).state == "Finished"
 
 
