@@ -1,7 +1,7 @@
 """How each variant's concept map follows from the model's directions, T."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -91,3 +91,52 @@ class Filter(Adjustment):
 
     def feature_spread(self, statistics: FeatureStatistics) -> Floats:
         return self.spread
+
+
+@dataclass(frozen=True, eq=False)
+class FixedFilter(Adjustment):
+    """FVLC+ in an export: its light and firm filters, as they act within the span of T.
+
+    The part of a new word that lies outside that span is only damped, by the filter's average.
+    """
+
+    span: Floats  # Orthonormal rows.
+    kept: Floats  # The average gain of each filter.
+    basis: Floats  # For each row of `span`, what the light filter adds to that; then the firm one.
+    mean: Floats  # Of what they add.
+    spread: Floats
+    threshold: Floats
+
+    @property
+    def views(self) -> int:
+        return 2 if self.basis.shape[1] > self.span.shape[1] else 1
+
+    def concept_map(self, directions: Floats, statistics: FeatureStatistics) -> SteadyMap:
+        plain = ConceptMap.along(directions, statistics).weights
+        inside = plain @ self.span.T
+        unused, mean = np.zeros_like(inside), np.concatenate([statistics.mean, self.mean])
+        return SteadyMap(
+            np.vstack([np.eye(plain.shape[1], self.basis.shape[1]), self.basis]),
+            ConceptMap(np.hstack([self.kept[0] * plain, inside, unused]), mean),
+            ConceptMap(np.hstack([self.kept[1] * plain, unused, inside]), mean),
+            self.threshold.item(),
+        )
+
+    map_for_new_words = concept_map
+
+    def feature_spread(self, statistics: FeatureStatistics) -> Floats:
+        return self.spread
+
+
+def rescaled(concept_map: Reader, scales: Floats) -> Reader:
+    """With each concept's activation multiplied. `scales` has a row for each linear map."""
+
+    def times(linear: ConceptMap, factors: Floats) -> ConceptMap:
+        return ConceptMap(linear.weights * factors[:, None], linear.mean)
+
+    if isinstance(concept_map, SteadyMap):
+        light, firm = map(times, (concept_map.light, concept_map.firm), scales)
+        return replace(concept_map, light=light, firm=firm)
+    if isinstance(concept_map, ConceptMap):
+        return times(concept_map, scales[0])
+    raise ValueError("Probabilities have no scale.")

@@ -4,7 +4,7 @@ import re
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from hashlib import sha256
 from pathlib import Path
 
@@ -15,7 +15,7 @@ import safetensors.numpy
 from fvlc_core.arrays import Floats, Indices
 from fvlc_core.errors import OVERWRITE, CheckpointError, check_writable
 from fvlc_core.models import tensors as stored
-from fvlc_core.models.adjustments import Adjustment
+from fvlc_core.models.adjustments import Adjustment, rescaled
 from fvlc_core.models.bottleneck import Bottleneck, FeatureStatistics, Head, Marks, Reader
 from fvlc_core.models.card import CARD_FILE, WEIGHTS_FILE, Card, damaged, read_card
 from fvlc_core.storage import (
@@ -39,6 +39,11 @@ class Variant:
     temperature: float
     least_support: Floats
     usual: Floats | None = None  # Each concept's mean, if its activations are probabilities.
+    scales: Floats | None = None  # In an export, they make up for the covariance that it lacks.
+
+    def concept_map(self, directions: Floats, statistics: FeatureStatistics) -> Reader:
+        concept_map = self.adjustment.concept_map(directions, statistics)
+        return concept_map if self.scales is None else rescaled(concept_map, self.scales)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +56,8 @@ class Checkpoint:
     # `fingerprints` of the photos that it has seen, so that it is never measured on them.
     fitted_on: Indices
     tuned_on: Indices
+    # False where an export has left the trainer's fingerprints behind.
+    knows_photos: bool = field(default=True, kw_only=True)
 
     def with_card(self, **changes: object) -> "Checkpoint":
         return replace(self, card=msgspec.structs.replace(self.card, **changes))
@@ -62,7 +69,7 @@ class Checkpoint:
         return Bottleneck(
             self.card.classes,
             self.card.concepts,
-            concept_map or variant.adjustment.concept_map(*parts),
+            concept_map or variant.concept_map(*parts),
             self.head.at_temperature(variant.temperature),
             Marks(lowest, absent, present, highest, 0 if variant.usual is None else variant.usual),
             variant.least_support,
@@ -183,11 +190,12 @@ def _staging(folder: Path, card: Card) -> Path:
 def _to_tensors(checkpoint: Checkpoint) -> stored.Tensors:
     tensors: stored.Tensors = {
         "directions": checkpoint.directions,
-        "photos.fitted_on": checkpoint.fitted_on,
-        "photos.tuned_on": checkpoint.tuned_on,
         **stored.under("features", stored.from_statistics(checkpoint.statistics)),
         **stored.under("head", stored.from_head(checkpoint.head)),
     }
+    # Version 0.1.0 would ignore an export's scales, so it must refuse it: for lack of "photos".
+    seen = {"fitted_on": checkpoint.fitted_on, "tuned_on": checkpoint.tuned_on}
+    tensors |= stored.under("photos" if checkpoint.knows_photos else "later_photos", seen)
     for name, variant in checkpoint.variants.items():
         calibration = {
             "percentiles": variant.percentiles,
@@ -196,6 +204,8 @@ def _to_tensors(checkpoint: Checkpoint) -> stored.Tensors:
         }
         if variant.usual is not None:
             calibration["usual_activations"] = variant.usual
+        if variant.scales is not None:
+            calibration["scales"] = variant.scales
         tensors |= stored.under(name, calibration | stored.from_adjustment(variant.adjustment))
     return tensors
 
@@ -212,15 +222,19 @@ def _from_tensors(card: Card, tensors: stored.Tensors) -> Checkpoint:
             tensors[f"{name}.temperature"].item(),
             tensors[f"{name}.least_support"],
             tensors.get(f"{name}.usual_activations"),
+            tensors.get(f"{name}.scales"),
         )
         for name in card.variants
     }
+    knows_photos = "photos.fitted_on" in tensors
+    seen = stored.part("photos" if knows_photos else "later_photos", tensors)
     return Checkpoint(
         card,
         tensors["directions"],
         stored.to_statistics(stored.part("features", tensors)),
         head,
         variants,
-        tensors["photos.fitted_on"],
-        tensors["photos.tuned_on"],
+        seen["fitted_on"],
+        seen["tuned_on"],
+        knows_photos=knows_photos,
     )

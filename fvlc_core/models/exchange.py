@@ -2,21 +2,30 @@
 
 import shutil
 import zlib
+from dataclasses import replace
+from hashlib import sha256
 from io import BytesIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO
 from zipfile import BadZipFile, ZipFile
 
+import msgspec
 import numpy as np
 
 from fvlc_core import settings
 from fvlc_core.errors import CheckpointError
 from fvlc_core.looks import VARIANTS
+from fvlc_core.models.anonymous import anonymous
 from fvlc_core.models.card import CARD_FILE, WEIGHTS_FILE
-from fvlc_core.models.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
-from fvlc_core.models.registry import find_model, free_name
-from fvlc_core.storage import check_room, file_name, write_lock
+from fvlc_core.models.checkpoint import (
+    Checkpoint,
+    checkpoint_files,
+    read_checkpoint,
+    write_checkpoint,
+)
+from fvlc_core.models.registry import find_model, free_name, is_shipped
+from fvlc_core.storage import check_room, file_name, read_whole, write_json, write_lock
 
 SUFFIX = ".fvlc"
 MOST_MEGABYTES = {CARD_FILE: 20, WEIGHTS_FILE: 500}
@@ -24,12 +33,24 @@ MOST_MEGABYTES = {CARD_FILE: 20, WEIGHTS_FILE: 500}
 UNREADABLE = (BadZipFile, zlib.error, EOFError, RuntimeError, KeyError)
 
 
+class _Kept(msgspec.Struct):
+    """What an export leaves behind."""
+
+    fitted_on: list[int]
+    tuned_on: list[int]
+    knows_photos: bool
+
+
 def export_model(model: str | Path) -> bytes:
-    folder, file = find_model(model), BytesIO()
-    read_checkpoint(folder)  # A damaged model is refused here, not by whoever receives it.
-    with ZipFile(file, "w") as zipped:
-        for name in MOST_MEGABYTES:
-            zipped.writestr(name, (folder / name).read_bytes())
+    """The photos' fingerprints stay in the home folder, in case the model comes back."""
+    checkpoint = read_checkpoint(folder := find_model(model))
+    if not is_shipped(folder):  # Everyone has those already.
+        _keep_fingerprints(checkpoint)
+        checkpoint = anonymous(checkpoint)
+    _, files = checkpoint_files(checkpoint)
+    with ZipFile(file := BytesIO(), "w") as zipped:
+        for name, data in files.items():
+            zipped.writestr(name, data)
     return file.getvalue()
 
 
@@ -45,6 +66,8 @@ def import_model(file: IO[bytes], called: str) -> str:
             raise CheckpointError(str(error).replace(scratch, called)) from error
         except (*UNREADABLE, ValueError, IndexError, TypeError) as error:
             raise CheckpointError(f"{called} is damaged, or is not an exported model.") from error
+    if not checkpoint.knows_photos:
+        checkpoint = _with_kept_fingerprints(checkpoint)
     with write_lock():
         name = free_name(file_name(Path(called).stem))
         write_checkpoint(checkpoint, settings.trained_models() / name)
@@ -79,3 +102,31 @@ def _try_out(checkpoint: Checkpoint) -> None:
             or not np.isfinite([*result.logits, *result.limits[0], *marked]).all()
         ):
             raise ValueError("A variant gives no answer.")
+
+
+def _keep_fingerprints(checkpoint: Checkpoint) -> None:
+    with write_lock():
+        seen = _with_kept_fingerprints(checkpoint)
+        kept = _Kept(seen.fitted_on.tolist(), seen.tuned_on.tolist(), seen.knows_photos)
+        write_json(_fingerprints_file(seen), kept)
+
+
+def _with_kept_fingerprints(checkpoint: Checkpoint) -> Checkpoint:
+    if not (file := _fingerprints_file(checkpoint)).exists():
+        return checkpoint
+    try:
+        kept = msgspec.json.decode(read_whole(file), type=_Kept)
+    except msgspec.DecodeError as error:
+        raise CheckpointError(f"{file} is damaged. Delete it, and export again.") from error
+    return replace(
+        checkpoint,
+        fitted_on=np.union1d(checkpoint.fitted_on, np.array(kept.fitted_on, np.uint32)),
+        tuned_on=np.union1d(checkpoint.tuned_on, np.array(kept.tuned_on, np.uint32)),
+        knows_photos=checkpoint.knows_photos or kept.knows_photos,
+    )
+
+
+def _fingerprints_file(checkpoint: Checkpoint) -> Path:
+    """Named after what neither exporting nor mending changes, so a mended copy is known too."""
+    unchanged = checkpoint.statistics.mean.tobytes() + checkpoint.directions.tobytes()
+    return settings.home() / "exported" / f"{sha256(unchanged).hexdigest()}.json"

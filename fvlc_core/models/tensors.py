@@ -9,7 +9,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from fvlc_core.arrays import Floats, pack_symmetric, unpack_symmetric
-from fvlc_core.models.adjustments import Adjustment, Change, Filter
+from fvlc_core.models.adjustments import Adjustment, Change, Filter, FixedFilter
 from fvlc_core.models.bottleneck import FeatureStatistics, Head
 from fvlc_core.models.families import FAMILIES
 
@@ -74,7 +74,7 @@ def from_adjustment(adjustment: Adjustment) -> Tensors:
 
 
 def to_adjustment(tensors: Tensors) -> Adjustment:
-    for family in FAMILIES:
+    for family in (*FAMILIES, FixedFilter):
         if (names := [field.name for field in fields(family)])[0] in tensors:
             return family(*(tensors[name] for name in names))
     if "basis" not in tensors:
