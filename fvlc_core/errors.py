@@ -28,32 +28,6 @@ class NotAPhotoError(ImageError):
     """A file in none of the formats for photos."""
 
 
-class ZipNamesError(FvlcError):
-    """A zip whose names could be in any of several encodings."""
-
-    def __init__(self, message: str, readings: dict[str, str]) -> None:
-        super().__init__(message)
-        self.readings = readings  # How one name reads in each likely encoding.
-
-
-class NoLabelsError(FvlcError):
-    """A table that cannot be read, or says nothing of the photos' classes."""
-
-
-class _ColumnsError(FvlcError):
-    def __init__(self, message: str, columns: list[str]) -> None:
-        super().__init__(message)
-        self.columns = columns  # For a page to offer.
-
-
-class UnusedTableError(_ColumnsError, NoLabelsError):
-    """A table that names the photos, but has no heading to say that it holds their classes."""
-
-
-class LabelColumnError(_ColumnsError):
-    """A table in which several columns could hold the classes."""
-
-
 class CheckpointError(FvlcError):
     """A model folder that cannot be opened or written."""
 

@@ -99,7 +99,7 @@ def tables(scratch):
 
     def read(name, data):
         (table := scratch / name).write_bytes(data)
-        read_concept_table(table, ["a", "b"], read_dataset(photos, table).examples)
+        read_concept_table(table, ["a", "b"], read_dataset(photos, labels=table).examples)
 
     yield partial(read, "table.csv"), partial(damaged, text)
     for spoil in (damaged, with_a_damaged_member):

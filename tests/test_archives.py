@@ -1,5 +1,7 @@
 import stat
+import struct
 import tarfile
+import zlib
 from io import BytesIO
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
@@ -45,9 +47,61 @@ def test_a_zip_reads_as_its_folder_does_and_is_unpacked_once(tmp_path):
 def test_names_with_no_stated_encoding_are_right_or_asked_about(tmp_path):
     names = ["小狗", "小猫"]
     assert classes_in(tmp_path, unflagged(names, "utf-8")) == names
-    with pytest.raises(FvlcError, match=r"--zip-encoding: gbk \('小狗/a.jpg'\)"):
+    with pytest.raises(FvlcError, match=r"--zip-encoding gbk \('小狗/a.jpg 小猫/a.jpg' in gbk\)"):
         classes_in(tmp_path, unflagged(names, "gbk"))
     assert classes_in(tmp_path, unflagged(names, "gbk"), zip_encoding="gbk") == names
+
+
+def test_a_zips_own_unicode_names_are_used(tmp_path):
+    def member(stand_in, name):
+        info, raw = ZipInfo(f"{stand_in}/a.jpg"), f"{name}/a.jpg".encode("gbk")
+        field = struct.pack("<BL", 1, zlib.crc32(raw)) + f"{name}/a.jpg".encode()
+        info.extra = struct.pack("<HH", 0x7075, len(field)) + field
+        return info
+
+    data = zipped(member("PPPP", "小狗"), member("QQQQ", "小猫"))
+    data = data.replace(b"PPPP", "小狗".encode("gbk")).replace(b"QQQQ", "小猫".encode("gbk"))
+    assert classes_in(tmp_path, data) == ["小狗", "小猫"]
+
+
+def tar_of(members, **options):
+    with tarfile.open(fileobj=(file := BytesIO()), mode="w", **options) as tar:
+        for name, data in members.items():
+            (info := tarfile.TarInfo(name)).size = len(data)
+            tar.addfile(info, BytesIO(data))
+    return file.getvalue()
+
+
+def test_a_tar_file_that_ends_in_a_workbook_is_no_zip(tmp_path):
+    members = {"cat/a.jpg": b"1", "dog/a.jpg": b"2", "notes.xlsx": zipped("xl/workbook.xml")}
+    assert classes_in(tmp_path, tar_of(members)) == ["cat", "dog"]
+
+
+def test_a_tar_files_names_in_a_code_page_are_asked_about(tmp_path):
+    members = {"小狗/a.jpg": b"1", "小猫/a.jpg": b"2"}
+    data = tar_of(members, format=tarfile.GNU_FORMAT, encoding="gbk")
+    with pytest.raises(FvlcError, match="--zip-encoding gbk"):
+        classes_in(tmp_path, data)
+    assert classes_in(tmp_path, data, zip_encoding="gbk") == ["小狗", "小猫"]
+
+
+def test_archives_in_an_archive_are_opened_in_its_own_folder(tmp_path):
+    inner = {"cats.zip": zipped("a.jpg"), "dogs.tar": tar_of({"dogs/a.jpg": b"2"})}
+    assert classes_in(tmp_path, tar_of(inner)) == classes_in(tmp_path, tar_of(inner))
+    assert classes_in(tmp_path, tar_of(inner)) == ["cats", "dogs"]
+    assert len(archives.stored_folders()) == 1
+
+
+@pytest.mark.parametrize("name", ["../x.jpg", "/x.jpg"])
+def test_an_inner_archive_is_held_to_the_same_rules(tmp_path, name):
+    with pytest.raises(FvlcError, match="is refused"):
+        classes_in(tmp_path, tar_of({"cats.zip": zipped("a.jpg", name)}))
+
+
+def test_inner_archives_share_one_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, "MOST_FILES", 3)
+    with pytest.raises(FvlcError, match="past the limit"):
+        classes_in(tmp_path, tar_of({f"{n}.zip": zipped("a.jpg", "b.jpg") for n in "ab"}))
 
 
 def link():
@@ -59,7 +113,7 @@ def link():
 @pytest.mark.parametrize("member", ["../x", "cat/../../x", "..\\x", "/x", "C:x", link()], ids=str)
 def test_a_member_that_leads_outside_refuses_the_whole_zip(tmp_path, member):
     with pytest.raises(FvlcError, match="is refused"):
-        classes_in(tmp_path, zipped("cat/a", "dog/a", member))
+        classes_in(tmp_path, zipped("cat/a.jpg", "dog/a.jpg", member))
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["photos.zip"]
 
 
@@ -76,14 +130,14 @@ def test_each_limit_holds_before_anything_is_written(
 ):
     monkeypatch.setattr(module, limit, past)
     with pytest.raises(FvlcError, match=cause):
-        classes_in(tmp_path, zipped("cat/a", "dog/a"))
+        classes_in(tmp_path, zipped("cat/a.jpg", "dog/a.jpg"))
     assert archives.stored_folders() == []
     monkeypatch.setattr(module, limit, fits)
-    assert classes_in(tmp_path, zipped("cat/a", "dog/a")) == ["cat", "dog"]
+    assert classes_in(tmp_path, zipped("cat/a.jpg", "dog/a.jpg")) == ["cat", "dog"]
 
 
 @pytest.mark.parametrize(
-    "data", [b"", b"<html>", zipped("cat/a")[:-30]], ids=["empty", "page", "cut"]
+    "data", [b"", b"<html>", zipped("cat/a.jpg")[:-30]], ids=["empty", "page", "cut"]
 )
 def test_a_damaged_zip_is_one_sentence(tmp_path, data):
     with pytest.raises(FvlcError, match=r"photos\.zip is damaged"):
@@ -93,9 +147,9 @@ def test_a_damaged_zip_is_one_sentence(tmp_path, data):
 def test_a_tar_file_is_read_unless_it_holds_a_link(tmp_path):
     def tarred(kind):
         with tarfile.open(fileobj=(file := BytesIO()), mode="w:gz") as tar:
-            for name in ("cat/a", "dog/a"):
+            for name in ("cat/a.jpg", "dog/a.jpg"):
                 info = tarfile.TarInfo(name)
-                info.type, info.size = kind, 5
+                info.type, info.size = kind, len(name)
                 tar.addfile(info, BytesIO(name.encode()))
         return file.getvalue()
 
@@ -105,7 +159,7 @@ def test_a_tar_file_is_read_unless_it_holds_a_link(tmp_path):
 
 
 def test_an_uploaded_folder_is_held_to_the_same_rules():
-    folder = archives.store({"pets/cat/a": b"1", "pets/dog/a": b"2"})
+    folder = archives.store({"pets/cat/a.jpg": b"1", "pets/dog/a.jpg": b"2"})
     assert training_classes(read_dataset(folder).examples) == ["cat", "dog"]
     with pytest.raises(FvlcError, match="is refused"):
         archives.store({"../a": b"1"})
@@ -114,7 +168,7 @@ def test_an_uploaded_folder_is_held_to_the_same_rules():
 def test_a_damaged_table_refuses_the_zip_but_a_damaged_photo_is_one_photo(tmp_path):
     def damaged(member):
         with ZipFile(file := BytesIO(), "w") as archive:
-            for name in ("cat/a", "dog/a", member):
+            for name in ("cat/a.jpg", "dog/a.jpg", member):
                 archive.writestr(name, f"content of {name}")
         return file.getvalue().replace(f"of {member}".encode(), f"if {member}".encode())
 
@@ -125,7 +179,7 @@ def test_a_damaged_table_refuses_the_zip_but_a_damaged_photo_is_one_photo(tmp_pa
 
 def test_a_compressed_tar_file_is_held_to_its_checksum(tmp_path):
     with tarfile.open(fileobj=(file := BytesIO()), mode="w:gz", compresslevel=0) as tar:
-        (info := tarfile.TarInfo("cat/a")).size = 5
+        (info := tarfile.TarInfo("cat/a.jpg")).size = 5
         tar.addfile(info, BytesIO(b"photo"))
     with pytest.raises(FvlcError, match="is damaged"):
         classes_in(tmp_path, file.getvalue().replace(b"photo", b"PHOTO"))

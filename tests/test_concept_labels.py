@@ -29,7 +29,12 @@ WANTED = [[1, 0], [0, 1], [0.5, NAN]]
 
 
 @pytest.fixture
-def read(tmp_path):
+def read(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for example in DATA.examples:
+        example.photo.path.parent.mkdir(exist_ok=True)
+        example.photo.path.write_text(example.photo.digest)
+
     def read(content, name="concepts.csv", chosen=None):
         (path := tmp_path / name).write_bytes(
             content.encode() if isinstance(content, str) else content
@@ -91,14 +96,14 @@ def test_ticks_and_grades_are_read_and_reported(read):
 @pytest.mark.parametrize(
     "content",
     [
-        "image,wings,fur\n017.Blue_Jay/2.jpg,1,0\ncafé cat\\1.JPG,0,\n",
-        "File name,class,split,wings,fur\n2,blue jay,train,1,0\n1.jpg,café cat,train,0,\n",
+        "image,wings,fur\n017.Blue_Jay/2.jpg,1,0\ncafé cat\\1.JPG,0,\n007/2,0,1\n",
+        "File name,class,split,wings,fur\n2,blue jay,train,1,0\n1.jpg,café cat,train,0,\n2,7,,0,1",
     ],
 )
 def test_labels_by_photo_leave_the_other_photos_unknown(read, content):
     labels, unknown = read(content), [NAN, NAN]
-    np.testing.assert_equal(by_photo(labels), [unknown, [1, 0], [0, NAN], *[unknown] * 3])
-    assert "unknown concepts: 4" in labels.notices[-1]
+    np.testing.assert_equal(by_photo(labels), [unknown, [1, 0], [0, NAN], unknown, unknown, [0, 1]])
+    assert "unknown concepts: 3" in labels.notices[-1]
 
 
 @pytest.mark.parametrize(
@@ -120,6 +125,16 @@ def test_labels_by_photo_leave_the_other_photos_unknown(read, content):
 def test_what_is_unclear_is_named(read, content, cause):
     with pytest.raises(FvlcError, match=cause):
         read(content)
+
+
+def test_concepts_that_never_vary_are_left_out_or_stop(read):
+    labels = read("class,wings,fur,alive,gills\nblue jay,1,0,1,0\ncafé cat,0,1,1,0\n7,0,1,1,\n")
+    assert labels.concepts == ["wings", "fur"]
+    assert "the same in every row: 'alive', 'gills'" in labels.notices[-1]
+    with pytest.raises(FvlcError, match="two or more concepts that vary"):
+        read("class,wings,fur\nblue jay,1,0\ncafé cat,1,0\n7,1,0\n")
+    with pytest.raises(FvlcError, match="only ever present or unknown: 'tail'"):
+        read("class,wings,fur,tail\nblue jay,1,0,x\ncafé cat,0,1,x\n7,0,1,\n")
 
 
 def test_a_list_chooses_among_the_columns(read):

@@ -17,9 +17,10 @@ from tests.conftest import GALLERY
 
 
 def dataset(root, *names):
-    """Each file holds its own name, or what follows a "=" in it."""
+    """Each file holds its own name, or what follows a "=" in it. It is a .jpg by default."""
     for entry in names:
         name, _, content = entry.partition("=")
+        name += "" if "." in Path(name).name else ".jpg"
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(content or name)
     return read_dataset(root)
@@ -33,7 +34,7 @@ def test_wrappers_and_clutter_are_not_classes(tmp_path):
     clutter = ["__MACOSX/all/._a", "all/cat/._a", "all/cat/Thumbs.db", "all/.ipynb_checkpoints/a"]
     found = dataset(tmp_path, "all/cat/a", "all/dog/deeper/b", "all/notes.txt", *clutter)
     assert placed(found.examples) == {("train", "cat"): 1, ("train", "dog"): 1}
-    assert found.skipped[0] == f"{tmp_path / 'all' / 'notes.txt'} is not in a class folder."
+    assert found.skipped[-1] == f"{tmp_path / 'all' / 'notes.txt'} is no photo."
     for name in ("__MACOSX", "._a", "Thumbs.db", ".ipynb_checkpoints"):
         assert sum(f"{name} is hidden, or a system's own" in line for line in found.skipped) == 1
 
@@ -83,12 +84,12 @@ def test_a_class_may_be_called_train(tmp_path):
 def test_a_copy_stays_on_one_side_and_is_reported(tmp_path):
     found = dataset(tmp_path, "train/cat/a=same", "train/dog/a", "test/cat/renamed=same")
     assert {example.split for example in found.examples} == {"train"}
-    assert "renamed is a copy of" in found.duplicates[0]
+    assert "renamed.jpg is a copy of" in found.duplicates[0]
 
 
 def test_one_photo_in_two_classes_is_used_for_neither(tmp_path):
     found = dataset(tmp_path, "cat/a=same", "cat/b", "dog/a=same", "dog/b")
-    assert [example.photo.path.name for example in found.examples] == ["b", "b"]
+    assert [example.photo.path.name for example in found.examples] == ["b.jpg", "b.jpg"]
     assert "one photo in two classes" in found.duplicates[0]
 
 
@@ -169,6 +170,15 @@ def test_a_concept_list_is_the_same_however_it_was_saved(tmp_path, encoding, new
     ]
     (tmp_path / "list").write_bytes(newline.join(lines).encode(encoding))
     assert read_concepts(tmp_path / "list") == ["Whiskers", "a café table", "red, ripe"]
+
+
+def test_a_concept_list_keeps_rare_signs_and_asks_for_a_code_page(tmp_path):
+    (path := tmp_path / "list").write_bytes("♀\nfur".encode())
+    assert read_concepts(path) == ["♀", "fur"]
+    path.write_bytes("araña\nfur".encode("cp1252"))
+    with pytest.raises(FvlcError, match="--encoding cp1252"):
+        read_concepts(path)
+    assert read_concepts(path, "cp1252") == ["araña", "fur"]
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def test_a_workbook_is_read_from_whichever_sheet_names_the_photos(tmp_path):
     book.save(tmp_path / "labels.xlsx")
     photos(tmp_path / "photos", *EXPECTED)
     assert labels_of(read_dataset(tmp_path)) == EXPECTED
-    assert labels_of(read_dataset(tmp_path / "photos", tmp_path / "labels.xlsx")) == EXPECTED
+    assert labels_of(read_dataset(tmp_path / "photos", labels=tmp_path / "labels.xlsx")) == EXPECTED
     (tmp_path / "labels.xlsx").write_bytes((tmp_path / "labels.xlsx").read_bytes()[:900])
     with pytest.raises(FvlcError, match=r"labels\.xlsx is damaged"):
         read_dataset(tmp_path)
@@ -82,15 +82,14 @@ def test_numbers_in_another_column_are_not_taken_for_the_photos(tmp_path):
 
 def test_an_unclear_column_is_asked_for_and_never_guessed(tmp_path):
     table = "image,colour,shape\n1,red,round\n2,blue,flat\n"
-    with pytest.raises(FvlcError, match=r"colour, shape.*--label-column"):
+    with pytest.raises(FvlcError, match=r"--label-column colour.*--label-column shape"):
         read(tmp_path, table)
     assert set(labels_of(read(tmp_path, table, label_column="Shape")).values()) == {"round", "flat"}
 
 
 def test_no_other_column_stands_in_for_missing_labels(tmp_path):
     assert labels_of(read(tmp_path, "image,label,notes\n1,,dim\n2,,sharp\n")) == {}
-    with pytest.raises(FvlcError, match="headed 'label'"):
-        read(tmp_path, "image,lesion_id\n1,x\n2,y\n")
+    assert labels_of(read(tmp_path, "image,lesion_id\n1,x\n2,y\n")) == {}
 
 
 def test_rows_without_a_photo_and_photos_without_a_label_are_named(tmp_path):
@@ -113,20 +112,18 @@ def test_a_name_that_fits_two_photos_is_a_stop(tmp_path):
 
 def test_a_table_for_each_split_finds_that_splits_photos(tmp_path):
     photos(tmp_path, "train/1.jpg", "test/1.jpg")
-    for split, label in {"train": "cat", "test": "dog"}.items():
+    for split, label in {"train": "cat", "test": "Cat"}.items():
         (tmp_path / f"{split}_labels.csv").write_text(f"id,breed\n1,{label}")
     found = {(e.photo.path.parent.name, e.split, e.label) for e in read_dataset(tmp_path).examples}
-    assert found == {("train", "train", "cat"), ("test", "test", "dog")}
+    assert found == {("train", "train", "cat"), ("test", "test", "cat")}
 
 
 def test_beside_class_folders_a_table_of_credits_is_not_the_labels(tmp_path):
     dataset = read(tmp_path, "file,author\na.jpg,Ann\nb.jpg,Bo\n", ["cat/a.jpg", "dog/b.jpg"])
     assert labels_of(dataset) == {"a.jpg": "cat", "b.jpg": "dog"}
-    assert dataset.unused_columns == ["author"]
-    assert "not a column of the table (author)" in dataset.notices[0]
 
 
-@pytest.mark.parametrize("label", ["峰刚宫僚", "Tide 👨\u200d🎨 ✅"])
+@pytest.mark.parametrize("label", ["Łódź", "♀", "峰刚宫僚", "Tide 👨\u200d🎨 ✅"])
 def test_utf8_with_rare_characters_is_not_taken_for_a_code_page(tmp_path, label):
     rows = [
         f"img{n}.jpg,{name},{n}" for n, name in enumerate([label, "dog"] * 2 + ["grey heron"] * 2)
@@ -136,6 +133,18 @@ def test_utf8_with_rare_characters_is_not_taken_for_a_code_page(tmp_path, label)
         labels_of(read(tmp_path, "\n".join(["image,label,patient id", *rows]), names))[names[0]]
         == label
     )
+
+
+@pytest.mark.parametrize(
+    ("label", "encoding"), [("araña", "cp1252"), ("猫狗", "gbk"), ("Łódź", "cp1250"), ("犬", "cp932")]
+)
+@pytest.mark.parametrize("count", [3, 300])
+def test_a_code_page_is_asked_for_and_never_guessed(tmp_path, label, encoding, count):
+    names = [f"img{n}.jpg" for n in range(count)]
+    table = "image,label\n" + "".join(f"{name},{label}\n" for name in names)
+    with pytest.raises(FvlcError, match=f"--encoding {encoding} \\('{label}'"):
+        read(tmp_path, table, names, encoding)
+    assert set(labels_of(read_dataset(tmp_path, encoding=encoding)).values()) == {label}
 
 
 def test_ham10000_keeps_each_lesion_on_one_side(tmp_path):

@@ -1,7 +1,7 @@
 """The commands and their options. It imports nothing slow, so that help is quick."""
 
 from argparse import SUPPRESS, Action, ArgumentParser, Namespace
-from collections.abc import Callable
+from functools import partial
 from itertools import groupby
 from keyword import iskeyword
 from typing import Any, NoReturn
@@ -97,7 +97,7 @@ def _train(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("Data").add_argument
     add("--classes", nargs="+", metavar="NAME", help="class names, in place of DATA")
     add("--demo", action="store_true", help="shipped CIFAR-10 features, in place of DATA")
-    _reading(add)
+    _reading(parser)
     add = parser.add_argument_group("Concepts (by default, proposed offline)").add_argument
     add("--concepts", metavar="FILE", help="your own, one a line; or a folder of example photos")
     add("--concept-labels", metavar="FILE", help=CONCEPT_LABELS)
@@ -117,9 +117,18 @@ def _train(parser: ArgumentParser) -> None:
             )
 
 
-def _reading(add: Callable[..., object]) -> None:
-    add("--labels", metavar="FILE", help="a table of labels (default: any that is in DATA)")
-    add("--label-column", metavar="NAME", help="its column of classes, if that is not plain")
+def _reading(parser: ArgumentParser) -> None:
+    """Each of `Choices`. A command that needs one stops, and shows the values that it can take."""
+    group = parser.add_argument_group("Data that can be read in several ways")
+    add = partial(group.add_argument, default=SUPPRESS)
+    about = "a table of classes, or FILE:SHEET; or folders, subfolders, both or names"
+    add("--labels", action="append", metavar="FILE", help=about)
+    add("--label-column", metavar="NAME", help="the column of classes")
+    add("--several-labels", metavar="HOW", help="for a photo with several: first, skip or combine")
+    add("--splits", metavar="SOURCE", help="the source of the splits, or none")
+    add("--groups", metavar="COLUMN", help="what stays in one split: a column, folders or none")
+    add("--skip", action="append", metavar="FOLDER", help="leave out the folders of that name")
+    add("--encoding", metavar="NAME", help="of tables and lists that are not Unicode, such as gbk")
     add("--zip-encoding", metavar="NAME", help="of the names in a zip, such as gbk")
 
 
@@ -132,7 +141,7 @@ def _evaluate(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a name or a folder")
     add("data", metavar="DATA", help=PHOTOS)
-    _reading(add)
+    _reading(parser)
     add("--out", metavar="DIR", help="also save JSON, CSV, LaTeX, SVG and PDF there")
     add("--overwrite", action="store_true", help="replace the results in DIR")
     _count(parser, "--stability-photos", "photos to perturb (default: 1000; 0 for accuracy alone)")
@@ -155,6 +164,7 @@ def _reproduce(parser: ArgumentParser) -> None:
     _count(parser, "--train-photos", "at most this many, a tenth to validate (default: 50000)")
     _count(parser, "--test-photos", "at most this many (default: 10000)")
     _count(parser, "--seeds", "runs to average (default: 3)")
+    _reading(parser)
     _formats(parser, "json", "csv", "latex")
     _device(parser)
 
@@ -175,6 +185,7 @@ def _mend(parser: ArgumentParser) -> None:
     ):
         add(flag, nargs=len(words), metavar=words, action=_InOrder, dest="edits", help=about)
     parser.set_defaults(edits=[])
+    _reading(parser)
 
 
 def _tcav(parser: ArgumentParser) -> None:
@@ -185,6 +196,7 @@ def _tcav(parser: ArgumentParser) -> None:
     add("--layer", help="default: the one three quarters of the way up")
     _count(parser, "--runs", "CAVs to fit for each concept (default: 20)")
     add("--seed", type=int, default=0, help="default: %(default)s")
+    _reading(parser)
     _formats(parser, "json", "csv", "latex")
     _device(parser)
 
@@ -196,6 +208,7 @@ def _compare_methods(parser: ArgumentParser) -> None:
     add("--out", required=True, metavar="DIR", help="for JSON, CSV, LaTeX, SVG and PDF")
     add("--overwrite", action="store_true", help="replace the results in DIR")
     _count(parser, "--seeds", "runs to average (default: 3)")
+    _reading(parser)
     _formats(parser, "json", "csv", "latex")
     _device(parser)
 

@@ -1,12 +1,12 @@
 """`fvlc train`."""
 
 import logging
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from fvlc_core.cli.output import print_measurement, print_table
 from fvlc_core.concepts.sources import Sources
+from fvlc_core.data.choices import taken_from
 from fvlc_core.data.concept_examples import ConceptExamples
 from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.data.datasets import log_report, without_unreadable
@@ -19,11 +19,14 @@ from fvlc_core.options import Options
 from fvlc_core.stability.protocol import TRADE_OFF
 from fvlc_core.training.material import classes_of, splits_of
 from fvlc_core.training.methods import options_for
+from fvlc_core.training.splits import assign_splits
 from fvlc_core.training.suggestion import ask, suggest
 from fvlc_core.training.train import concepts_for, material_of, train
 
-DATA = ("data", "classes", "demo", "labels", "label_column", "zip_encoding")
+DATA = ("data", "classes", "demo")
 SOURCES = ("concepts", "concept_labels", "llm_url", "llm_model", "conceptnet")
+
+log = logging.getLogger(__name__)
 
 
 def run(out: str | None, overwrite: bool, check: bool, **given: Any) -> None:
@@ -40,12 +43,16 @@ def run(out: str | None, overwrite: bool, check: bool, **given: Any) -> None:
 
 def _check(given: dict[str, Any]) -> None:
     data, chosen = ({name: given.pop(name) for name in names} for names in (DATA, SOURCES))
-    options, material = options_for(**given), material_of(**data)
-    sources = concepts_for(material, options, **chosen, zip_encoding=data["zip_encoding"])
+    choices = taken_from(given)
+    options, material = options_for(**given), material_of(**data, choices=choices)
+    sources = concepts_for(material, options, choices, **chosen)
     if isinstance(material, Dataset):
         log_report(material := without_unreadable(material))
-        counts = Counter((example.label, example.split) for example in material.examples)
-        rows = ([name, *(str(counts[name, s]) for s in SPLITS)] for name in classes_of(material))
+        classes_of(material)  # Stops on a wrong layout.
+        assignment = assign_splits(material.examples, options)
+        for notice in assignment.notices:
+            log.warning("%s", notice)
+        rows = ([name, *map(str, counts)] for name, counts in assignment.counts().items())
         print_table(["Class", *map(str.capitalize, SPLITS)], rows)
     if isinstance(sources, ConceptLabels):
         print()

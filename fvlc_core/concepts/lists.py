@@ -12,7 +12,8 @@ import numpy as np
 
 from fvlc_core import settings
 from fvlc_core.arrays import Mask
-from fvlc_core.data.names import as_text, distinct, plain_name, read_file
+from fvlc_core.data.names import distinct, plain_name
+from fvlc_core.data.text import as_text, read_file
 from fvlc_core.errors import FvlcError
 
 MOST_CONCEPTS = 20_000
@@ -24,13 +25,15 @@ ANY_CLASS = ""
 Vocabulary: TypeAlias = Mapping[str, Sequence[str]]
 
 
-def read_concepts(source: str | os.PathLike[str] | Iterable[str]) -> list[str]:
+def read_concepts(
+    source: str | os.PathLike[str] | Iterable[str], encoding: str | None = None
+) -> list[str]:
     """One clean entry for each concept in a list, or in a text file that has one a line."""
     if isinstance(source, Mapping):  # Its keys would pass for the concepts.
         raise FvlcError("The concepts are one list, not a list for each class.")
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
-        source = as_text(read_file(path, MOST_MEGABYTES), path).splitlines()
+        source = as_text(read_file(path, MOST_MEGABYTES), path, encoding).splitlines()
     if not 2 <= len(concepts := distinct(source)) <= MOST_CONCEPTS:
         raise FvlcError(
             f"A model takes 2 to {MOST_CONCEPTS:,} concepts, one a line, not {len(concepts):,}."

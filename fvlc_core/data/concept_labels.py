@@ -7,7 +7,7 @@ import numpy as np
 
 from fvlc_core.arrays import Floats
 from fvlc_core.data.photos import Photo
-from fvlc_core.errors import FvlcError, place_of
+from fvlc_core.errors import FvlcError, place_of, some
 
 MOST_CONCEPTS = 1000
 
@@ -44,3 +44,23 @@ class ConceptLabels:
         places = [place_of("labelled concept", name.casefold(), known) for name in concepts]
         chosen = [self.concepts[place] for place in places]
         return replace(self, concepts=chosen, values=self.values[:, places])
+
+    def varying(self, table: object) -> "ConceptLabels":
+        """Less the concepts that are the same in every row, which nothing could be learned of."""
+        low, high = np.fmin.reduce(self.values), np.fmax.reduce(self.values)
+        if not (constant := ~(low < high)).any():
+            return self
+        names = np.array(self.concepts, object)
+        ticked = constant & (low == 1) & np.isnan(self.values).any(axis=0)
+        if ticked.any():
+            raise FvlcError(
+                f"In {table}, these concepts are only ever present or unknown: "
+                f"{some(list(map(repr, names[ticked])))}. Put 0 where each is absent."
+            )
+        said = (
+            f"These concepts are the same in every row: {some(list(map(repr, names[constant])))}."
+        )
+        if (~constant).sum() < 2:
+            raise FvlcError(f"{table} needs two or more concepts that vary. {said}")
+        notices = [*self.notices, f"{said} They are left out."]
+        return replace(self.only(list(names[~constant])), notices=notices)

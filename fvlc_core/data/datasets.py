@@ -1,63 +1,65 @@
-"""Reading a data set in whichever form it comes, and saying what was left out."""
+"""Reading a data set in whichever form it comes, and saying what was left out.
+
+Every source of classes, splits and groups is collected. Reading goes on if they agree, or if only
+one speaks of the photos. Otherwise it stops with a `ChoiceError`, which holds the ways to go on.
+"""
 
 import logging
-import os
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Unpack
 
-from fvlc_core.data import tables
-from fvlc_core.data.archives import unpack
-from fvlc_core.data.examples import SPLIT_NAMES, SPLITS, Dataset, Example
-from fvlc_core.data.folders import folder_listing, merged_folders
-from fvlc_core.data.labels import Labels, read_labels
+from fvlc_core.data import hub, tables
+from fvlc_core.data.archives import is_pack, open_packs, unpack
+from fvlc_core.data.choices import Choices, File, as_list
+from fvlc_core.data.examples import SPLITS, Dataset, Example, Listed
+from fvlc_core.data.folders import Folders, merged_folders, read_folders
+from fvlc_core.data.inventory import Inventory, take_inventory
+from fvlc_core.data.labels import Source, folder_reading, label_sources, merged
 from fvlc_core.data.layouts import standard_listing
-from fvlc_core.data.lookup import Files
+from fvlc_core.data.listings import read_listings
+from fvlc_core.data.names import spelling
+from fvlc_core.data.partitions import read_groups, read_splits
 from fvlc_core.data.photos import Photo, files_under
 from fvlc_core.data.pixels import decode_each
-from fvlc_core.errors import (
-    FvlcError,
-    ImageError,
-    LabelColumnError,
-    NoLabelsError,
-    UnusedTableError,
-    some,
-)
+from fvlc_core.errors import FvlcError, ImageError, some, unknown
 from fvlc_core.progress import in_batches, track
 
 BATCH = 32
 # From this share of the photos in one class, plain accuracy flatters a model.
 LOPSIDED = 0.7
 FEW_PHOTOS = 5
-NO_LABEL = "has no label, or is no photo"
 
 log = logging.getLogger(__name__)
 
 
-def read_dataset(
-    data: str | os.PathLike[str],
-    labels: str | os.PathLike[str] | None = None,
-    label_column: str | None = None,
-    zip_encoding: str | None = None,
-) -> Dataset:
+def read_dataset(data: File, **choices: Unpack[Choices]) -> Dataset:
     """A folder or an archive: a standard set, photos with a table, or one subfolder a class."""
-    folder = as_folder(Path(data).expanduser(), zip_encoding)
-    if labels is None and (listed := standard_listing(folder)):
-        return _read(Labels(listed))
-    clutter: list[Path] = []
-    files = files_under(folder, clutter)
-    found = [path for path in files if path.suffix.lower() in tables.SUFFIXES]
-    photos = sorted(set(files) - set(found))
-    if labels is None:
-        listing, reason = _listing(folder, found, photos, label_column)
-    else:
-        listing = read_labels(Path(labels).expanduser(), Files(photos), label_column)
-        reason = NO_LABEL
-    strays = sorted(set(photos) - {entry.path for entry in listing.listed})
-    listing.skipped += [f"{path} {reason}." for path in strays]
-    listing.skipped += [f"{path} is hidden, or a system's own." for path in sorted(clutter)]
-    return _read(listing)
+    for name in choices.keys() - Choices.__annotations__.keys():
+        raise unknown("setting", name, Choices.__annotations__)
+    folder = as_folder(Path(data).expanduser(), choices.get("zip_encoding"))
+    if not choices.get("labels") and (listed := standard_listing(folder)):
+        return _read(listed, [], [])
+    inventory = inventory_of(folder, choices)
+    folders = read_folders(inventory)
+    named = [] if folder_reading(choices) else as_list(choices.get("labels"))
+    listings = read_listings(inventory, folders.places, named, choices.get("encoding"))
+
+    sources = label_sources(listings, folders, choices)
+    labels = merged(sources)
+    taken = {c for s in sources if s.column for c in (s.column, *s.column.parts)}
+    found = labels, folders.places, listings.found, taken
+    splits, about_splits = read_splits(*found, choices.get("splits"))
+    groups, about_groups = read_groups(*found, choices.get("groups"))
+
+    used = {listing.path for listing in listings.found}
+    skipped = [*_unlabelled(inventory, sources, labels), *listings.unread, *inventory.skipped]
+    skipped += [f"{path} is no photo." for path in inventory.documents if path not in used]
+    notices = [*_about_labels(sources, labels, folders), *about_splits, *about_groups]
+    listed = [Listed(p, labels[p], splits[p], groups.get(p, "")) for p in sorted(labels)]
+    return _read(listed, skipped, notices)
 
 
 def as_folder(data: Path, zip_encoding: str | None = None) -> Path:
@@ -65,10 +67,22 @@ def as_folder(data: Path, zip_encoding: str | None = None) -> Path:
         return data
     if not data.is_file():
         raise FvlcError(f"{data} is not a folder or a zip. Give one that holds your photos.")
+    if hub.is_shard(data):
+        return open_packs(data.parent, [data], zip_encoding)
     if data.suffix.lower() in tables.SUFFIXES:
         raise FvlcError(f"{data} is a table. Give the folder that holds it and the photos.")
     with data.open("rb") as file:
         return unpack(file, str(data), zip_encoding)
+
+
+def inventory_of(folder: Path, choices: Choices) -> Inventory:
+    """Its files, or if its photos are packed in archives or shards, the files of those."""
+    skip = as_list(choices.get("skip"))
+    inventory = take_inventory(folder, skip)
+    if len(inventory.photos) < FEW_PHOTOS and any(map(is_pack, inventory.documents)):
+        opened = open_packs(folder, files_under(folder), choices.get("zip_encoding"))
+        return take_inventory(opened, skip)
+    return inventory
 
 
 def without_unreadable(dataset: Dataset) -> Dataset:
@@ -109,43 +123,34 @@ def cautions(examples: Sequence[Example]) -> list[str]:
     return said
 
 
-def _listing(
-    folder: Path, found: Sequence[Path], photos: Sequence[Path], label_column: str | None
-) -> tuple[Labels, str]:
-    """The labels in a folder's tables or else its subfolders' names, and why a file has none."""
-    by_folder = [entry for entry in folder_listing(folder) if entry.path not in found]
-    # Beside class folders, a table may as well hold credits or sizes, so it must say "label".
-    has_classes = len({e.label for e in by_folder if e.label.lower() not in SPLIT_NAMES}) > 1
-    listing, problems, files = Labels(), [], Files(photos if found else ())
-    for table in found:
-        try:
-            listing.add(read_labels(table, files, label_column, guess=not has_classes))
-        except (NoLabelsError, LabelColumnError) as error:
-            problems.append(error)  # Beside the classes' table, it may be one of concepts.
-    if listing.listed:
-        listing.skipped += map(str, problems)
-        return listing, NO_LABEL
-    unclear = [problem for problem in problems if isinstance(problem, LabelColumnError)]
-    if unclear or (problems and (label_column or not has_classes)):
-        raise [*unclear, *problems][0]
-    listing = Labels(by_folder, list(map(str, problems)))
-    unused = (error.columns for error in problems if isinstance(error, UnusedTableError))
-    listing.unused_columns = list(dict.fromkeys(name for names in unused for name in names))
-    if listing.unused_columns:
-        listing.notices.append(
-            "The classes are the folders' names, and not a column of the table "
-            f"({some(listing.unused_columns)}). To use one, name it as the label column."
-        )
-    if merged := merged_folders(by_folder):
-        listing.notices.append(f"These subfolders count as the class above them: {some(merged)}.")
-    return listing, "is not in a class folder"
+def _unlabelled(
+    inventory: Inventory, sources: Sequence[Source], labels: Mapping[Path, str]
+) -> list[str]:
+    listings = dict.fromkeys(source.listing for source in sources if source.listing)
+    reason = "has no label" if listings else "is not in a class folder"
+    absent = [line for listing in listings for line in listing.absent()]
+    return [*absent, *(f"{path} {reason}." for path in inventory.photos if path not in labels)]
 
 
-def _read(listing: Labels) -> Dataset:
+def _about_labels(
+    sources: Sequence[Source], labels: Mapping[Path, str], folders: Folders
+) -> list[str]:
+    notices = [f"The classes come from {s.about}." for s in sources if s.name != "folders"]
+    pairs = {(own, labels[path]) for source in sources for path, own in source.labels.items()}
+    if respelled := [
+        f"{a!r} as {b!r}" for a, b in sorted(pairs) if a != b and spelling(a) == spelling(b)
+    ]:
+        notices.append(f"One class is spelled in several ways, so these count: {some(respelled)}.")
+    if not sources[0].listing and (below := merged_folders(folders.places, labels)):
+        notices.append(f"These subfolders count as the class above them: {some(below)}.")
+    return notices
+
+
+def _read(entries: Sequence[Listed], skipped: list[str], notices: list[str]) -> Dataset:
     # Training photos come first, so a copy of one never counts as a test photo.
-    listed = sorted(dict.fromkeys(listing.listed), key=lambda entry: SPLITS.index(entry.split))
+    listed = sorted(entries, key=lambda entry: SPLITS.index(entry.split))
     copies: dict[str, list[Example]] = defaultdict(list)
-    skipped, notices, duplicates = list(listing.skipped), list(listing.notices), []
+    duplicates = []
     for path, label, split, group in track(listed, "Reading photos", "photo"):
         try:
             photo = Photo.at(path)
@@ -171,4 +176,4 @@ def _read(listing: Labels) -> Dataset:
             f"{moved:,} photos are moved to the split that the rest of their group is in."
         )
     examples = [replace(e, split=sides[e.group]) if e.group else e for e in examples]
-    return Dataset(examples, skipped, duplicates, notices, listing.unused_columns)
+    return Dataset(examples, skipped, duplicates, notices)

@@ -1,11 +1,13 @@
 """Labelled photos, and the data set that they make up."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from fvlc_core.data.names import words_of
 from fvlc_core.data.photos import Photo
 from fvlc_core.errors import FvlcError, some
 
@@ -14,11 +16,17 @@ SPLITS: tuple[Split, ...] = ("train", "validation", "test")
 SPLIT_NAMES: dict[str, Split] = {
     "train": "train",
     "training": "train",
+    "trainval": "train",
     "val": "validation",
     "valid": "validation",
     "validation": "validation",
+    "validate": "validation",
+    "dev": "validation",
     "test": "test",
     "testing": "test",
+    "eval": "test",
+    "evaluation": "test",
+    "holdout": "test",
 }
 MOST_CLASSES = 1000
 
@@ -47,12 +55,16 @@ class Dataset:
     skipped: Sequence[str] = ()
     duplicates: Sequence[str] = ()
     notices: Sequence[str] = ()
-    # Of a table beside the class folders. One of them may be what was meant.
-    unused_columns: Sequence[str] = ()
 
 
-def split_named(words: Sequence[str]) -> Split | None:
-    return next((SPLIT_NAMES[word] for word in map(str.lower, words) if word in SPLIT_NAMES), None)
+def split_of_word(word: str) -> Split | None:
+    return SPLIT_NAMES.get(re.sub("(set|data|images|list)$", "", word))
+
+
+def split_named(name: str) -> Split | None:
+    """The one split that the name of a table, or a cell, mentions."""
+    found = {split for word in words_of(name) if (split := split_of_word(word))}
+    return found.pop() if len(found) == 1 else None
 
 
 def training_classes(examples: Sequence[Example]) -> list[str]:

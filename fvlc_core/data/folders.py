@@ -1,66 +1,218 @@
-"""One subfolder a class, under any wrapper folders, or under `train`, `val` and `test`."""
+"""What the names of folders say of the photos in them: their classes, splits and groups."""
 
-import unicodedata
-from collections.abc import Iterable
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 
-from fvlc_core.data.examples import SPLIT_NAMES, SPLITS, Listed, Split, split_named
-from fvlc_core.data.names import tidy
-from fvlc_core.data.photos import files_under, is_clutter
-from fvlc_core.errors import FvlcError
+from fvlc_core.data.columns import SUBJECTS
+from fvlc_core.data.examples import Split, split_named, split_of_word
+from fvlc_core.data.inventory import Inventory
+from fvlc_core.data.names import spelling, tidy, words_of
+from fvlc_core.errors import FvlcError, some
+
+# Words that say what a folder holds, and not what its photos show.
+FILLER = re.compile("(image|img|photo|pic|picture|file|jpe?g|png|data|dataset|set|split|input)s?")
+# With a number or a letter, these name one of several parts.
+PART = re.compile(
+    "part|batch|fold|chunk|shard|set|folder|disk|archive|upload|export|session|day|week|run|"
+    "camera|cam|site|train|test"
+)
+DATE = re.compile(r"(19|20)\d\d([-_. ]?)[01]\d(\2[0-3]\d)?|[0-3]\d[-_.][0-3]\d[-_.](19|20)\d\d")
+CAMERA = re.compile(r"DCIM|[1-9]\d\d[A-Z_][A-Z\d_]{4}")  # As a memory card names them: 100CANON.
+GROUP = re.compile(rf"({SUBJECTS})[\W_]*(id|no)?[\W_]*\d+", re.IGNORECASE)
+# Beside classes, these are splits even with no other. "Train" and "valid" may be classes.
+HELD_OUT = {"test", "testing", "val", "validation", "holdout"}
+LEFTOVERS = re.compile(
+    "trash|(recycle)?bin|(recently)?deleted(items)?|duplicates|backups?|unsorted|unlabell?ed|"
+    r"to(sort|do|label|delete)|outputs?|results|predictions?|te?mp|newfolder(\(\d+\))?"
+)
+WASTE = re.compile("glass|paper|plastic|metal|cardboard|compost|organic|recycl(e|ing|able)")
+
+Names = tuple[str, ...]
 
 
-def folder_listing(folder: Path) -> list[Listed]:
-    return [
-        Listed(path, folder_name(class_folder), _split_of(path, class_folder, split))
-        for split, parent in _split_folders(_unwrap(folder))
-        for class_folder in subfolders(parent)
-        for path in files_under(class_folder)
-    ]
+@dataclass(frozen=True)
+class Place:
+    """What the folders above a photo say."""
+
+    split: Split | None = None
+    names: Names = ()  # Those that may be a class, from the top down.
+    all_names: Names = ()  # With those that seem to be parts or groups.
+    group: str = ""
+    outside: bool = False  # Whether it lies beside the folders of the splits, in none of them.
 
 
-def merged_folders(listed: Iterable[Listed]) -> list[str]:
+@dataclass(frozen=True)
+class Folders:
+    places: dict[Path, Place]
+    # Each photo's class, under the name by which that reading is chosen. The likeliest is first.
+    readings: dict[str, dict[Path, str]]
+    doubt: str = ""  # Why that one is not taken without asking.
+    are_classes: bool = False  # Whether they may be, and so are a rival to a table.
+    leftovers: Names = ()  # Those of its classes that seem to be none.
+
+
+def read_folders(inventory: Inventory) -> Folders:
+    places = _places(inventory)
+    inside = {path: place for path, place in places.items() if not place.outside}
+    names = _unwrapped({path: place.names for path, place in inside.items()})
+    top = {path: own[0] for path, own in names.items()}
+    if len(classes := set(top.values())) > 1:
+        return _with_classes(places, names)
+
+    literal = _unwrapped({path: place.all_names for path, place in inside.items()})
+    if len(parts := {own[0] for own in literal.values()}) > 1:
+        doubt = f"The folders {some(sorted(parts))} are named like parts, and not like classes."
+        return Folders(places, {"folders": {path: own[0] for path, own in literal.items()}}, doubt)
+
+    stems = {path: re.sub(r"[\W\d_]+$", "", path.stem) for path in inside}
+    if 1 < len(set(stems.values())) <= len(stems) / 3 and all(stems.values()):
+        readings = {"names": stems, "folders": top} if classes else {"names": stems}
+        return Folders(places, readings, "No folders or table give the classes.")
+    return Folders(places, {"folders": top} if classes else {})
+
+
+def says_nothing(name: str) -> bool:
+    """Whether a folder is named only for holding photos, as "train_images" is."""
+    return any(FILLER.fullmatch(word) for word in words_of(name))
+
+
+def merged_folders(places: Mapping[Path, Place], labels: Mapping[Path, str]) -> list[str]:
     """Subfolders whose photos count as those of the class above them."""
-    parents = {entry.path.parent: entry.label for entry in listed}
-    return [
-        f"{label}/{parent.name}"
-        for parent, label in parents.items()
-        if tidy(parent.name) != tidy(label) and not split_named([parent.name])
-    ]
+    pairs = {(labels[path], places[path].names[-1]) for path in labels if places[path].names}
+    return sorted(
+        f"{label}/{name}"
+        for label, name in pairs
+        if spelling(name) not in spelling(label) and not split_named(name)
+    )
 
 
-def _split_of(path: Path, class_folder: Path, given: Split) -> Split:
-    """The splits may lie inside each class instead."""
-    inside = split_named(path.relative_to(class_folder).parts[:-1])
-    return inside if inside and given == "train" else given
+def _with_classes(places: dict[Path, Place], names: Mapping[Path, Names]) -> Folders:
+    """The top folders are the classes, unless their subfolders look more like them."""
+    readings = {"folders": {path: own[0] for path, own in names.items()}}
+    counts = Counter(tuple(map(spelling, own[:2])) for own in names.values())
+    tops = {own[0] for own in counts}
+    below = [own for own in counts if len(own) == 2 and own[0] != own[1]]
+    parents, children = Counter(sub for _, sub in below), Counter(top for top, _ in below)
+    shared = sum(counts[own] for own in below if parents[own[1]] > 1)
+
+    classes, doubt = sorted(set(readings["folders"].values())), ""
+    if 3 * shared >= len(names) or tops & parents.keys():
+        doubt = f"The folders {some(classes)} share the names of their subfolders."
+    for name in classes:
+        if children[spelling(name)] > 1 and (says_nothing(name) or split_named(name)):
+            doubt = f"The folder {name!r} is not named like a class, and has subfolders."
+    if below:
+        readings["subfolders"] = {
+            path: own[:2][-1]
+            for path, own in names.items()
+            if len(own) > 1 or spelling(own[0]) in parents
+        }
+        readings["both"] = {path: " ".join(own[:2]) for path, own in names.items()}
+
+    leftovers: Names = ()
+    if not any(map(WASTE.fullmatch, tops)):
+        leftovers = tuple(name for name in classes if LEFTOVERS.fullmatch(spelling(name)))
+    return Folders(places, readings, doubt, True, leftovers)
 
 
-def folder_name(folder: Path) -> str:
+def _unwrapped(names: Mapping[Path, Names]) -> dict[Path, Names]:
+    """Less the folders that all share, down to the last that there is."""
+    distinct, depth = set(names.values()), 0
+    while len({own[depth] for own in distinct if len(own) > depth}) == 1 and any(
+        len(own) > depth + 1 for own in distinct
+    ):
+        depth += 1
+    return {path: own[depth:] for path, own in names.items() if len(own) > depth}
+
+
+def _places(inventory: Inventory) -> dict[Path, Place]:
+    folders = {path: inventory.folders_of(path) for path in inventory.photos}
+    inside: dict[Names, set[str]] = defaultdict(set)
+    for parts in set(folders.values()):
+        for depth, name in enumerate(parts):
+            inside[parts[:depth]].add(name)
+    steps = {parts: _reader_of(names, parts[-1:]) for parts, names in inside.items()}
+
+    @cache
+    def place(parts: Names) -> Place:
+        return steps[parts[:-1]](place(parts[:-1]), parts[-1]) if parts else Place()
+
+    return {path: place(parts) for path, parts in folders.items()}
+
+
+def _reader_of(siblings: Collection[str], parent: Names) -> Callable[[Place, str], Place]:
+    """How each of these folders changes the place above it. Its siblings say what it is."""
+    splits = _splits_among(siblings)
+    has_train = any(split == "train" for split, _ in splits.values())
+    others = [name for name in siblings if name not in splits]
+    are_parts = _are_parts(others) or tuple(siblings) == parent
+
+    def enter(above: Place, folder: str) -> Place:
+        name, is_class = folder_name(folder), not are_parts
+        if folder in splits:
+            split, name = splits[folder]
+            above = replace(above, split=split if above.split in (None, "train") else above.split)
+            is_class = True
+        elif has_train:
+            above = replace(above, outside=True)
+        if GROUP.fullmatch(name):
+            above, is_class = replace(above, group=spelling(name)), False
+        if not name:
+            return above
+        names = (*above.names, name) if is_class else above.names
+        return replace(above, names=names, all_names=(*above.all_names, name))
+
+    return enter
+
+
+def _splits_among(siblings: Collection[str]) -> dict[str, tuple[Split, str]]:
+    """The folders that are splits, each with the rest of its name: "cats_test" leaves "cats"."""
+    found, kinds = {}, defaultdict(set)
+    for name in siblings:
+        if split := split_named(name):
+            words = [w for w in words_of(name) if not (split_of_word(w) or FILLER.fullmatch(w))]
+            rest = "" if all(map(str.isdigit, words)) else " ".join(words)
+            found[name] = split, rest
+            kinds[rest].add(split)
+
+    def is_plainly_held_out(name: str) -> bool:
+        return {word for word in words_of(name) if not FILLER.fullmatch(word)} <= HELD_OUT
+
+    return {
+        name: (split, rest)
+        for name, (split, rest) in found.items()
+        if len(kinds[rest]) > 1 or is_plainly_held_out(name)
+    }
+
+
+def _are_parts(siblings: Collection[str]) -> bool:
+    """Whether they differ only as "batch_1" and "batch_2" do, or are dates, or say nothing."""
+    rests: set[Names] = set()
+    for name in siblings:
+        words = words_of(name)
+        named = [word for word in words if len(word) > 1 and not word.isdigit()]
+        rest = tuple(w for w in named if not (FILLER.fullmatch(w) or PART.fullmatch(w)))
+        is_numbered = len(named) < len(words) and any(map(PART.fullmatch, named))
+        is_plain = says_nothing(name) and (len(siblings) > 1 or not rest)
+        if DATE.fullmatch(name) or CAMERA.fullmatch(name):
+            rests.add(())
+        elif is_numbered or is_plain:
+            rests.add((*rest, *filter(PART.fullmatch, named)))
+        else:
+            return False
+    # "cat_images" and "dog_images" are classes, and so are "camera 1" and "disk 1".
+    return len(rests) == 1
+
+
+def folder_name(name: str) -> str:
     try:
-        folder.name.encode()
+        name.encode()
     except UnicodeEncodeError:
-        raise FvlcError(f"{str(folder)!a} is named in an unknown encoding. Rename it.") from None
-    return unicodedata.normalize("NFC", folder.name)
-
-
-def subfolders(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.iterdir() if path.is_dir() and not is_clutter(path.name))
-
-
-def _unwrap(folder: Path) -> Path:
-    while len(inside := subfolders(folder)) == 1 and subfolders(inside[0]):
-        folder = inside[0]
-    return folder
-
-
-def _split_folders(root: Path) -> list[tuple[Split, Path]]:
-    # A folder named "train" that holds only photos is a class: trains.
-    found = [
-        (split, folder)
-        for split in SPLITS
-        for folder in subfolders(root)
-        if SPLIT_NAMES.get(folder.name.lower()) == split and subfolders(folder)
-    ]
-    splits = {split for split, _ in found}
-    named = sum(folder.name.lower() in SPLIT_NAMES for folder in subfolders(root))
-    return found if "train" in splits and named > 1 else [("train", root)]
+        raise FvlcError(
+            f"The folder {name!a} is named in an unknown encoding. Rename it."
+        ) from None
+    return tidy(name)

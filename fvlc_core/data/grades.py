@@ -40,6 +40,11 @@ def read_grades(
     return grades, notices
 
 
+def as_boolean(cell: str) -> bool | None:
+    value = _value(cell)
+    return bool(value) if value in (0, 1) else None
+
+
 def _column(name: str, cells: Sequence[str], rows: Sequence[str], table: str) -> Floats:
     """All NaN for a column of other text, such as notes."""
     meanings = {cell: _value(cell) for cell in set(cells)}

@@ -2,10 +2,8 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable
-from pathlib import Path
-
-from charset_normalizer import from_bytes
 
 from fvlc_core.errors import FvlcError, some
 
@@ -37,6 +35,31 @@ def distinct(lines: Iterable[str]) -> list[str]:
     return list(entries.values())
 
 
+def loosely(name: str) -> str:
+    """A name less what typing, uploading and spreadsheets change. They turn 007 into 7 or 7.0."""
+    return re.sub(r"^0*(\d+)(\.0+)?$", r"\1", tidy(name.replace("_", " ")).casefold())
+
+
+def words_of(name: str) -> list[str]:
+    """In lower case: "TrainSet_2017" has "train", "set" and "2017"."""
+    return re.findall(r"[^\W\d_]+|\d+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+
+
+def spelling(label: str) -> str:
+    """The same for one class that is typed in several ways. "A" and "a" may be two letters."""
+    if len(label := tidy(label)) == 1 and label.isalpha():
+        return label
+    plain = loosely(unicodedata.normalize("NFKC", label).rstrip("."))
+    return re.sub(r"(?<=[^\W\d])[ -](?=[^\W\d])|(?<=\D) | (?=\D)", "", plain)
+
+
+def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
+    """For each label, the commonest spelling of its class."""
+    usual: dict[str, str] = {}
+    commonest_first = (label for label, _ in Counter(labels).most_common())
+    return {label: usual.setdefault(spelling(label), tidy(label)) for label in commonest_first}
+
+
 def plain_name(label: str) -> str:
     """A class as words, to embed or to match with another list's: "017.Blue_Jay" is "blue jay"."""
     plain = " ".join(re.sub(r"^\d+\.(?=\D)|_", " ", label.casefold()).split())
@@ -53,20 +76,3 @@ def english_only(texts: Iterable[str]) -> str:
     if not foreign:
         return ""
     return f"The encoder reads only English, so it makes little or nothing of: {some(foreign)}."
-
-
-def read_file(path: Path, most_megabytes: int) -> bytes:
-    try:
-        if path.stat().st_size > most_megabytes * 2**20:
-            raise FvlcError(f"{path} is over the limit of {most_megabytes} MB.")
-        return path.read_bytes()
-    except OSError as error:
-        raise FvlcError(f"{path} cannot be opened: {error.strerror}.") from None
-
-
-def as_text(data: bytes, name: object) -> str:
-    # Its first choice for UTF-8 with rare characters can be a code page.
-    text = max(from_bytes(data), key=lambda m: "utf_8" in m.could_be_from_charset, default=None)
-    if text is None:
-        raise FvlcError(f"{name} is not plain text. Save it as text, with one entry a line.")
-    return str(text)

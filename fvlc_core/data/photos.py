@@ -1,6 +1,7 @@
 """Photo files: finding them under a folder, and knowing them by their content."""
 
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from hashlib import sha256
@@ -14,7 +15,17 @@ from fvlc_core.data.images import read_bytes, read_image
 from fvlc_core.errors import FvlcError, ImageError
 
 MOST_FILES = 500_000
-CLUTTER = {"__macosx", "__pycache__", "thumbs.db", "desktop.ini"}
+# What systems, network drives and photo managers keep for themselves, bins among it.
+CLUTTER = re.compile(
+    r"\..*|~\$.*|__macosx|__pycache__|(eh)?thumbs\.db|desktop\.ini|lost\+found|_vti_cnf|__thumb"
+    r"|system volume information|recycler|[#@$~](eadir|tmp|__thumb|recycle.*|.*snapshot)"
+    r"|.*\.(lrdata|cocatalog)",
+    re.IGNORECASE,
+)
+PHOTO_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".gif", ".tif", ".tiff", ".bmp"),
+    *(".ppm", ".pgm", ".pbm", ".heic", ".heif"),
+}
 
 
 @dataclass(frozen=True)
@@ -41,7 +52,7 @@ def fingerprints(photos: Iterable[Photo]) -> Indices:
 
 def is_clutter(name: str) -> bool:
     """Whether an operating system or a tool left this file or folder behind."""
-    return name.startswith(".") or name.lower() in CLUTTER
+    return bool(CLUTTER.fullmatch(name))
 
 
 def files_under(folder: Path, clutter: list[Path] | None = None) -> list[Path]:

@@ -1,36 +1,54 @@
-"""A table as rows of text, however a spreadsheet saved it."""
+"""A file of labels as rows of text, whichever program saved it."""
 
 import csv
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from io import BytesIO, StringIO
 from pathlib import Path
+from typing import Any, TypeAlias
 from zipfile import ZipFile
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
-from fvlc_core.data.names import as_text, read_file, tidy
-from fvlc_core.errors import FvlcError, NoLabelsError
+from fvlc_core.data import hub
+from fvlc_core.data.names import tidy
+from fvlc_core.data.text import as_text, read_file
+from fvlc_core.errors import FvlcError
 
-WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
-SUFFIXES = (".csv", ".tsv", *WORKBOOKS)
+WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+JSON = (".json", ".jsonl", ".ndjson")
+LISTS = (".txt", ".lst", ".list", "")  # Their columns may be parted by spaces alone.
+SUFFIXES = (".csv", ".tsv", ".tab", *WORKBOOKS, *JSON, *hub.SUFFIXES)
 DELIMITERS = "\t;,|"
 MOST_MEGABYTES, MOST_CELLS = 50, 25_000_000
 MOST_UNPACKED_MEGABYTES = 20 * MOST_MEGABYTES  # A workbook is a zip.
+SEVERAL = "|"  # Joins the values of a cell that has more than one.
+# A file's name, which may hold spaces, or else one word; then the rest.
+LISTED = re.compile(r"(.{1,1000}?\.[a-zA-Z]{3,4}|\S+)\s+(\S.*)")
+# Where a labelling tool keeps what nobody has confirmed.
+UNCONFIRMED = ("predictions", "prediction", "drafts")
+
+Rows: TypeAlias = list[list[str]]
 
 
-def read_sheets(path: Path) -> dict[str, list[list[str]]]:
+def read_sheets(path: Path, encoding: str | None = None) -> dict[str, Rows]:
     """By title, each sheet's rows, with no blank one, and all of one length. Text is one sheet."""
-    try:
-        data = read_file(path, MOST_MEGABYTES)
-        sheets = (
-            _workbook(data, path) if path.suffix.lower() in WORKBOOKS else {"": _text(data, path)}
-        )
-        return {title: _squared(rows, path) for title, rows in sheets.items()}
-    except FvlcError as error:
-        raise NoLabelsError(str(error)) from error
+    data, suffix = read_file(path, MOST_MEGABYTES), path.suffix.lower()
+    if suffix in WORKBOOKS:
+        sheets = _workbook(data, path)
+    elif suffix in hub.SUFFIXES:
+        sheets = {"": _from_records(hub.read_records(path), path)}
+    elif suffix in JSON:
+        sheets = {"": _json(as_text(data, path, encoding), path)}
+    else:
+        sheets = {"": _delimited(as_text(data, path, encoding), path)}
+    return {title: _squared(rows, path) for title, rows in sheets.items()}
 
 
-def _workbook(data: bytes, path: Path) -> dict[str, list[list[str]]]:
+def _workbook(data: bytes, path: Path) -> dict[str, Rows]:
     if _unpacked_size(data) > MOST_UNPACKED_MEGABYTES * 2**20:
         raise FvlcError(f"{path} unpacks past the limit of {MOST_UNPACKED_MEGABYTES:,} MB.")
     try:
@@ -55,7 +73,7 @@ def _unpacked_size(data: bytes) -> int:
     return len(data)
 
 
-def _rows(sheet: CalamineSheet, merges: bool) -> list[list[str]]:
+def _rows(sheet: CalamineSheet, merges: bool) -> Rows:
     rows = sheet.to_python(skip_empty_area=False)
     # A label that is merged down over several rows belongs to each.
     for (top, left), (bottom, _) in (merges and sheet.merged_cell_ranges) or ():
@@ -69,11 +87,13 @@ def _typed(cell: object) -> str:
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
 
 
-def _text(data: bytes, path: Path) -> list[list[str]]:
-    text = as_text(data, path)
-    lines = text[:100_000].splitlines()
+def _delimited(text: str, path: Path) -> Rows:
+    lines = [line for line in text[:100_000].splitlines() if line.strip()]
     # The one on most lines. A sniffer is misled by a title above the header.
-    delimiter = max(DELIMITERS, key=lambda sign: sum(sign in line for line in lines))
+    counts = {sign: sum(sign in line for line in lines) for sign in DELIMITERS}
+    delimiter = max(counts, key=counts.__getitem__)
+    if path.suffix.lower() in LISTS and 2 * counts[delimiter] < len(lines):
+        return [_spaced(line.strip()) for line in text.splitlines()]
     try:
         rows = csv.reader(StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
         return [row for row in rows if any(row)]
@@ -81,7 +101,75 @@ def _text(data: bytes, path: Path) -> list[list[str]]:
         raise FvlcError(f"{path} cannot be read as a table: {error}.") from None
 
 
-def _squared(rows: list[list[str]], path: Path) -> list[list[str]]:
+def _spaced(line: str) -> list[str]:
+    if not (parts := LISTED.fullmatch(line)):
+        return [line]
+    name, rest = parts.groups()
+    return [name, *rest.split()] if re.fullmatch(r"[-\d.\s]+", rest) else [name, rest]
+
+
+def _json(text: str, path: Path) -> Rows:
+    try:
+        if path.suffix.lower() == ".json":
+            content = json.loads(text)
+        else:
+            content = [json.loads(line) for line in text.split("\n") if line.strip()]
+        return _from_records(_records(content), path)
+    except (ValueError, LookupError, TypeError, RecursionError) as error:
+        raise FvlcError(f"{path} is damaged, or is JSON of a kind that is not read.") from error
+
+
+def _records(content: Any) -> Iterable[Any]:
+    """From a list of records, from COCO's format, or from a mapping of files or of classes."""
+    if not isinstance(content, dict):
+        return list(content)
+    if content.keys() >= {"images", "annotations", "categories"}:
+        return _coco(content)
+    # Beside the records, such a file has only a version or a description.
+    if len(parts := [v for v in content.values() if isinstance(v, list | dict)]) == 1:
+        return _records(parts[0])
+    return [
+        {"key": key, **value} if isinstance(value, dict) else [key, value]
+        for key, values in content.items()
+        for value in (values if isinstance(values, list) else [values])
+    ]
+
+
+def _coco(content: dict[str, Any]) -> list[dict[str, Any]]:
+    names, labels = {c["id"]: c["name"] for c in content["categories"]}, defaultdict(list)
+    for annotation in content["annotations"]:
+        labels[annotation["image_id"]].append(names[annotation["category_id"]])
+    return [image | {"label": labels[image["id"]]} for image in content["images"]]
+
+
+def _from_records(records: Iterable[Any], path: Path) -> Rows:
+    """A value goes under its own key, however deep it lies."""
+    rows, places = [], dict[str, int]()
+    for record in records:
+        if isinstance(record, list):
+            record = {f"column {place}": value for place, value in enumerate(record, 1)}
+        cells: dict[int, dict[str, None]] = defaultdict(dict)
+        for key, value in _leaves(record, ""):
+            cells[places.setdefault(key, len(places))][value] = None
+        rows.append([SEVERAL.join(cells.get(place, ())) for place in range(len(places))])
+        if len(rows) * len(places) > MOST_CELLS:
+            raise _too_many_cells(path)
+    return [list(places), *rows]
+
+
+def _leaves(value: object, key: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            if name not in UNCONFIRMED:
+                yield from _leaves(inner, name)
+    elif isinstance(value, list):
+        for inner in value:
+            yield from _leaves(inner, key)
+    elif value is not None:
+        yield key, _typed(value)
+
+
+def _squared(rows: Rows, path: Path) -> Rows:
     rows = [row for row in rows if any(map(tidy, row))]
     if (width := max(map(len, rows), default=0)) * len(rows) > MOST_CELLS:
         raise _too_many_cells(path)

@@ -11,6 +11,7 @@ from fvlc_core.concepts.candidates import Candidate, kept_vocabulary
 from fvlc_core.concepts.filters import check_enough
 from fvlc_core.concepts.lists import read_concepts
 from fvlc_core.concepts.sources import Endpoint, Sources
+from fvlc_core.data.choices import Choices, File, taken_from
 from fvlc_core.data.concept_examples import ConceptExamples
 from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.data.datasets import log_report, read_dataset
@@ -25,7 +26,7 @@ from fvlc_core.models.checkpoint import check_destination
 from fvlc_core.models.model import Model, load
 from fvlc_core.options import Options
 from fvlc_core.settings import DEFAULT_METHOD
-from fvlc_core.training.concepts import File, holds_examples, read_bank, read_concept_labels
+from fvlc_core.training.concepts import holds_examples, read_bank, read_concept_labels
 from fvlc_core.training.fit import fit_and_save
 from fvlc_core.training.material import classes_of, splits_of
 from fvlc_core.training.methods import method_named, options_for
@@ -43,9 +44,6 @@ def train(
     concept_labels: File | None = None,
     classes: Iterable[str] | None = None,
     demo: bool = False,
-    labels: File | None = None,
-    label_column: str | None = None,
-    zip_encoding: str | None = None,
     llm_url: str | None = None,
     llm_model: str | None = None,
     conceptnet: File | None = None,
@@ -57,24 +55,19 @@ def train(
     `concepts` is a list, a text file with one a line, or a folder with a subfolder of example
     photos for each; without any source, they are proposed. `concept_labels` is a table, or CUB's
     attribute files; `concepts` then chooses among its columns.
-    `settings` are a `preset`, and any field of `Options`, such as `seed`, `encoder` or `device`.
+    `settings` are a `preset`; any field of `Options`, such as `seed`, `encoder` or `device`; and
+    any of `Choices`, such as `labels` or `encoding`, for data that can be read in several ways.
     """
+    choices = taken_from(settings)
     options = options_for(method, **settings)
     if out is None:
         raise FvlcError("Name a folder for the model with --out (in Python, out=).")
     choose_device(options.device)
     check_destination(folder := Path(out).expanduser(), overwrite)
     with plain_errors():
-        material = material_of(data, classes, demo, labels, label_column, zip_encoding)
+        material = material_of(data, classes, demo, choices)
         given = concepts_for(
-            material,
-            options,
-            concepts,
-            concept_labels,
-            llm_url,
-            llm_model,
-            conceptnet,
-            zip_encoding,
+            material, options, choices, concepts, concept_labels, llm_url, llm_model, conceptnet
         )
         if isinstance(material, Dataset):
             log_report(material)
@@ -97,29 +90,24 @@ def train(
 
 
 def material_of(
-    data: File | None,
-    classes: Iterable[str] | None = None,
-    demo: bool = False,
-    labels: File | None = None,
-    label_column: str | None = None,
-    zip_encoding: str | None = None,
+    data: File | None, classes: Iterable[str] | None, demo: bool, choices: Choices
 ) -> Material:
     if (data is not None) + (classes is not None) + demo != 1:
         raise FvlcError("Give one of these: photos, --classes or --demo.")
     if data is not None:
-        return read_dataset(data, labels, label_column, zip_encoding)
+        return read_dataset(data, **choices)
     return Demo() if classes is None else ClassNames.of(classes)
 
 
 def concepts_for(
     material: Material,
     options: Options,
+    choices: Choices,
     concepts: File | Iterable[str] | None = None,
     concept_labels: File | None = None,
     llm_url: str | None = None,
     llm_model: str | None = None,
     conceptnet: File | None = None,
-    zip_encoding: str | None = None,
 ) -> Sources | ConceptLabels | ConceptExamples:
     """What the method is to learn its concepts from, once it is clear that it can."""
     method, examples = method_named(options.method), holds_examples(concepts)
@@ -129,12 +117,12 @@ def concepts_for(
         "labels" if concept_labels is not None else "examples" if examples else "words"
     )
     if concept_labels is None and not examples:
-        return sources_of(concepts, llm_url, llm_model, conceptnet)
+        return sources_of(concepts, llm_url, llm_model, conceptnet, choices.get("encoding"))
     if llm_url or conceptnet or (examples and concept_labels is not None):
         raise FvlcError("Concepts come from one of these: words, labels or example photos.")
     if concept_labels is None:
-        return read_bank(str(concepts), zip_encoding)
-    labels = read_concept_labels(concept_labels, material, concepts)
+        return read_bank(str(concepts), choices.get("zip_encoding"))
+    labels = read_concept_labels(concept_labels, material, concepts, choices.get("encoding"))
     for notice in labels.notices:
         log.warning("%s", notice)
     return labels
@@ -145,13 +133,14 @@ def sources_of(
     llm_url: str | None = None,
     llm_model: str | None = None,
     conceptnet: File | None = None,
+    encoding: str | None = None,
 ) -> Sources:
     if bool(llm_url) != bool(llm_model):
         raise FvlcError("A language model takes both --llm-url and --llm-model.")
     key = os.environ.get("FVLC_LLM_KEY", "")
     return Sources(
         built_in=concepts is None and not llm_url and conceptnet is None,
-        typed=() if concepts is None else read_concepts(concepts),
+        typed=() if concepts is None else read_concepts(concepts, encoding),
         endpoint=Endpoint(llm_url, llm_model, key) if llm_url and llm_model else None,
         conceptnet=None if conceptnet is None else Path(conceptnet).expanduser(),
     )
