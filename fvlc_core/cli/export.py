@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from fvlc_core.errors import FvlcError
-from fvlc_core.models.exchange import SUFFIX, export_model
+from fvlc_core.models.exchange import CAUTION, SUFFIX, export_model
 from fvlc_core.settings import LISTED
 from fvlc_core.storage import write_lock, write_whole
 
@@ -15,4 +15,4 @@ def run(model: str, out: str | None) -> None:
         if file.exists():
             raise FvlcError(f"{file} is already there. Choose another with --out.")
         write_whole(file, exported)
-    print(f"Saved as {file}.")
+    print(f"Saved as {file}. {CAUTION}")

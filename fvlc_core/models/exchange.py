@@ -28,6 +28,7 @@ from fvlc_core.models.registry import find_model, free_name, is_shipped
 from fvlc_core.storage import check_room, file_name, read_whole, write_json, write_lock
 
 SUFFIX = ".fvlc"
+CAUTION = "An export holds no photos, but trained weights can still reveal which were used."
 MOST_MEGABYTES = {CARD_FILE: 20, WEIGHTS_FILE: 500}
 # What zipfile raises for a damaged, locked or oddly compressed file, or a missing member.
 UNREADABLE = (BadZipFile, zlib.error, EOFError, RuntimeError, KeyError)
