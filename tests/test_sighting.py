@@ -55,10 +55,21 @@ def test_typed_words_are_read_as_the_variant_reads_its_own(everyday):
 
 
 @pytest.mark.parametrize("name", ["birds-cbm", "birds-cem", "birds-pcbm-h"])
-def test_every_family_has_maps(name):
-    model = fvlc.load(name)
-    for concept in (*model.explain([CAT])[0].top_concepts(1), "a striped cat"):
-        assert np.ptp(fvlc.ask(model, CAT, concept).heat) == 1
+def test_every_family_has_maps_that_find_what_raises_a_concept(name):
+    model, parrot = fvlc.load(name), ImageOps.fit(Image.open(GALLERY / "parrot.jpg"), (112, 112))
+    grey = Image.new("RGB", (224, 224), "grey")
+    for row, column in [(0, 1), (1, 0)]:
+        photo = grey.copy()
+        photo.paste(parrot, (112 * column, 112 * row))
+        without, shown = model.explain([grey, photo])
+        # Three together, since Grad-CAM can be flat for a single one.
+        raised = [
+            model.concepts[i] for i in np.argsort(without.activations - shown.activations)[:3]
+        ]
+        for concepts in (raised, ["a colourful parrot"]):
+            heat = np.mean([fvlc.ask(model, photo, concept).heat for concept in concepts], axis=0)
+            quarters = heat.reshape(2, 112, 2, 112).mean(axis=(1, 3))
+            assert quarters[row, column] > 1.1 * np.sort(quarters, axis=None)[-2]
 
 
 def test_a_convolutional_layer_is_a_map_too(everyday):
