@@ -51,11 +51,11 @@ def measure(checkpoint: Checkpoint) -> Iterator[Measurement]:
 
 
 def measure_doubt(trial: Trial) -> Measurement:
-    draws = {
-        name: {"no_class_fits": trial.bootstrap.mean(trial.doubted(name))}
+    rows = {
+        name: {"no_class_fits": trial.estimator.share(trial.doubted(name))}
         for name in trial.variants
     }
-    return trial.bootstrap.measurement("Doubt", trial.photos, "Clean photos.", draws)
+    return trial.estimator.measurement("Doubt", trial.photos, "Clean photos.", rows)
 
 
 def main() -> None:

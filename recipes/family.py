@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 from fvlc_core import compare_methods, settings
 from fvlc_core.data.datasets import read_dataset
 from fvlc_core.encoders.clip import load_encoder
+from fvlc_core.evaluation.baselines import Teaching
 from fvlc_core.evaluation.evaluate import measure_beside_baselines
 from fvlc_core.models.model import variants_of
 from fvlc_core.options import Options
@@ -34,7 +35,7 @@ def ship_models(attributes: str) -> None:
         checkpoint = fit(splits, labels, Options.of(method=method))
         trial = Trial(variants_of(checkpoint), splits.test, "Test photos")
         results = (
-            measure_beside_baselines(trial, others),
+            measure_beside_baselines(trial, Teaching.on(others, trial.seed)),
             *measure_concepts(trial, labels, splits),
             measure_stability(trial.on_at_most(500), "seen"),
         )

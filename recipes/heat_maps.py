@@ -13,7 +13,7 @@ from fvlc_core.encoders.views import laid_over
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.model import Model, load
 from fvlc_core.stability.attacks import in_torch
-from fvlc_core.stability.bootstrap import Bootstrap
+from fvlc_core.stability.intervals import Estimator
 from fvlc_core.stability.sighting import Sighting, spread_over
 from recipes.everyday_photos import labelled_photos
 from recipes.sources import VOC
@@ -70,7 +70,7 @@ def falls(sightings: Sequence[Sighting], maps: Sequence[Floats]) -> Floats:
 def measure(
     model: Model, photos: Sequence[Photo], about: str, methods: Sequence[str]
 ) -> Measurement:
-    rng, bootstrap, sightings = np.random.default_rng(0), Bootstrap(len(photos)), []
+    rng, estimator, sightings = np.random.default_rng(0), Estimator(np.arange(len(photos))), []
     for photo in photos:
         [result] = model.explain_pixels([pixels := model.pixels(photo.read())])
         concept = model.concepts[rng.choice(result.ranked(REASONS))]
@@ -85,12 +85,13 @@ def measure(
         ],
         "another photo's map": own[1:] + own[:1],
     }
-    chance = {name: bootstrap.mean(falls(sightings, maps)) for name, maps in controls.items()}
-    draws = {name.capitalize(): {"Fall": value} for name, value in chance.items()}
+    chance = {name: falls(sightings, maps) for name, maps in controls.items()}
+    rows = {name.capitalize(): {"Fall": estimator.mean(fell)} for name, fell in chance.items()}
     for method in methods:
-        value = bootstrap.mean(falls(sightings, list(map(METHODS[method], sightings))))
-        draws[method] = {"Fall": value} | {f"Times {name}": value / c for name, c in chance.items()}
-    return bootstrap.measurement(f"Heat maps of {model.variant}", about, PROTOCOL, draws)
+        fell = falls(sightings, list(map(METHODS[method], sightings)))
+        times = {f"Times {name}": estimator.ratio(fell, other) for name, other in chance.items()}
+        rows[method] = {"Fall": estimator.mean(fell), **times}
+    return estimator.measurement(f"Heat maps of {model.variant}", about, PROTOCOL, rows)
 
 
 def main() -> None:

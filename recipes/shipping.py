@@ -8,7 +8,7 @@ from fvlc_core.cli.output import print_measurement
 from fvlc_core.concepts.lists import Vocabulary, shipped_vocabulary
 from fvlc_core.data.examples import Dataset, Example
 from fvlc_core.encoders.clip import load_encoder
-from fvlc_core.evaluation.baselines import measure_baselines
+from fvlc_core.evaluation.baselines import Teaching, measure_baselines
 from fvlc_core.evaluation.evaluate import Effort, measure_all_stability, measure_beside_baselines
 from fvlc_core.evaluation.report import Report
 from fvlc_core.models.card import Measurement
@@ -43,7 +43,9 @@ def fit_and_measure(
     checkpoint = train_label_free(splits, vocabulary_of(name), encoder, settings)
     trial = Trial(variants_of(checkpoint), splits.test, "Test photos")
     others = Samples.of(encoder, [e for e in examples if e.split != "test"], splits.classes)
-    accuracy = measure_beside_baselines(trial, others, effort.concepts_per_class)
+    accuracy = measure_beside_baselines(
+        trial, Teaching.on(others, trial.seed), effort.concepts_per_class
+    )
     return checkpoint.with_card(results=(accuracy, *measure_all_stability(trial, effort)))
 
 
@@ -54,7 +56,7 @@ def trial_on(checkpoint: Checkpoint, examples: Sequence[Example], photos: str) -
 
 
 def beside_zero_shot(trial: Trial, note: str = "") -> Measurement:
-    return measure_accuracy(trial, measure_baselines(trial, folds=()), note)
+    return measure_accuracy(trial, measure_baselines(trial), note)
 
 
 def ship(

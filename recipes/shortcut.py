@@ -7,7 +7,6 @@ corner. No test image has it. The concept that is pruned is the cue's, chosen be
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -24,8 +23,7 @@ from fvlc_core.models.card import Measurement
 from fvlc_core.models.model import Model, variants_of
 from fvlc_core.models.validation import ship_validation
 from fvlc_core.options import Options
-from fvlc_core.stability.bootstrap import Bootstrap
-from fvlc_core.stability.metrics import mean_within
+from fvlc_core.stability.intervals import Estimator
 from fvlc_core.stability.protocol import Trial, measure_accuracy
 from fvlc_core.stability.samples import Samples
 from fvlc_core.training.fit import fit
@@ -94,20 +92,27 @@ def edited(mending: Mending, scenario: Scenario) -> dict[str, Mending]:
 def measure(
     method: str, elsewhere: float, honest: Splits, planted: list[Splits], checked: Samples
 ) -> Measurement:
-    test, draws = honest.test, defaultdict[str, Any](lambda: defaultdict(list))
-    bootstrap, unspoiled = Bootstrap(len(test)), trained(honest, method).bottleneck
+    test, unspoiled = honest.test, trained(honest, method).bottleneck
+    right = defaultdict(list)  # By row, then by scenario and photo.
     for scenario, splits in zip(SCENARIOS, planted, strict=True):
         mending = Mending(trained(splits, method), validation_of(checked))
         models = {name: m.bottleneck for name, m in edited(mending, scenario).items()}
-        members = test.labels == honest.classes.index(scenario.label)
         for name, model in {**models, NO_CUE: unspoiled}.items():
-            right = model.logits(test.features).argmax(axis=1) == test.labels
-            draws[name]["class_accuracy"].append(mean_within(right, members, bootstrap.mean))
-            draws[name]["accuracy"].append(bootstrap.mean(right))
-    means = {row: {name: np.mean(d, axis=0) for name, d in draws[row].items()} for row in draws}
-    worst, best = (means[row]["class_accuracy"] for row in (UNEDITED, NO_CUE))
-    for row in set(means) - {UNEDITED, NO_CUE}:
-        means[row]["recovered"] = (means[row]["class_accuracy"] - worst) / (best - worst)
+            right[name].append(model.logits(test.features).argmax(axis=1) == test.labels)
+    # The classes have equally many photos, so pooling them gives the mean of the scenarios.
+    members = np.array([test.labels == honest.classes.index(s.label) for s in SCENARIOS])
+    in_class = {name: np.array(answers, float)[members] for name, answers in right.items()}
+    estimator, pooled = Estimator(test.groups), Estimator(test.groups[members.nonzero()[1]])
+    rows = {
+        name: {
+            "class_accuracy": pooled.share(in_class[name]),
+            "accuracy": estimator.share(np.mean(right[name], axis=0)),
+        }
+        for name in right
+    }
+    lost = in_class[NO_CUE] - in_class[UNEDITED]
+    for name in set(rows) - {UNEDITED, NO_CUE}:
+        rows[name]["recovered"] = pooled.ratio(in_class[name] - in_class[UNEDITED], lost)
     protocol = (
         f"Means of {len(SCENARIOS)} scenarios. A cue is pasted into every training image of one "
         f"class, and {elsewhere:.0%} of the rest. Fine-tuning sees {len(checked) // 2} other "
@@ -115,7 +120,7 @@ def measure(
     )
     photos = "CIFAR-10 test images, with no cue"
     title = method_named(method).title + ("" if elsewhere else ", with the cue in that class alone")
-    return bootstrap.measurement(title, photos, protocol, means)
+    return estimator.measurement(title, photos, protocol, rows)
 
 
 def drawn() -> Iterator[list[Example]]:

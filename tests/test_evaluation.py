@@ -12,9 +12,11 @@ from PIL import Image
 
 import fvlc_core as fvlc
 from fvlc_core.cli.main import main
-from fvlc_core.data.photos import Photo, files_under
+from fvlc_core.data.photos import Photo, files_under, fingerprints
+from fvlc_core.evaluation import baselines
 from fvlc_core.evaluation.report import Report
 from fvlc_core.models.card import Measurement
+from fvlc_core.models.checkpoint import read_checkpoint
 from fvlc_core.stability.perturbations import UNSEEN, draw_for
 from fvlc_core.stability.protocol import CHEAT, TRADE_OFF
 from tests.conftest import AWKWARD
@@ -40,12 +42,32 @@ def report(zoo_model, mirrored):
 def test_accuracy_stands_beside_its_baselines(report):
     accuracy = report["Accuracy"]
     assert accuracy.count == 12
-    assert "each half" in accuracy.protocol
+    assert "fitted on the model's own 30 photos" in accuracy.protocol
     for subject in (*VARIANTS, "linear probe", "base, 1 a class"):
         assert accuracy.figures[subject]["balanced_accuracy"] == 1
     assert accuracy.figures["base, 1 a class"]["concepts_per_class"] == 1
     real, random = (accuracy.figures[s]["concepts_per_class"] for s in ("base", "random concepts"))
     assert 0 < random <= round(real)
+
+
+def test_the_probe_learns_from_as_many_photos_as_the_model_or_is_left_out(
+    zoo, zoo_model, mirrored, tmp_path, monkeypatch, request
+):
+    def probed_on(data):
+        learned.clear()
+        table = fvlc.evaluate(zoo_model, data, stability_photos=0)["Accuracy"]
+        assert ("linear probe" in table.figures) == bool(learned)
+        return [set(fingerprints(samples.photos)) for samples in learned]
+
+    learned, fit, checkpoint = [], baselines.fit_probe, read_checkpoint(zoo_model)
+    monkeypatch.setattr(baselines, "fit_probe", lambda *a: learned.extend(a[:2]) or fit(*a))
+    assert probed_on(mirrored) == [set(checkpoint.fitted_on), set(checkpoint.tuned_on)]
+
+    request.getfixturevalue("warm_home")  # As on another machine, which lacks the list of them.
+    assert probed_on(mirrored) == []
+    shutil.copytree(zoo, tmp_path / "both" / "train")
+    shutil.copytree(mirrored, tmp_path / "both" / "test")
+    assert list(map(len, probed_on(tmp_path / "both"))) == [24, 6]
 
 
 def test_stability_is_what_single_photos_give(report, zoo_model, mirrored):
@@ -151,7 +173,7 @@ def test_the_command_matches_class_names_and_keeps_a_test_split(
     assert main(["evaluate", "cifar10", str(tmp_path), *options]) == 0
     [table] = json.loads(capsys.readouterr().out)["measurements"]
     assert (table["count"], table["figures"]["fvlc-plus"]["accuracy"]) == (8, 1)
-    assert "fitted on 20 other photos" in table["protocol"]
+    assert "No baseline is fitted" in table["protocol"]  # The model had 25,000, and here are 20.
     assert "no such class: spaceship" in caplog.text
     assert "broken.jpg is a web page" in caplog.text
 

@@ -180,7 +180,8 @@ def test_a_concept_is_present_by_its_five_best_photos():
 
 def test_the_temperature_matches_confidence_to_accuracy():
     logits, targets = np.tile([3.0, 0], (8, 1)), np.eye(2)[[0] * 7 + [1]]
-    assert fit_temperature(logits, targets) == pytest.approx(3 / np.log(0.8 / 0.2), rel=1e-3)
+    temperature = fit_temperature(logits, targets, groups=np.arange(8))
+    assert temperature == pytest.approx(3 / np.log(0.8 / 0.2), rel=1e-3)
 
 
 def test_a_variant_that_crowds_one_class_lowers_its_bar_alone():

@@ -136,7 +136,8 @@ def test_utf8_with_rare_characters_is_not_taken_for_a_code_page(tmp_path, label)
 
 
 @pytest.mark.parametrize(
-    ("label", "encoding"), [("araña", "cp1252"), ("猫狗", "gbk"), ("Łódź", "cp1250"), ("犬", "cp932")]
+    ("label", "encoding"),
+    [("araña", "cp1252"), ("猫狗", "gbk"), ("Łódź", "cp1250"), ("犬", "cp932")],
 )
 @pytest.mark.parametrize("count", [3, 300])
 def test_a_code_page_is_asked_for_and_never_guessed(tmp_path, label, encoding, count):

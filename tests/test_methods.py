@@ -248,6 +248,15 @@ def test_one_call_compares_every_method(zoo, zoo_table, tmp_path, monkeypatch):
         folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(path, folder)
     out = tmp_path / "out"
+    with pytest.raises(fvlc.FvlcError, match="near copy of a training photo"):
+        fvlc.compare_methods(tmp_path / "data", zoo_table, out)
+    for label, names in {
+        "cat": ("dog", "otters"),
+        "<b>moose": ("horses", "parrot"),
+        "=rocket": ("windmill", "skyline"),
+    }.items():
+        for name in names:
+            shutil.copy(GALLERY / f"{name}.jpg", tmp_path / "data" / "test" / label)
     report = fvlc.compare_methods(tmp_path / "data", zoo_table, out, seeds=1, steps=2, cem_steps=20)
     shipped = shipped_study("methods")
     assert [m.title for m in report.measurements] == [m.title for m in shipped.measurements]

@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -132,6 +133,23 @@ def test_another_backbone_is_marked_as_not_comparable(cub, tmp_path, capsys, mon
     assert tcpc["Base, same model"]["WP1 10%"] == tcpc["Base, retrained"]["WP1 10%"] > 0
     assert tcpc["Base, retrained"]["new seed only"] == 0
     assert (tmp_path / "out" / "table-2-tcpc.pdf").is_file()
+
+
+def test_the_cut_off_and_lambda_are_printed_and_saved_and_never_mixed(
+    cub, tmp_path, capsys, monkeypatch
+):
+    (tmp_path / "concepts.txt").write_text("\n".join(CONCEPTS))
+    options = "--out out --backbone ViT-B-32 --teacher ViT-B-32 --seeds 1 --concepts concepts.txt"
+    monkeypatch.chdir(tmp_path)
+    assert main(command := ["reproduce", "cub", str(cub), *options.split()]) == 0
+    printed, saved = capsys.readouterr().out, json.loads(Path("out/results.json").read_bytes())
+    assert (saved["settings"]["presence_cutoff"], saved["settings"]["lambda"]) == (0.1, 0.0002)
+    for text in (printed, *(Path(f"out/results.{s}").read_text() for s in ("csv", "tex"))):
+        assert "presence cut-off of 0.1," in text
+        assert "lambda 0.0002" in text
+    monkeypatch.setitem(presets.PRESETS, "cub", replace(presets.PRESETS["cub"], strength=0.1))
+    assert main(command) == 2
+    assert "a run with other lambda" in capsys.readouterr().err
 
 
 def test_a_filter_that_leaves_nothing_is_named(cub, tmp_path):

@@ -10,7 +10,6 @@ from fvlc_core.models.bottleneck import Head
 from fvlc_core.models.model import load_variants
 from fvlc_core.stability import metrics
 from fvlc_core.stability.attacks import Pgd, attack_concepts
-from fvlc_core.stability.bootstrap import Bootstrap
 from fvlc_core.stability.effects import perturb_pixels, swapped_concepts
 from fvlc_core.stability.perturbations import KINDS, SEEN, UNSEEN, Perturbation, draw_for
 from fvlc_core.stability.properties import Thresholds, check_properties, same_answer
@@ -90,10 +89,29 @@ def test_ip_is_the_papers_noise_on_the_normalised_image():
     assert change.std(axis=(0, 1)) == pytest.approx(0.001, rel=0.02)
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_strength_zero_changes_exactly_nothing(everyday, kind):
-    comparison = fvlc.compare(everyday, GALLERY / "cat.jpg", Perturbation(kind, 0))
-    assert (comparison.tcpc, comparison.topc, comparison.overlap()) == (0, 0, 1)
+# Strength 0 skips a perturbation, so only a faint one shows where it starts from.
+STRENGTHS = (0, 1e-3, 1)
+
+
+@pytest.mark.parametrize("kind", [name for name, kind in KINDS.items() if kind.change])
+def test_a_change_of_pixels_fades_with_its_strength(kind):
+    none, faint, full = (
+        np.abs(Perturbation(kind, strength).apply(CAT, PREPROCESSING) - CAT).mean()
+        for strength in STRENGTHS
+    )
+    assert none == 0
+    assert faint < full / 4  # Some start at a whole step, such as one scribble.
+
+
+@pytest.mark.parametrize("kind", [name for name, kind in KINDS.items() if not kind.change])
+def test_a_change_aimed_at_the_model_fades_with_its_strength(kind):
+    model = fvlc.load("cifar10", "base")
+    none, faint, full = (
+        fvlc.compare(model, GALLERY / "cat.jpg", Perturbation(kind, strength))
+        for strength in STRENGTHS
+    )
+    assert (none.tcpc, none.topc, none.overlap()) == (0, 0, 1)
+    assert faint.tcpc < full.tcpc / 10
 
 
 @pytest.mark.parametrize("arguments", [("fog",), ("blur", 1.5), ("blur", np.nan), ("blur", 1, -1)])
@@ -112,41 +130,6 @@ def test_an_offset_cannot_flatter_tcpc():
     before, after = np.array([[1.0, 0], [-1, 0]]), np.array([[1, 0.5], [-1, 0]])
     head = Head(np.eye(2), np.zeros(2))
     assert Outcome(head, before + 100, after + 100).tcpc.tolist() == [0.5, 0]
-
-
-def test_the_bootstrap_gives_the_textbook_interval():
-    bootstrap, right = Bootstrap(400), np.arange(400) % 2
-    draws = {"row": {"share": bootstrap.mean(right), "constant": 3.0, "undefined": np.nan}}
-    measured = bootstrap.measurement("", "", "", draws)
-    assert measured.figures == {"row": {"share": 0.5, "constant": 3}}
-    assert measured.intervals["row"] == {"share": pytest.approx((0.451, 0.549), abs=0.006)}
-
-
-def test_an_interval_holds_its_own_figure():
-    bootstrap, sure = Bootstrap(120), np.repeat([0.6, 0.7, 0.8], 40)
-    labels = (np.tile(np.arange(40), 3) >= (40 * sure).round()).astype(int)
-    error = metrics.calibration_error(
-        np.column_stack([sure, 1 - sure]), labels, mean=bootstrap.mean
-    )
-    table = bootstrap.measurement("", "", "", {"base": {"error": error}})
-    assert table.intervals["base"]["error"][0] == table.figures["base"]["error"] < 1e-6
-
-
-def test_runs_that_disagree_widen_the_interval():
-    draws = Bootstrap(50).mean_over_runs([np.zeros(50), np.ones(50)])
-    assert (draws[0], draws.min(), draws.max()) == pytest.approx((0.5, 0, 1))
-
-
-@given(st.integers(0, 2**32))
-def test_a_bootstrap_starts_with_the_plain_figure(seed):
-    rng, mean = np.random.default_rng(seed), Bootstrap(30).mean
-    (first, second), labels = rng.dirichlet(np.ones(3), (2, 30)), rng.integers(3, size=30)
-    for figure in (
-        lambda **options: metrics.detail(first, second, labels, **options),
-        lambda **options: metrics.calibration_error(first, labels, **options),
-        lambda **options: metrics.balanced_accuracy(first.argmax(axis=1), labels, **options),
-    ):
-        assert figure(mean=mean)[0] == pytest.approx(figure(), abs=1e-5)
 
 
 @given(st.integers(0, 2**32))

@@ -18,6 +18,7 @@ from .runs import title
 COMPARED = (
     "accuracy",
     "balanced_accuracy",
+    "mean_recall",
     "concept_accuracy",
     "concepts_per_class",
     "tcpc",

@@ -2,7 +2,6 @@
 
 import streamlit as st
 
-from fvlc_core.errors import FvlcError
 from fvlc_core.evaluation.figures import with_intervals
 from fvlc_core.evaluation.tables import caption, grid
 from fvlc_core.jobs import queue
@@ -11,7 +10,7 @@ from fvlc_core.jobs.records import Progress, Run
 from fvlc_core.models.registry import name_of
 from fvlc_core.training.methods import settings_used
 
-from .. import figures, library, review, text, visitor
+from .. import confirm, figures, library, review, text, visitor
 from ..charts.training import loss_curves
 from ..views.models import corrections, summary
 
@@ -46,27 +45,22 @@ def actions(status: Status) -> None:
         if st.button("Try it", type="primary", icon=":material/image_search:"):
             visitor.try_out(name)
             st.switch_page(st.session_state.home_page)
-    elif status.state in ("Failed", "Cancelled") and st.button("Retry", icon=":material/replay:"):
-        queue.retry(run)
-        st.rerun()
-    if status.is_active:
-        if st.button("Cancel", icon=":material/stop:"):
+    elif status.state != "Finished":
+        # Each keeps its place, so the second half of a double click cannot undo the first.
+        if st.button("Cancel", icon=":material/stop:", disabled=not status.is_active):
             queue.cancel(run)
             st.rerun()
-    elif st.button("Delete", icon=":material/delete:"):
-        _delete(run, bool(name))
-
-
-@st.dialog("Delete this run?")
-def _delete(run: Run, has_model: bool) -> None:
-    keep = has_model and not st.checkbox("Delete its model too")
-    if st.button("Delete the run", type="primary"):
-        try:
-            queue.delete(run, keep_model=keep)
-        except FvlcError as error:
-            text.notice(str(error))
-        else:
+        if st.button("Retry", icon=":material/replay:", disabled=status.is_active):
+            queue.retry(run)
             st.rerun()
+    if st.button("Delete", icon=":material/delete:", disabled=status.is_active):
+        confirm.ask(
+            "Delete this run?",
+            f"The run “{title(status)}” will be gone, with its log.",
+            "Delete the run",
+            lambda with_model=True: queue.delete(run, keep_model=not with_model),
+            option="Delete its model too" if name else "",
+        )
 
 
 @st.fragment(run_every=0.5)
@@ -85,6 +79,8 @@ def live(shown: Status) -> None:
 def ended(status: Status) -> None:
     if name := status.state == "Finished" and name_of(status.run.model_folder):
         *_, model = library.variants_of(name).values()
+        if model.card.caution:
+            text.notice(model.card.caution)
         review.show(name, model)
         corrections(model.card)
         stability = next(m for m in model.card.results if "tcpc" in m.figures.get("base", {}))

@@ -9,7 +9,7 @@ from fvlc_core.evaluation.mending import BEFORE
 from fvlc_core.evaluation.studies import curves
 from fvlc_core.evaluation.tables import caption, grid
 from fvlc_core.looks import title_of
-from fvlc_core.models.card import Card
+from fvlc_core.models.card import Card, Measurement
 from fvlc_core.models.checkpoint import Checkpoint
 from fvlc_core.models.registry import model_cards
 from fvlc_core.training.corrections import CORRECTIONS
@@ -20,10 +20,13 @@ from . import mend, methods, model_tools
 from .stability_panels import METRICS
 
 PER_CLASS = 6
+GAIN = "times_steadier_than_base"
 TERMS = {
     **METRICS,
     "Detail": "How well a variant keeps what tells one photo of a class from another. Base is 1.",
     "Balanced accuracy": "The accuracy if every class had equally many photos.",
+    "Mean recall": "The same over only the classes that the photos show, where some are missing.",
+    "95% interval": "Where the figure would lie on very many such photos, 19 times in 20.",
     "Concept accuracy": "How often a concept is on the same side of a half as its label.",
     "Calibration error": "How far its confidence is from how often it is right. Lower is better.",
     "Zero-shot": "CLIP choosing by the class names alone, with no concepts.",
@@ -78,13 +81,14 @@ def _card(name: str) -> tuple[str, str]:
         text.heading("Card", card.description)
         text.facts(facts(model.checkpoint))
         for measurement in filter(is_trade_off, card.results):
-            text.heading(
-                "Stability against similarity",
+            about = (
                 "Low and to the right is best. Left of the dashed line, a model no longer names "
-                "what Base names. The grey curve is FVLC+ with one filter strength for every "
-                "concept; the cheat gives each photo its class's usual concepts, and loses its "
-                "detail.",
+                "what Base names. The cheat gives each photo its class's usual concepts, and loses "
+                "its detail."
             )
+            if "fvlc-plus" in card.variants:
+                about += " The grey curve is FVLC+ with one filter strength for every concept."
+            text.heading("Stability against similarity", about)
             figures.show(trade_off(measurement), "trade-off", "TCPC against similarity")
         corrections(card)
     with right:
@@ -160,25 +164,41 @@ def summary(card: Card) -> tuple[str, str]:
     """How often its most stable variant is right, then on which photos and how steadily."""
     measured = [v for v in card.variants if any(v in m.figures for m in card.results)]
     best = (measured or card.variants)[-1]
-    accuracy, gain = (
-        next((m for m in card.results if name in m.figures.get(best, {})), None)
-        for name in ("balanced_accuracy", "times_steadier_than_base")
-    )
-    verdict, detail = "has no measured accuracy", "It has seen no labelled photos. " * bool(gain)
+    accuracy = next((m for m in card.results if m.title == "Accuracy"), None)
+    gain = next((m for m in card.results if GAIN in m.figures.get(best, {})), None)
+    verdict, detail = "has no measured accuracy", "It has seen no labelled photos. "
     if accuracy:
-        own = accuracy.figures[best]
-        verdict = f"is right on {own['accuracy']:.0%} of {accuracy.count:,} photos"
+        verdict, detail = _verdict(accuracy, best), _detail(accuracy, best, len(card.variants))
         if best != card.variants[-1]:  # As a mended one is, whose original's headline was FVLC+'s.
             verdict += f" as {title_of(best)}"
-        detail = (
-            f"That is {title_of(best)}, with a" if len(card.variants) > 1 else "It has a"
-        ) + f" balanced accuracy of {own['balanced_accuracy']:.0%}. {caption(accuracy)} "
-        if before := accuracy.figures.get(BEFORE):
-            detail += f"Before the edits, it was right on {before['accuracy']:.0%} of them."
-    if gain:
-        times = gain.figures[best]["times_steadier_than_base"]
+    elif not gain:
+        detail = ""
+    if gain and best != "base":
+        under = "the perturbations that it is fitted on" if best == "fvlc-plus" else "perturbation"
         detail += (
-            f"Under the perturbations that it is fitted on, {title_of(best)}'s concepts are "
-            f"{times:.1f} times as steady as Base's."
+            f"Under {under}, {title_of(best)}'s concepts are {gain.figures[best][GAIN]:.1f} times "
+            "as steady as Base's."
         )
     return verdict, detail
+
+
+def _verdict(accuracy: Measurement, variant: str) -> str:
+    own = accuracy.figures[variant]
+    verdict = f"is right on {own['accuracy']:.0%} of {accuracy.count:,} photos"
+    if accuracy.beats_chance is False:
+        return f"{verdict}, which is no better than chance"
+    if "balanced_accuracy" not in own:
+        return f"{verdict}, which show only some of its classes"
+    return verdict
+
+
+def _detail(accuracy: Measurement, variant: str, variants: int) -> str:
+    sentences = [f"That is {title_of(variant)}."] if variants > 1 else []
+    if interval := accuracy.intervals.get(variant, {}).get("accuracy"):
+        sentences.append("On more such photos, expect {:.0%} to {:.0%}.".format(*interval))
+    if (balanced := accuracy.figures[variant].get("balanced_accuracy")) is not None:
+        sentences.append(f"It has a balanced accuracy of {balanced:.0%}.")
+    sentences.append(caption(accuracy))
+    if before := accuracy.figures.get(BEFORE):
+        sentences.append(f"Before the edits, it was right on {before['accuracy']:.0%} of them.")
+    return " ".join(sentences) + " "

@@ -33,8 +33,10 @@ def print_measurement(measurement: Measurement) -> None:
 
 def print_report(report: "Report", format: str) -> None:
     if format == "table":
-        if any(measurement.intervals for measurement in report.measurements):
-            print("Brackets hold 95% bootstrap intervals.")
+        if report.settings:
+            print_table(["Setting", "Value"], ([n, str(v)] for n, v in report.settings.items()))
+        if any(any(measurement.intervals.values()) for measurement in report.measurements):
+            print("\nBrackets hold 95% intervals.")
         for measurement in report.measurements:
             print_measurement(measurement)
     else:

@@ -2,14 +2,14 @@
 
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from fvlc_core.data.datasets import log_report, read_dataset
 from fvlc_core.encoders.catalogue import load_backbone
 from fvlc_core.errors import FvlcError
-from fvlc_core.evaluation.baselines import measure_baselines
-from fvlc_core.evaluation.held_out import folds_for, hold_out, in_classes
+from fvlc_core.evaluation.baselines import Teaching, fair_teaching, measure_baselines
+from fvlc_core.evaluation.held_out import hold_out, in_classes
 from fvlc_core.evaluation.report import Report
 from fvlc_core.evaluation.stress import measure_attack, measure_papers_perturbations
 from fvlc_core.models.card import Measurement
@@ -22,6 +22,9 @@ from fvlc_core.training.splits import readable
 
 # The paper's perturbations move every photo alike, so few photos pin their figures down.
 PAPERS_PHOTOS = 200
+NO_BASELINES = (
+    "No baseline is fitted, since neither the model's training photos nor as many others are here."
+)
 
 
 @dataclass(frozen=True)
@@ -75,31 +78,28 @@ def evaluate(
     if own_classes:
         checkpoint = checkpoint.among(sorted({example.label for example in examples}))
     held_out = hold_out(examples, checkpoint)
-    measured, others = (
-        Samples.of(encoder, part, checkpoint.card.classes)
-        for part in (held_out.measured, held_out.others)
-    )
+    measured = Samples.of(encoder, held_out.measured, checkpoint.card.classes)
     trial = protocol.Trial(variants_of(checkpoint, device), measured, held_out.photos, seed)
-    accuracy = measure_beside_baselines(trial, others, effort.concepts_per_class)
+    teaching = fair_teaching(trial, held_out.others)
+    accuracy = measure_beside_baselines(trial, teaching, effort.concepts_per_class)
     card, name = checkpoint.card, "" if isinstance(model, Model) else Path(model).resolve().name
     about = (
         f"The {card.method} model {name or 'given'} (weights {card.weights_sha256[:8]}), on "
         f"{card.encoder}, measured with seed {seed}."
     )
-    return Report.captioned(about, (accuracy, *measure_all_stability(trial, effort)))
+    settings = {**asdict(effort), "own_classes": own_classes, "seed": seed}
+    return Report.captioned(about, (accuracy, *measure_all_stability(trial, effort)), settings)
 
 
 def measure_beside_baselines(
-    trial: protocol.Trial, others: Samples, concepts_per_class: int | None = None
+    trial: protocol.Trial, teaching: Teaching | None, concepts_per_class: int | None = None
 ) -> Measurement:
-    folds, note = folds_for(trial.samples, others)
-    classes, shown = len(trial.variants["base"].classes), len(set(trial.samples.labels))
-    if shown < classes:
-        note += (
-            f" The photos show {shown} of the {classes} classes that the variants and zero-shot "
-            "choose among. The fitted baselines know that, so theirs is an easier task."
-        )
-    baselines = measure_baselines(trial, folds, concepts_per_class)
+    note = NO_BASELINES
+    if teaching:
+        note = f"The baselines are fitted on {teaching.about}."
+        if (taught := len(set(teaching.samples.labels))) < len(trial.variants["base"].classes):
+            note += f" They choose among only {taught} classes, so theirs is an easier task."
+    baselines = measure_baselines(trial, teaching, concepts_per_class)
     return protocol.measure_accuracy(trial, baselines, note)
 
 

@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
+import msgspec
 import numpy as np
 
 from fvlc_core.arrays import Floats, Mask
@@ -18,6 +20,7 @@ from fvlc_core.stability.perturbations import CONDITIONS, papers_noise_for
 from fvlc_core.stability.protocol import Outcome
 from fvlc_core.stability.samples import Samples
 from fvlc_core.stability.words import jitter, swap_words
+from fvlc_core.training import projection
 from fvlc_core.training.fvlc import FvlcLosses, FvlcSettings, fit_change
 from fvlc_core.training.probe import fit_probe
 from fvlc_core.training.projection import Lessons, fit_projection
@@ -121,7 +124,7 @@ class Experiment:
             ConceptMap.along(directions, self._statistics(condition)),
             targets_for(self.splits.train.labels, classes),
             np.ones((classes, len(directions)), bool),
-            ElasticNet(self.preset.strength, non_negative=False),
+            _elastic_net(self.preset),
             self.teacher.device,
         )
         return Fitted(directions, head)
@@ -131,7 +134,7 @@ class Experiment:
         base, start = self.model((), CLEAN), self.model((), condition)
         features = self._features(self.splits.train, condition)
         statistics = self._statistics(condition)
-        settings = replace(FvlcSettings.using(losses), steps=STEPS, learning_rate=LEARNING_RATE)
+        settings = _fvlc_settings(losses)
         change = fit_change(
             FvlcLosses(base.directions, statistics, base.head, settings, self.teacher.device),
             features - statistics.mean,
@@ -183,6 +186,28 @@ class Experiment:
 
     def _seed_for(self, condition: str) -> int:
         return self.seed + RETRAINING_SEEDS * (condition != CLEAN)
+
+
+def fitting_settings(preset: Preset) -> dict[str, Any]:
+    """What the fits depend on besides the data, as JSON holds it."""
+    settings = {
+        "presence_cutoff": preset.presence_cutoff,
+        "interpretability_cutoff": INTERPRETABILITY_CUTOFF,
+        "lambda": preset.strength,
+        "head": _elastic_net(preset),
+        "projection": {"steps": projection.STEPS, "learning_rate": projection.LEARNING_RATE},
+        "fvlc": _fvlc_settings((1, 2, 3, 4)),
+        "perturbations": {name: condition.description for name, condition in CONDITIONS.items()},
+    }
+    return msgspec.json.decode(msgspec.json.encode(settings), type=dict[str, Any])
+
+
+def _elastic_net(preset: Preset) -> ElasticNet:
+    return ElasticNet(preset.strength, non_negative=False)
+
+
+def _fvlc_settings(losses: Losses) -> FvlcSettings:
+    return replace(FvlcSettings.using(losses), steps=STEPS, learning_rate=LEARNING_RATE)
 
 
 def _check_left(kept: Mask, stage: str) -> None:

@@ -12,10 +12,8 @@ from fvlc_core.storage import file_name
 
 SIMILARITY, LEAST_SIMILARITY = "top10_overlap_with_base", 0.7
 LEADING: Sequence[str] = ("tcpc", "accuracy", "tcav")
-TRADE_OFF_KEY = [
-    "Grey: FVLC+ with one filter strength for every concept.",
-    "Dashed: the least overlap with base that counts as similar.",
-]
+CURVE_KEY = "Grey: FVLC+ with one filter strength for every concept."
+GUARD_KEY = "Dashed: the least overlap with base that counts as similar."
 CHEAT_COLOUR = "#cc79a7"
 
 
@@ -37,7 +35,8 @@ def figures_of(measurements: Sequence[Measurement]) -> dict[str, alt.LayerChart]
             charts |= particular
         elif is_trade_off(measurement):
             charts[measurement.title] = trade_off(measurement)
-            keys[measurement.title] = TRADE_OFF_KEY
+            has_curve = "fvlc-plus" in measurement.figures
+            keys[measurement.title] = [CURVE_KEY, GUARD_KEY] if has_curve else [GUARD_KEY]
         else:
             leading = [name for name in LEADING if name in names][:1]
             shown = leading or list(dict.fromkeys(names))
@@ -75,7 +74,8 @@ def with_intervals(measurement: Measurement, names: Sequence[str]) -> alt.LayerC
             colour = alt.Color("subject:N", sort=None, legend={"title": None})
         chart = chart.encode(yOffset=alt.YOffset("subject:N", sort=None), color=colour)
     title = FIGURES.get(names[0], names[0]) if one else "Value"
-    title += ", with its 95% interval" * bool(measurement.intervals)
+    if any(point["low"] != point["high"] for point in points):
+        title += ", with its 95% interval"
     return alt.LayerChart(
         layer=[
             chart.mark_rule(size=2).encode(alt.X("low:Q", scale={"zero": False}), x2="high:Q"),

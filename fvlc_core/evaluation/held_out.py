@@ -12,7 +12,6 @@ from fvlc_core.data.names import plain_name
 from fvlc_core.data.photos import Photo, fingerprints
 from fvlc_core.errors import FvlcError, some
 from fvlc_core.models.checkpoint import Checkpoint
-from fvlc_core.stability.samples import Samples
 from fvlc_core.training.splits import TUNED
 
 LEAST_PHOTOS = 4
@@ -67,16 +66,7 @@ def hold_out(examples: Sequence[Example], checkpoint: Checkpoint) -> HeldOut:
     return HeldOut(photos, list(measured), [e for e in examples if e not in measured])
 
 
-def folds_for(measured: Samples, others: Samples) -> tuple[list[tuple[Samples, Mask]], str]:
-    """Where the baselines learn and whom they answer, and a sentence that says so."""
-    if set(measured.labels) <= set(others.labels) and len(others) >= LEAST_PHOTOS:
-        note = f"The baselines are fitted on {len(others):,} other photos."
-        return [(others, np.ones(len(measured), bool))], note
-    half = in_halves(measured.photos, measured.labels)
-    note = "The baselines are fitted on each half of these photos, and answer for the other."
-    return [(measured.where(half), ~half), (measured.where(~half), half)], note
-
-
-def in_halves(photos: Sequence[Photo], labels: Indices) -> Mask:
-    """Dealt out class by class, so that each half has every class that it can."""
-    return np.asarray(np.argsort(np.lexsort((fingerprints(photos), labels))) % 2 == 0)
+def in_halves(photos: Sequence[Photo], labels: Indices, groups: Indices) -> Mask:
+    """Whole groups, dealt out class by class, so that each half has every class that it can."""
+    order = np.lexsort((fingerprints(photos), labels))
+    return np.isin(groups, list(dict.fromkeys(groups[order]))[::2])

@@ -11,7 +11,7 @@ import numpy as np
 from fvlc_core.arrays import Indices, Mask
 from fvlc_core.data.datasets import log_report, read_dataset
 from fvlc_core.data.draws import sample
-from fvlc_core.data.examples import Dataset
+from fvlc_core.data.examples import Dataset, Example
 from fvlc_core.data.photos import Photo, fingerprints
 from fvlc_core.errors import FvlcError, place_of
 from fvlc_core.evaluation.held_out import hold_out, in_classes, in_halves
@@ -20,9 +20,10 @@ from fvlc_core.models.card import Measurement, read_card
 from fvlc_core.models.checkpoint import Checkpoint, write_checkpoint
 from fvlc_core.models.model import Model, load
 from fvlc_core.models.registry import register
+from fvlc_core.models.seen_photos import read_seen_photos, write_seen_photos
 from fvlc_core.models.validation import Validation, read_validation, write_validation
-from fvlc_core.stability.bootstrap import Bootstrap
-from fvlc_core.stability.protocol import accuracies
+from fvlc_core.stability.accuracy import Scorer
+from fvlc_core.stability.intervals import Estimator
 from fvlc_core.stability.samples import Samples
 from fvlc_core.training.edits import Edit, FineTune, Prune, SetWeight
 from fvlc_core.training.reviewing import validation_of
@@ -118,18 +119,17 @@ class Mending:
     def checkpoint(self) -> Checkpoint:
         """The original's figures no longer hold, so it has only those of the preview."""
         edited, card = self._with(self.bottleneck.head).checkpoint, self.original.card
+        edited = edited.with_card(results=())
         if self.validation:
-            taught = [p for e in self.edits if isinstance(e, FineTune) for p in e.photos.photos]
+            accuracy, taught = self._measurement(), (e.photo for e in self._taught)
             edited = replace(
-                edited,
+                edited.with_card(results=(accuracy,), caution=card.caution_after(accuracy)),
                 fitted_on=np.union1d(edited.fitted_on, fingerprints(taught)),
                 tuned_on=np.union1d(edited.tuned_on, fingerprints(self.previewed.photos)),
             )
         identity = card.weights_sha256.encode() + edited.head.weights.tobytes()
         return edited.with_card(
-            edits=(*card.edits, *map(str, self.edits)),
-            results=(self._measurement(),) if self.validation else (),
-            weights_sha256=sha256(identity).hexdigest(),
+            edits=(*card.edits, *map(str, self.edits)), weights_sha256=sha256(identity).hexdigest()
         )
 
     def save(self, out: str | os.PathLike[str], overwrite: bool = False) -> Model:
@@ -138,7 +138,20 @@ class Mending:
         register(folder)
         if self.validation:
             write_validation(self.previewed, read_card(folder))
+        if seen := read_seen_photos(self.original.card):
+            latest = {example.photo: example for example in (*seen, *self._taught)}
+            write_seen_photos(latest.values(), read_card(folder))
         return load(folder, device=self.original.device)
+
+    @property
+    def _taught(self) -> list[Example]:
+        """The photos that fine-tuning learned from."""
+        return [
+            Example(photo, self.original.classes[label], "train")
+            for edit in self.edits
+            if isinstance(edit, FineTune)
+            for photo, label in zip(edit.photos.photos, edit.photos.labels, strict=True)
+        ]
 
     @cached_property
     def _answers(self) -> tuple[Indices, Indices]:
@@ -165,16 +178,17 @@ class Mending:
     def _halves(self) -> tuple[Validation, Mask]:
         if not (photos := self.validation):
             raise FvlcError("This model came without validation photos. Give labelled photos.")
-        return photos, in_halves(photos.photos, photos.labels)
+        return photos, in_halves(photos.photos, photos.labels, _groups(photos))
 
     def _measurement(self) -> Measurement:
-        labels = self.previewed.labels
-        bootstrap = Bootstrap(len(labels))
-        draws = {
-            name: accuracies(answers, labels, bootstrap.mean)
-            for name, answers in zip((BEFORE, "base"), self._answers, strict=True)
-        }
-        return bootstrap.measurement("Accuracy", GUIDED, "Clean photos.", draws)
+        photos, (before, after) = self.previewed, self._answers
+        scorer = Scorer(photos.labels, self.original.classes, Estimator(_groups(photos)))
+        rows = {BEFORE: scorer.accuracies(before), "base": scorer.accuracies(after)}
+        return scorer.measurement(GUIDED, "", rows, after)
+
+
+def _groups(photos: Validation) -> Indices:
+    return np.arange(len(photos.labels)) if photos.groups is None else photos.groups
 
 
 def mend(

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+from msgspec.structs import asdict
 from numpy.typing import NDArray
 
-from fvlc_core.arrays import Floats
 from fvlc_core.concepts.lists import ANY_CLASS
 from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.data.datasets import log_report, read_dataset
@@ -24,9 +24,10 @@ from fvlc_core.looks import title_of
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.model import Model, variants_of
 from fvlc_core.options import SETTINGS, Options
-from fvlc_core.stability.bootstrap import Bootstrap
+from fvlc_core.stability.intervals import Estimate, Estimator, over_seeds
 from fvlc_core.stability.metrics import top_k_overlap
 from fvlc_core.stability.protocol import Trial, protocol_of
+from fvlc_core.stability.samples import Samples
 from fvlc_core.training.concepts import read_concept_labels
 from fvlc_core.training.corrections import HOW, ORDERS, Corrector
 from fvlc_core.training.fit import fit
@@ -135,8 +136,7 @@ class Round:
         yield from measured("Joint CBM", self.models["Joint CBM"])
 
     def _stability(self) -> Iterator[Finding]:
-        # Every seed meets the same perturbed photos.
-        trial = Trial(self.models, self.splits.test, "").on_at_most(PERTURBED_PHOTOS)
+        trial = Trial(self.models, _to_perturb(self.splits.test), "")
         for name, outcome in trial.outcomes(trial.read(trial.perturbed("seen"))).items():
             before, after = (side.argmax(axis=1) == trial.samples.labels for side in outcome.logits)
             figures = {
@@ -174,16 +174,19 @@ def compare_methods(
         given = {name: settings[name] for name in shared if name in settings}
         options = Options.of(seed=seed, most_measured=TEST_PHOTOS, **given)
         splits = splits_of(dataset, load_encoder(options.encoder, options.device), options)
+        if not splits.test:
+            raise FvlcError("Every test photo is unreadable, or a near copy of a training photo.")
         for title, row, figure, value in Round(
             splits, labels, settings | {"seed": seed}
         ).findings():
             found[title, row, figure].append(value)
     about = (
         f"{len(splits.classes)} classes and {len(labels.concepts)} concepts, on {options.encoder}. "
-        f"{len(splits.train):,} photos train and {len(splits.validation):,} validate. Means of "
-        f"{seeds} seeds; the intervals resample photos and seeds."
+        f"{len(splits.train):,} photos train and {len(splits.validation):,} validate. "
+        f"{over_seeds(seeds)}"
     )
-    report = Report(about, tuple(_tables(found, about)))
+    used = {**asdict(options), **settings, "seed": list(range(seeds))}
+    report = Report(about, tuple(_tables(found, about, splits.test)), used)
     report.save(out, overwrite=True)
     return report
 
@@ -194,7 +197,9 @@ def _accuracies(corrector: Corrector) -> dict[str, Any]:
     return {"accuracy": plain, "concept_accuracy": right, "corrected_accuracy": corrected}
 
 
-def _tables(found: Mapping[tuple[str, str, str], list[Any]], about: str) -> Iterator[Measurement]:
+def _tables(
+    found: Mapping[tuple[str, str, str], list[Any]], about: str, test: Samples
+) -> Iterator[Measurement]:
     notes = {
         studies.ACCURACY: held.ALIGNMENT,
         studies.LAMBDA: "Each row is a lambda.",
@@ -203,13 +208,21 @@ def _tables(found: Mapping[tuple[str, str, str], list[Any]], about: str) -> Iter
         studies.STABILITY: protocol_of("seen"),
     }
     for title in dict.fromkeys(title for title, _, _ in found):
-        cells = {key[1:]: runs for key, runs in found.items() if key[0] == title}
-        bootstrap = Bootstrap(max(np.size(runs[0]) for runs in cells.values()))
-        draws: dict[str, dict[str, Floats]] = defaultdict(dict)
-        for (row, figure), runs in cells.items():
-            draws[row][figure] = (
-                bootstrap.mean_over_runs(runs)
-                if np.ndim(runs[0])
-                else Bootstrap(len(runs)).mean(np.array(runs))
-            )
-        yield bootstrap.measurement(title, "Test photos", f"{about} {notes.get(title, HOW)}", draws)
+        estimator = Estimator((_to_perturb(test) if title == studies.STABILITY else test).groups)
+        rows: dict[str, dict[str, Estimate | float]] = defaultdict(dict)
+        for (table, row, figure), runs in found.items():
+            if table == title:
+                rows[row][figure] = _estimate(estimator, figure, np.array(runs))
+        yield estimator.measurement(title, "Test photos", f"{about} {notes.get(title, HOW)}", rows)
+
+
+def _estimate(estimator: Estimator, figure: str, runs: NDArray[Any]) -> Estimate | float:
+    if runs.ndim == 1:  # Of the photos as a whole, so nothing says how it would vary with them.
+        return float(runs.mean())
+    by_figure = {"tcpc": estimator.tcpc, "topc": estimator.topc, "over_probe": estimator.difference}
+    return by_figure.get(figure, estimator.share)(runs)
+
+
+def _to_perturb(test: Samples) -> Samples:
+    """The same photos for every seed."""
+    return Trial({}, test, "").on_at_most(PERTURBED_PHOTOS).samples

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -21,11 +22,15 @@ FIGURE_FORMATS = ("svg", "pdf")
 class Report(msgspec.Struct, frozen=True):
     about: str
     measurements: tuple[Measurement, ...]
+    settings: dict[str, Any] = {}  # All that the figures depend on, besides the data.
 
     @classmethod
-    def captioned(cls, about: str, measurements: Iterable[Measurement]) -> "Report":
+    def captioned(
+        cls, about: str, measurements: Iterable[Measurement], settings: dict[str, Any]
+    ) -> "Report":
         """With `about` in every caption too, so that a table cannot be quoted without it."""
-        return cls(about, tuple(replace(m, protocol=f"{m.protocol} {about}") for m in measurements))
+        tables = (replace(m, protocol=f"{m.protocol} {about}") for m in measurements)
+        return cls(about, tuple(tables), settings)
 
     def __iter__(self) -> Iterator[Measurement]:
         return iter(self.measurements)

@@ -13,9 +13,9 @@ from fvlc_core.data.examples import Dataset, Example
 from fvlc_core.encoders.catalogue import load_backbone
 from fvlc_core.encoders.clip import load_encoder
 from fvlc_core.errors import FvlcError, unknown
-from fvlc_core.evaluation.experiment import Experiment
+from fvlc_core.evaluation.experiment import Experiment, fitting_settings
 from fvlc_core.evaluation.paper_tables import PaperTables
-from fvlc_core.evaluation.presets import PRESETS, TEACHER
+from fvlc_core.evaluation.presets import INTERPRETABILITY_CUTOFF, PRESETS, TEACHER
 from fvlc_core.evaluation.report import Report
 from fvlc_core.evaluation.steps import Steps
 from fvlc_core.training.splits import encode_splits
@@ -51,7 +51,7 @@ def reproduce(
     dataset = _drawn(whole, train_photos, test_photos)
     network, clip = load_backbone(backbone or paper.backbone, device), load_encoder(teacher, device)
     clip.check_texts(names)
-    settings = {
+    settings: dict[str, object] = {
         "preset": preset,
         "backbone": network.name,
         "teacher": clip.name,
@@ -59,12 +59,18 @@ def reproduce(
         "photos": _digest(
             sorted(f"{e.photo.digest} {e.label} {e.split}" for e in dataset.examples)
         ),
+        **fitting_settings(paper),
+        "validation_share": VALIDATION_SHARE,
     }
     steps, experiments = Steps.begin(folder, settings), []
     for seed in range(seeds):
         splits = encode_splits(dataset, network, seed, VALIDATION_SHARE)
         experiments.append(Experiment(paper, splits, clip, names, seed, steps))
-    about = f"{preset}: {network.name} taught by {clip.name}, on {len(splits.train):,} photos."
+    about = (
+        f"{preset}: {network.name} taught by {clip.name}, on {len(splits.train):,} photos, with a "
+        f"presence cut-off of {paper.presence_cutoff:g}, an interpretability cut-off of "
+        f"{INTERPRETABILITY_CUTOFF:g} and lambda {paper.strength:g}."
+    )
     if departures := list(_departures(experiments[0], concepts is None)):
         about += f" Not comparable with the published figures: {'; '.join(departures)}."
     tables = PaperTables(experiments)
@@ -74,7 +80,8 @@ def reproduce(
         tables.stability("topc"),
         tables.ablation(),
     )
-    report = Report.captioned(about, results)
+    sizes = {"train_photos": train_photos, "test_photos": test_photos, "seeds": seeds}
+    report = Report.captioned(about, results, settings | sizes)
     report.save(folder, overwrite=True)
     return report
 

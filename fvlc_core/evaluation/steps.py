@@ -27,7 +27,8 @@ class Steps:
         check_free(out, overwrite=started.is_file())
         if started.is_file():
             earlier = json.loads(started.read_bytes())
-            if differing := [name for name in settings if earlier.get(name) != settings[name]]:
+            # Early runs recorded fewer settings.
+            if differing := [name for name in earlier if earlier[name] != settings.get(name)]:
                 raise FvlcError(
                     f"{out} holds a run with other {' and '.join(differing)}. Use a new folder."
                 )

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from fvlc_core.arrays import Floats
 from fvlc_core.models.bottleneck import Reading
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.model import Model
 from fvlc_core.progress import in_batches
 from fvlc_core.stability.effects import kinds_for, perturb_model, perturb_pixels
+from fvlc_core.stability.intervals import Estimate
 from fvlc_core.stability.perturbations import CONDITIONS, Perturbation, papers_noise_for
 from fvlc_core.stability.protocol import Trial, summarise
 
@@ -19,7 +19,7 @@ ATTACK_BATCH = 4
 
 
 def measure_papers_perturbations(trial: Trial) -> Measurement:
-    draws: dict[str, dict[str, Floats]] = {name: {} for name in trial.variants}
+    rows: dict[str, dict[str, Estimate]] = {name: {} for name in trial.variants}
     for condition, perturbation in IN_THE_PAPER.items():
         if perturbation.kind not in kinds_for(trial.variants["base"].card):
             continue
@@ -32,10 +32,10 @@ def measure_papers_perturbations(trial: Trial) -> Measurement:
             for name, model in trial.variants.items()
         }
         for name, outcome in trial.outcomes(after).items():
-            draws[name][f"TCPC, {condition}"] = trial.bootstrap.mean(outcome.tcpc)
-            draws[name][f"TOPC, {condition}"] = trial.bootstrap.mean(outcome.topc)
+            rows[name][f"TCPC, {condition}"] = trial.estimator.tcpc(outcome.tcpc)
+            rows[name][f"TOPC, {condition}"] = trial.estimator.topc(outcome.topc)
     protocol = "Same model, at the paper's strengths. No variant is trained again."
-    return trial.bootstrap.measurement("The paper's perturbations", trial.photos, protocol, draws)
+    return trial.estimator.measurement("The paper's perturbations", trial.photos, protocol, rows)
 
 
 def measure_attack(trial: Trial) -> Measurement:

@@ -37,7 +37,7 @@ def curves(measurement: Measurement, only: Sequence[str] = ()) -> alt.LayerChart
         {"row": row, "count": int(count), "value": value, "low": low, "high": high}
         for row, figures in measurement.figures.items()
         for count, value in figures.items()
-        for low, high in [measurement.intervals[row][count]]
+        for low, high in [measurement.intervals.get(row, {}).get(count, (value, value))]
         if row in only or not only
     ]
     chart = alt.Chart(alt.Data(values=points)).encode(

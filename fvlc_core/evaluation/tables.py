@@ -20,6 +20,7 @@ HEADING_WIDTH, MOST_COLUMNS = 12, 5
 FIGURES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
+    "mean_recall": "Mean recall of the classes shown",
     "concept_accuracy": "Concept accuracy",
     "corrected_accuracy": "Accuracy, all corrected",
     "alignment": "Concept alignment score",

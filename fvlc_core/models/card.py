@@ -5,13 +5,25 @@ from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
+from msgspec.structs import replace
 
 from fvlc_core.errors import CheckpointError
+from fvlc_core.models.wilson import wilson
 from fvlc_core.options import Teacher
 
 FORMAT_VERSION = 1
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
+AT_CHANCE = "This model did no better than chance when it was measured. Do not rely on its answers."
+
+# For `Measurement.restated`: the figures that count photos, and the means and their ratios.
+_SHARES = {"accuracy", "perturbed_accuracy", "corrected_accuracy", "no_class_fits"}
+_MEANS = {
+    *("tcpc", "topc", "top10_overlap", "top10_overlap_with_base", "concept_accuracy"),
+    *("times_steadier_than_base", "times_steadier_than_fvlc"),
+    *("over_probe", "class_accuracy", "recovered"),
+}
+MIN_BOOTSTRAP_PHOTOS = 500
 
 
 class Measurement(msgspec.Struct, frozen=True):
@@ -23,6 +35,26 @@ class Measurement(msgspec.Struct, frozen=True):
     protocol: str
     figures: dict[str, dict[str, float]]
     intervals: dict[str, dict[str, tuple[float, float]]] = {}  # 95%, where a figure has one.
+    groups: int | None = None  # Among the photos. None where the intervals are all a bootstrap's.
+    beats_chance: bool | None = None  # None if it was not tested, or the photos cannot tell.
+
+    def restated(self) -> "Measurement":
+        """With only intervals that hold, where all were from a percentile bootstrap.
+
+        A share's follows from its count. A mean's stays if the photos were many. The rest go.
+        """
+        if self.groups is not None:
+            return self
+        intervals: dict[str, dict[str, tuple[float, float]]] = {row: {} for row in self.figures}
+        for row, figures in self.figures.items():
+            for name, value in figures.items():
+                low, high = self.intervals.get(row, {}).get(name, (value, value))
+                if name in self.intervals.get(row, {}) and (name in _SHARES or name.isdecimal()):
+                    low, high = wilson(value, self.count)
+                    intervals[row][name] = rounded(low), rounded(high)
+                elif name in _MEANS and self.count >= MIN_BOOTSTRAP_PHOTOS and low < value < high:
+                    intervals[row][name] = low, high
+        return replace(self, intervals=intervals, groups=self.count)
 
 
 class Card(msgspec.Struct, frozen=True, kw_only=True):
@@ -36,7 +68,7 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     support: Literal["concepts", "lead"] = "concepts"  # What says whether a class fits.
     encoder: str
     preprocessing: dict[str, Any]
-    variants: tuple[str, ...]  # From the least stable to the most.
+    variants: tuple[str, ...]  # The last is the default: the most stable.
     seed: int
     settings: dict[str, Any]
     edits: tuple[str, ...] = ()  # What was done to its head after training.
@@ -46,6 +78,13 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     weights_sha256: str = ""
     classes: tuple[str, ...]
     concepts: tuple[str, ...]
+
+    def caution_after(self, accuracy: Measurement) -> str:
+        """Its caution, which says that it is at chance until a measurement shows otherwise."""
+        if accuracy.beats_chance is None:
+            return self.caution
+        own = self.caution.removesuffix(AT_CHANCE).strip()
+        return own if accuracy.beats_chance else f"{own} {AT_CHANCE}".strip()
 
 
 class _Versioned(msgspec.Struct):
@@ -65,7 +104,33 @@ def _decoded(text: bytes, folder: Path) -> Card:
         raise CheckpointError(
             f"The model in {folder} has the newer format {version}: upgrade FVLC Studio."
         )
-    return msgspec.json.decode(text, type=Card)
+    card = msgspec.json.decode(text, type=Card)
+    card = replace(card, results=tuple(measurement.restated() for measurement in card.results))
+    return _without_unfitted_plus(card)
+
+
+def _without_unfitted_plus(card: Card) -> Card:
+    """Version 0.1.0 stored a failed FVLC+ fit as a copy of base, which has all of base's figures.
+
+    Base takes its place as the default, so such a model answers as it always has.
+    """
+    stability = [m.figures for m in card.results if "tcpc" in m.figures.get("fvlc-plus", {})]
+    if not stability or any(rows["fvlc-plus"] != rows.get("base") for rows in stability):
+        return card
+    results = tuple(_without_row("fvlc-plus", measurement) for measurement in card.results)
+    return replace(card, variants=("fvlc", "base"), results=results)
+
+
+def _without_row(unwanted: str, measurement: Measurement) -> Measurement:
+    return replace(
+        measurement,
+        figures={row: cells for row, cells in measurement.figures.items() if row != unwanted},
+        intervals={row: cells for row, cells in measurement.intervals.items() if row != unwanted},
+    )
+
+
+def rounded(value: float) -> float:
+    return float(f"{value:.4g}")
 
 
 def damaged(folder: Path, file: str) -> CheckpointError:

@@ -7,19 +7,20 @@ from functools import cached_property, partial
 import numpy as np
 from scipy.special import softmax
 
-from fvlc_core.arrays import Floats, Indices, Mask
+from fvlc_core.arrays import Floats, Mask
 from fvlc_core.models.adjustments import Filter
 from fvlc_core.models.bottleneck import Decider, Reading
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.model import Model
 from fvlc_core.stability import metrics
-from fvlc_core.stability.bootstrap import Bootstrap
+from fvlc_core.stability.accuracy import Scorer
 from fvlc_core.stability.cheat import usual_concepts
+from fvlc_core.stability.intervals import Estimate, Estimator, Figures
 from fvlc_core.stability.perturbations import KINDS, SEEN, UNSEEN, draw_for
 from fvlc_core.stability.samples import Samples
 
 STABILITY_PHOTOS = 1000
-LEAST_OF_A_KIND = 10  # Fewer photos give an interval that is far too tight.
+LEAST_OF_A_KIND = 10  # Fewer photos say too little.
 TRADE_OFF, CHEAT = "Stability against similarity", "Class means (a cheat)"
 TRADE_OFF_STRENGTHS = (0, 1, 4, 16, 64)
 GROUPS = {
@@ -62,8 +63,12 @@ class Trial:
     seed: int = 0
 
     @cached_property
-    def bootstrap(self) -> Bootstrap:
-        return Bootstrap(len(self.samples))
+    def estimator(self) -> Estimator:
+        return Estimator(self.samples.groups)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(self.samples.labels, self.variants["base"].classes, self.estimator)
 
     @cached_property
     def clean(self) -> dict[str, Floats]:
@@ -113,32 +118,22 @@ class Trial:
 
 
 def measure_accuracy(
-    trial: Trial,
-    baselines: Mapping[str, Mapping[str, Floats | float]] | None = None,
-    note: str = "",
+    trial: Trial, baselines: Mapping[str, Figures] | None = None, note: str = ""
 ) -> Measurement:
-    labels, mean, draws = trial.samples.labels, trial.bootstrap.mean, {}
+    rows = {}
     for name, model in trial.variants.items():
-        answers = softmax(trial.logits[name], axis=1)
-        draws[name] = {
-            **accuracies(answers.argmax(axis=1), labels, mean),
+        probabilities = softmax(trial.logits[name], axis=1)
+        rows[name] = {
+            **trial.scorer.accuracies(probabilities.argmax(axis=1)),
             "concepts_per_class": model.bottleneck.head.concepts_per_class,
-            "calibration_error": metrics.calibration_error(answers, labels, mean=mean),
-            "no_class_fits": mean(trial.doubted(name)),
+            # No interval: on few photos it is biased upward by more than it varies.
+            "calibration_error": metrics.calibration_error(probabilities, trial.samples.labels),
+            "no_class_fits": trial.estimator.share(trial.doubted(name)),
         }
-    protocol = f"Clean photos. {note}".strip()
-    return trial.bootstrap.measurement(
-        "Accuracy", trial.photos, protocol, {**draws, **(baselines or {})}
+    *_, default = trial.logits.values()
+    return trial.scorer.measurement(
+        trial.photos, note, {**rows, **(baselines or {})}, default.argmax(axis=1)
     )
-
-
-def accuracies(
-    predicted: Indices, labels: Indices, mean: metrics.Mean
-) -> dict[str, Floats | float]:
-    return {
-        "accuracy": mean(predicted == labels),
-        "balanced_accuracy": metrics.balanced_accuracy(predicted, labels, mean),
-    }
 
 
 def measure_stability(trial: Trial, group: str) -> Measurement:
@@ -150,48 +145,47 @@ def summarise(
     trial: Trial, title: str, protocol: str, outcomes: Mapping[str, Outcome]
 ) -> Measurement:
     """Stability, always beside the guards that keep it honest."""
-    labels, mean, base = trial.samples.labels, trial.bootstrap.mean, trial.clean["base"]
-    tcpc = {name: mean(outcome.tcpc) for name, outcome in outcomes.items()}
-    divisors = {name: np.where(values, values, np.nan) for name, values in tcpc.items()}
-    draws = {
+    labels, estimator, base = trial.samples.labels, trial.estimator, trial.clean["base"]
+    tcpc = {name: outcome.tcpc for name, outcome in outcomes.items()}
+    rows: dict[str, dict[str, Estimate | float]] = {
         name: {
-            "tcpc": tcpc[name],
+            "tcpc": estimator.tcpc(tcpc[name]),
             **{
-                f"times_steadier_than_{rival}": tcpc[rival] / divisors[name]
+                f"times_steadier_than_{rival}": estimator.ratio(tcpc[rival], tcpc[name])
                 for rival in ("base", "fvlc")
                 if rival in tcpc
             },
-            "topc": mean(outcome.topc),
-            "top10_overlap": mean(metrics.top_k_overlap(outcome.before, outcome.after)),
-            "perturbed_accuracy": mean(outcome.logits[1].argmax(axis=1) == labels),
-            "accuracy": mean(outcome.logits[0].argmax(axis=1) == labels),
-            "top10_overlap_with_base": mean(metrics.top_k_overlap(base, outcome.before)),
-            "detail": metrics.detail(base, outcome.before, labels, mean),
+            "topc": estimator.topc(outcome.topc),
+            "top10_overlap": estimator.share(metrics.top_k_overlap(outcome.before, outcome.after)),
+            "perturbed_accuracy": estimator.share(outcome.logits[1].argmax(axis=1) == labels),
+            "accuracy": estimator.share(outcome.logits[0].argmax(axis=1) == labels),
+            "top10_overlap_with_base": estimator.share(metrics.top_k_overlap(base, outcome.before)),
+            "detail": metrics.detail(base, outcome.before, labels),  # Biased, so no interval.
         }
         for name, outcome in outcomes.items()
     }
-    if len(draws) == 1:  # Base alone has nothing to be held against.
+    rows["base"]["top10_overlap_with_base"] = 1  # On any photos.
+    if len(rows) == 1:  # Base alone has nothing to be held against.
         for figure in ("times_steadier_than_base", "top10_overlap_with_base", "detail"):
-            del draws["base"][figure]
-    return trial.bootstrap.measurement(title, trial.photos, protocol, draws)
+            del rows["base"][figure]
+    return estimator.measurement(title, trial.photos, protocol, rows)
 
 
 def measure_kinds(trial: Trial) -> Measurement:
-    mean = trial.bootstrap.mean
-    draws: dict[str, dict[str, Floats]] = {name: {} for name in trial.variants}
+    rows: dict[str, dict[str, Estimate]] = {name: {} for name in trial.variants}
     for group, (kinds, _) in GROUPS.items():
         perturbed = trial.perturbed(group)
         met = np.array([edit.kind for edit in perturbed.edits])
         for name, outcome in trial.outcomes(trial.read(perturbed)).items():
             tcpc = outcome.tcpc
             for kind in [kind for kind in kinds if (met == kind).sum() >= LEAST_OF_A_KIND]:
-                share = metrics.mean_within(tcpc, met == kind, mean)
-                draws[name][f"{KINDS[kind].title} ({group})"] = share
+                estimate = trial.estimator.where(met == kind).tcpc(tcpc[met == kind])
+                rows[name][f"{KINDS[kind].title} ({group})"] = estimate
     protocol = (
         "Same model. The photos are shared out among the kinds, at strengths of 0.1 to 0.9. A kind "
         f"that fewer than {LEAST_OF_A_KIND} met is left out."
     )
-    return trial.bootstrap.measurement("TCPC by kind", trial.photos, protocol, draws)
+    return trial.estimator.measurement("TCPC by kind", trial.photos, protocol, rows)
 
 
 def measure_trade_off(trial: Trial) -> Measurement:

@@ -1,29 +1,44 @@
 """Making a variant's probabilities and doubts mean what they say."""
 
 import numpy as np
-from scipy.optimize import minimize_scalar
+from scipy.optimize import brentq
 from scipy.special import softmax
 
-from fvlc_core.arrays import Floats
+from fvlc_core.arrays import Floats, Indices
 from fvlc_core.models.bottleneck import ConceptMap, Head
+from fvlc_core.stability.accuracy import beats_chance
 
 PHOTOS_AT_ONCE = 1000
+# Only logits that are all but equal reach an end of this range.
+MIN_TEMPERATURE, MAX_TEMPERATURE = 1e-4, 1e8
+# Confidence is 1 / classes only where the logits are all equal, and no concept would count.
+OVER_A_GUESS = 1.02
 
 
-def fit_temperature(logits: Floats, targets: Floats) -> float:
-    """The temperature at which the mean confidence equals the accuracy.
+def fit_temperature(logits: Floats, targets: Floats, groups: Indices) -> float:
+    """The temperature at which the mean confidence equals the accuracy to expect on new photos.
 
-    `targets` gives each photo's chance of being each class. Accuracy follows Laplace's rule,
-    so that ten photos out of ten do not make a model certain.
+    `targets` gives each photo's chance of being each class.
     """
-    right = targets[np.arange(len(logits)), logits.argmax(axis=1)].sum()
-    accuracy = (right + 1) / (len(logits) + 2)
+    accuracy = _expected_accuracy(logits.argmax(axis=1), targets, groups)
 
     def gap(log_temperature: float) -> float:
         confidence = softmax(logits / np.exp(log_temperature), axis=1).max(axis=1).mean()
-        return float(abs(confidence - accuracy))
+        return float(confidence - accuracy)
 
-    return float(np.exp(minimize_scalar(gap, bounds=np.log([0.25, 4])).x))
+    coldest, hottest = np.log([MIN_TEMPERATURE, MAX_TEMPERATURE])
+    if gap(coldest) <= 0:  # Its classes tie, at any temperature.
+        return 1.0
+    return float(np.exp(brentq(gap, coldest, hottest)))
+
+
+def _expected_accuracy(answers: Indices, targets: Floats, groups: Indices) -> float:
+    """By Laplace's rule, so that ten photos out of ten do not make a model certain."""
+    accuracy = (targets[np.arange(len(answers)), answers].sum() + 1) / (len(answers) + 2)
+    if beats_chance(answers, targets.argmax(axis=1), groups) is False:
+        # What it got right beyond the same answers in any order was luck.
+        accuracy = min(accuracy, targets.mean(axis=0)[answers].mean())
+    return float(max(accuracy, OVER_A_GUESS / targets.shape[1]))
 
 
 def typical_support(head: Head, lessons: Floats, concept_map: ConceptMap) -> Floats:

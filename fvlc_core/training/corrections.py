@@ -115,17 +115,17 @@ def measure_concepts(trial: Trial, labels: ConceptLabels, splits: Splits) -> lis
     corrector = Corrector(trial.variants["base"], trial.samples, labels, splits)
     if np.isnan(corrector.truth).all():
         return []
-    bootstrap, mean = trial.bootstrap, trial.bootstrap.mean
+    estimator, share = trial.estimator, trial.estimator.share
     right = {
-        "base": {"concept_accuracy": mean(corrector.concepts_right())},
-        "commonest label": {"concept_accuracy": mean(corrector.commonest_right())},
+        "base": {"concept_accuracy": share(corrector.concepts_right())},
+        "commonest label": {"concept_accuracy": share(corrector.commonest_right())},
     }
     curves = {
-        order: {str(count): mean(answers) for count, answers in corrector.curve(order).items()}
+        order: {str(count): share(answers) for count, answers in corrector.curve(order).items()}
         for order in ORDERS
     }
     about = "Over the known labels. A grade or a probability from 0.5 up counts as present."
     return [
-        bootstrap.measurement("Concept accuracy", trial.photos, about, right),
-        bootstrap.measurement(CORRECTIONS, trial.photos, HOW, curves),
+        estimator.measurement("Concept accuracy", trial.photos, about, right),
+        estimator.measurement(CORRECTIONS, trial.photos, HOW, curves),
     ]

@@ -59,7 +59,8 @@ def package(parts: Parts, splits: Splits, options: Options) -> Checkpoint:
 
     bottleneck = built(variant).bottleneck("base")
     logits = bottleneck.logits(validation.features)
-    temperature = fit_temperature(logits, targets_for(validation.labels, classes))
+    targets = targets_for(validation.labels, classes)
+    temperature = fit_temperature(logits, targets, validation.groups)
     support = bottleneck.support(bottleneck.read(validation.features), logits / temperature)
     least = np.full(classes, np.quantile(support, DOUBTED_SHARE, method="weibull"))
     return built(replace(variant, temperature=temperature, least_support=least))

@@ -19,13 +19,14 @@ from fvlc_core.training.stock import StoredSamples, gallery
 MISTAKES, TOP_PHOTOS, RANKED_PHOTOS = 12, 6, 3000
 
 
-def measure(trial: protocol.Trial, labelled: bool, perturbed: int) -> tuple[Measurement, ...]:
+def measure(trial: protocol.Trial, splits: Splits, perturbed: int) -> tuple[Measurement, ...]:
     some = trial.on_at_most(perturbed)
     stability = [protocol.measure_stability(some, "seen")]
     if len(trial.variants) > 1:
         stability.append(protocol.measure_trade_off(some))
-    if labelled:
-        return protocol.measure_accuracy(trial), *stability
+    if splits.labelled:
+        note = "The model was neither fitted nor tuned on them." if splits.test else ""
+        return protocol.measure_accuracy(trial, note=note), *stability
     return tuple(map(_without_accuracy, stability))
 
 
@@ -51,7 +52,7 @@ def review(trial: protocol.Trial, splits: Splits) -> Review:
 
 
 def validation_of(samples: Samples) -> Validation:
-    return Validation(samples.features, samples.labels, samples.photos)
+    return Validation(samples.features, samples.labels, samples.photos, samples.groups)
 
 
 def _answers(

@@ -1,4 +1,4 @@
-"""From a fitted base model to a checkpoint with all three variants."""
+"""From a fitted base model to a checkpoint with its variants."""
 
 import logging
 from collections.abc import Sequence
@@ -75,8 +75,9 @@ def fit_variants(
     adjustments: dict[str, Adjustment] = {
         "base": Change(),
         "fvlc": Change(change.astype(np.float16)),
-        "fvlc-plus": _fit_plus(base, paired, validation, settings),
     }
+    if plus := _fit_plus(base, paired, validation, settings):
+        adjustments["fvlc-plus"] = plus
     card = Card(
         description=f"{len(base.classes)} classes, learned from {len(train):,} photos.",
         method="label-free",
@@ -98,13 +99,14 @@ def fit_variants(
 
 def _fit_plus(
     base: BaseModel, paired: Samples, validation: Samples, settings: TrainingSettings
-) -> Adjustment:
+) -> Filter | None:
     # Where fine texture is what matters, the softened view alone can break the guards.
     for views in (2, 1):
-        if found := _fit_filter(base, paired, validation, views, settings):
+        found = _fit_filter(base, paired, validation, views, settings)
+        if found and (views > 1 or found.firm > 0):  # One view, unfiltered, is base itself.
             return found
-    log.warning("No filter kept the base model's answers, so FVLC+ is the same as base.")
-    return Change()
+    log.warning("No filter kept the base model's answers, so this model has no FVLC+.")
+    return None
 
 
 def _fit_filter(
@@ -142,7 +144,7 @@ def _calibrated(
 ) -> Variant:
     concept_map = adjustment.concept_map(base.directions, base.statistics)
     held_out, usual = (concept_map(s.read(adjustment.views)) for s in (validation, paired))
-    temperature = fit_temperature(base.head(held_out), base.validation_targets)
+    temperature = fit_temperature(base.head(held_out), base.validation_targets, validation.groups)
     head = base.head.at_temperature(temperature)
     ratio = support_ratio(head, base.activations(paired.features), usual)
     typical = typical_support(head, base.lessons, base.activations) * ratio
