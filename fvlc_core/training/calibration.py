@@ -5,6 +5,7 @@ from scipy.optimize import brentq
 from scipy.special import softmax
 
 from fvlc_core.arrays import Floats, Indices
+from fvlc_core.models.anonymous import rounded_down
 from fvlc_core.models.bottleneck import ConceptMap, Head
 from fvlc_core.stability.accuracy import beats_chance
 
@@ -75,4 +76,4 @@ def fit_least_support(
     """For each class, the support below which it does not fit: a share of `held_out` is doubted."""
     relative = head.support(held_out) / typical[head(held_out).argmax(axis=1)]
     # Weibull's quantile is unbiased for a new photo, where NumPy's default would doubt more.
-    return np.asarray(typical * np.quantile(relative, doubted_share, method="weibull"))
+    return rounded_down(typical * np.quantile(relative, doubted_share, method="weibull"))

@@ -8,6 +8,7 @@ import numpy as np
 from fvlc_core.arrays import Floats
 from fvlc_core.data.photos import fingerprints
 from fvlc_core.models.adjustments import Adjustment
+from fvlc_core.models.anonymous import rounded_down
 from fvlc_core.models.bottleneck import FeatureStatistics, Head, Marks
 from fvlc_core.models.card import Card
 from fvlc_core.models.checkpoint import Checkpoint, Variant
@@ -63,4 +64,4 @@ def package(parts: Parts, splits: Splits, options: Options) -> Checkpoint:
     temperature = fit_temperature(logits, targets, validation.groups)
     support = bottleneck.support(bottleneck.read(validation.features), logits / temperature)
     least = np.full(classes, np.quantile(support, DOUBTED_SHARE, method="weibull"))
-    return built(replace(variant, temperature=temperature, least_support=least))
+    return built(replace(variant, temperature=temperature, least_support=rounded_down(least)))
