@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from fvlc_core.cli.output import print_table
 from fvlc_core.errors import FvlcError
@@ -16,10 +17,11 @@ def run(
     weights: str | None,
     out: str | None,
     overwrite: bool,
+    **choices: Any,
 ) -> None:
     if not edits and (out or weights is None):
         raise FvlcError("Give an edit, such as --prune CLASS CONCEPT, or --weights CLASS.")
-    mending = mend(model, photos)
+    mending = mend(model, photos, **choices)
     for flag, *words in edits:
         mending = _edited(mending, flag, words)
     if weights is not None:

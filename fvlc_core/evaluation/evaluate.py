@@ -4,7 +4,9 @@ import os
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Unpack
 
+from fvlc_core.data.choices import Choices
 from fvlc_core.data.datasets import log_report, read_dataset
 from fvlc_core.encoders.catalogue import load_backbone
 from fvlc_core.errors import FvlcError
@@ -53,11 +55,9 @@ def evaluate(
     attack_photos: int = 0,
     concepts_per_class: int | None = None,
     own_classes: bool = False,
-    labels: str | os.PathLike[str] | None = None,
-    label_column: str | None = None,
-    zip_encoding: str | None = None,
     seed: int = 0,
     device: str = "auto",
+    **choices: Unpack[Choices],
 ) -> Report:
     """Measure every variant of a model on a folder that has a subfolder for each class.
 
@@ -69,7 +69,7 @@ def evaluate(
     checkpoint = (
         model.checkpoint if isinstance(model, Model) else read_checkpoint(find_model(model))
     )
-    dataset = read_dataset(data, labels, label_column, zip_encoding)
+    dataset = read_dataset(data, **choices)
     log_report(dataset)
     examples = in_classes(dataset.examples, checkpoint.card.classes)
     encoder = load_backbone(checkpoint.card.encoder, device)

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from hashlib import sha256
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
 from fvlc_core.arrays import Indices, Mask
+from fvlc_core.data.choices import Choices
 from fvlc_core.data.datasets import log_report, read_dataset
 from fvlc_core.data.draws import sample
 from fvlc_core.data.examples import Dataset, Example
@@ -192,14 +194,16 @@ def _groups(photos: Validation) -> Indices:
 
 
 def mend(
-    model: Model | str | os.PathLike[str], photos: str | os.PathLike[str] | None = None
+    model: Model | str | os.PathLike[str],
+    photos: str | os.PathLike[str] | None = None,
+    **choices: Unpack[Choices],
 ) -> Mending:
     """Start editing a model. Labelled `photos` take the place of its own validation photos."""
     loaded = model if isinstance(model, Model) else load(model)
     base = replace(loaded, variant="base")
-    return Mending(
-        base, read_validation(base.card) if photos is None else encode(read_dataset(photos), base)
-    )
+    if photos is None:
+        return Mending(base, read_validation(base.card))
+    return Mending(base, encode(read_dataset(photos, **choices), base))
 
 
 def encode(dataset: Dataset, model: Model) -> Validation:

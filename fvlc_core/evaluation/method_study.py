@@ -13,6 +13,7 @@ from msgspec.structs import asdict
 from numpy.typing import NDArray
 
 from fvlc_core.concepts.lists import ANY_CLASS
+from fvlc_core.data.choices import taken_from
 from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.data.datasets import log_report, read_dataset
 from fvlc_core.encoders.clip import load_encoder
@@ -165,13 +166,14 @@ def compare_methods(
     if seeds < 1:
         raise FvlcError("The number of seeds must be 1 or more.")
     check_free(Path(out).expanduser(), overwrite)
-    log_report(dataset := read_dataset(data))
+    choices = taken_from(settings)
+    log_report(dataset := read_dataset(data, **choices))
     if not any(example.split == "test" for example in dataset.examples):
         raise FvlcError("The data has no test photos. Give a standard set, or a test folder.")
-    labels, shared = read_concept_labels(concept_labels, dataset), ("encoder", "device")
+    labels = read_concept_labels(concept_labels, dataset, encoding=choices.get("encoding"))
     found: dict[tuple[str, str, str], list[Any]] = defaultdict(list)
     for seed in range(seeds):
-        given = {name: settings[name] for name in shared if name in settings}
+        given = {name: settings[name] for name in ("encoder", "device") if name in settings}
         options = Options.of(seed=seed, most_measured=TEST_PHOTOS, **given)
         splits = splits_of(dataset, load_encoder(options.encoder, options.device), options)
         if not splits.test:

@@ -5,8 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
+from typing import Unpack
 
 from fvlc_core.concepts.lists import concepts_of, read_concepts, shipped_vocabulary
+from fvlc_core.data.choices import Choices
 from fvlc_core.data.datasets import log_report, read_dataset
 from fvlc_core.data.draws import sample_classes
 from fvlc_core.data.examples import Dataset, Example
@@ -37,6 +39,7 @@ def reproduce(
     test_photos: int = TEST_PHOTOS,
     seeds: int = 3,
     device: str = "auto",
+    **choices: Unpack[Choices],
 ) -> Report:
     """Run a preset and save its tables in `out`. Run it again, and it goes on where it stopped."""
     if preset not in PRESETS:
@@ -45,9 +48,10 @@ def reproduce(
         raise FvlcError("The numbers of photos and seeds must be 1 or more.")
     paper, folder = PRESETS[preset], Path(out).expanduser()
     names = read_concepts(
-        concepts_of(shipped_vocabulary(paper.vocabulary)) if concepts is None else concepts
+        concepts_of(shipped_vocabulary(paper.vocabulary)) if concepts is None else concepts,
+        choices.get("encoding"),
     )
-    log_report(whole := read_dataset(data))
+    log_report(whole := read_dataset(data, **choices))
     dataset = _drawn(whole, train_photos, test_photos)
     network, clip = load_backbone(backbone or paper.backbone, device), load_encoder(teacher, device)
     clip.check_texts(names)

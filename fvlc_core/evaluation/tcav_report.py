@@ -5,8 +5,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from math import isnan
 from pathlib import Path
+from typing import Unpack
 
 from fvlc_core.concepts.tcav import RUNS, Scores, score_concept
+from fvlc_core.data.choices import Choices
 from fvlc_core.data.concept_examples import read_examples
 from fvlc_core.data.datasets import log_report, read_dataset, without_unreadable
 from fvlc_core.data.draws import sample
@@ -33,6 +35,7 @@ def tcav(
     runs: int = RUNS,
     seed: int = 0,
     device: str = "auto",
+    **choices: Unpack[Choices],
 ) -> Report:
     """One table for each concept, with a row for each class of `data`.
 
@@ -44,8 +47,8 @@ def tcav(
     else:
         classifier = as_classifier(model if isinstance(model, Model) else load(model, None, device))
     inside = Inside(classifier, layer or usual_layer(classifier))
-    examples = read_examples(Path(concepts).expanduser())
-    photos = _class_photos(data, classifier.classes)
+    examples = read_examples(Path(concepts).expanduser(), choices.get("zip_encoding"))
+    photos = _class_photos(data, classifier.classes, choices)
     gradients = {label: inside.gradients(shown, label) for label, shown in photos.items()}
     against = {name: tuple(others or pool()) for name, others in examples.negatives.items()}
     random = {others: inside.activations(others) for others in set(against.values())}
@@ -64,9 +67,11 @@ def tcav(
     return Report(f"TCAV at {inside.layer}.", tuple(measurements))
 
 
-def _class_photos(data: str | os.PathLike[str], classes: Sequence[str]) -> dict[str, list[Photo]]:
+def _class_photos(
+    data: str | os.PathLike[str], classes: Sequence[str], choices: Choices
+) -> dict[str, list[Photo]]:
     """From the last split that the data has."""
-    log_report(dataset := without_unreadable(read_dataset(data)))
+    log_report(dataset := without_unreadable(read_dataset(data, **choices)))
     if not dataset.examples:
         raise FvlcError(f"{data} needs a subfolder of photos for each class to test.")
     examples, by_class = in_classes(dataset.examples, classes), defaultdict(list)
