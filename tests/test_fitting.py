@@ -198,6 +198,5 @@ def test_a_class_with_faint_concepts_gets_a_lower_bar():
         head, typical_support(head, taught, lambda rows: rows), held_out, doubted_share=0.1
     )
     assert bars[2] < 0.8 * bars[0]
-    assert np.mean(head.support(held_out) < bars[head(held_out).argmax(axis=1)]) == pytest.approx(
-        0.1, abs=0.01
-    )
+    doubted = np.mean(head.support(held_out) < bars[head(held_out).argmax(axis=1)])
+    assert 0.08 < doubted <= 0.1  # The bars are rounded down.
