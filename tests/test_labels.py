@@ -1,5 +1,7 @@
 """A folder of photos with a table of labels."""
 
+import json
+
 import pytest
 from openpyxl import Workbook
 
@@ -45,6 +47,18 @@ def labels_of(dataset):
 def test_a_table_is_the_same_however_it_was_saved(tmp_path, table, encoding):
     dataset = read(tmp_path, table, encoding=encoding)
     assert (labels_of(dataset), dataset.skipped) == (EXPECTED, [])
+
+
+@pytest.mark.parametrize("name", ["metadata.jsonl", "labels.json"])
+@pytest.mark.parametrize("between", ["\n", "\r", ",\n"], ids=["lines", "old Mac", "array"])
+def test_json_is_the_same_as_lines_or_as_a_list(tmp_path, name, between):
+    text = between.join(json.dumps({"file_name": n, "label": c}) for n, c in EXPECTED.items())
+    photos(tmp_path, *EXPECTED)
+    (tmp_path / name).write_text(f"[{text}]" if "," in between else text)
+    assert labels_of(read_dataset(tmp_path)) == EXPECTED
+    (tmp_path / name).write_text(f"\n{text[:-3]}")
+    with pytest.raises(FvlcError, match="not valid JSON, at line"):
+        read_dataset(tmp_path)
 
 
 def test_a_workbook_is_read_from_whichever_sheet_names_the_photos(tmp_path):

@@ -42,7 +42,8 @@ def loosely(name: str) -> str:
 
 def words_of(name: str) -> list[str]:
     """In lower case: "TrainSet_2017" has "train", "set" and "2017"."""
-    return re.findall(r"[^\W\d_]+|\d+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).casefold())
+    spaced = re.sub("(?<=[a-z])(?=[A-Z])", " ", unicodedata.normalize("NFKC", name))
+    return re.findall(r"[^\W\d_]+|\d+", spaced.casefold())
 
 
 def spelling(label: str) -> str:

@@ -28,6 +28,7 @@ MOST_UNPACKED_MEGABYTES = 20 * MOST_MEGABYTES  # A workbook is a zip.
 SEVERAL = "|"  # Joins the values of a cell that has more than one.
 # A file's name, which may hold spaces, or else one word; then the rest.
 LISTED = re.compile(r"(.{1,1000}?\.[a-zA-Z]{3,4}|\S+)\s+(\S.*)")
+NON_BLANK = re.compile(r"\S")
 # Where a labelling tool keeps what nobody has confirmed.
 UNCONFIRMED = ("predictions", "prediction", "drafts")
 
@@ -109,14 +110,18 @@ def _spaced(line: str) -> list[str]:
 
 
 def _json(text: str, path: Path) -> Rows:
+    """One value, or one after another, whichever its suffix promises."""
+    values, decoder, end = [], json.JSONDecoder(), 0
     try:
-        if path.suffix.lower() == ".json":
-            content = json.loads(text)
-        else:
-            content = [json.loads(line) for line in text.split("\n") if line.strip()]
-        return _from_records(_records(content), path)
+        while start := NON_BLANK.search(text, end):
+            value, end = decoder.raw_decode(text, start.start())
+            values.append(value)
+        is_whole = len(values) == 1 and (path.suffix.lower() == ".json" or type(values[0]) is list)
+        return _from_records(_records(values[0]) if is_whole else values, path)
+    except json.JSONDecodeError as error:
+        raise FvlcError(f"{path} is not valid JSON, at line {error.lineno:,}.") from error
     except (ValueError, LookupError, TypeError, RecursionError) as error:
-        raise FvlcError(f"{path} is damaged, or is JSON of a kind that is not read.") from error
+        raise FvlcError(f"{path} is JSON of a kind that is not read.") from error
 
 
 def _records(content: Any) -> Iterable[Any]:
