@@ -1,5 +1,6 @@
 """Finding and loading an encoder's weights, with no request once they are cached."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -7,8 +8,9 @@ from functools import cache, partial
 from pathlib import Path
 from pickle import UnpicklingError
 from typing import TYPE_CHECKING, Any
+from urllib.request import getproxies
 
-from huggingface_hub import file_exists, hf_hub_download, try_to_load_from_cache
+from huggingface_hub import constants, file_exists, hf_hub_download, try_to_load_from_cache
 from safetensors import SafetensorError
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -110,13 +112,26 @@ def fetch_weights(repository: str, files: Sequence[str], called: str) -> str:
             return path
     try:
         # Asking first fails at once without a network, where a download retries for a minute.
-        file = next(file for file in files if file_exists(repository, file))
-        return hf_hub_download(repository, file)
+        for file in files:
+            if file_exists(repository, file):
+                return hf_hub_download(repository, file)
+        raise FileNotFoundError(f"it has no {repository}/{files[0]}")
     except Exception as error:  # The hub's errors and its HTTP client's share no base.
-        raise FvlcError(
-            f"The weights of {called} could not be downloaded ({type(error).__name__}). "
-            "Connect to the internet and run `fvlc download` once; then no network is needed."
-        ) from error
+        raise FvlcError(_why_not_downloaded(called, error)) from error
+
+
+def _why_not_downloaded(name: str, error: Exception) -> str:
+    # The hub wraps most faults in one that blames the connection.
+    cause = error.__cause__ or error
+    words = str(cause).strip().partition("\n")[0].rstrip(".")
+    proxy = " A proxy is set." if getproxies().keys() & {"all", "http", "https"} else ""
+    message = (
+        f"The weights of {name} could not be downloaded from {constants.ENDPOINT} "
+        f"({type(cause).__name__}: {words}).{proxy} Fix that, or name a mirror in HF_ENDPOINT. "
+        f"Then run `fvlc download {name}`, or run `fvlc download` for all that the pages use."
+    )
+    # A visitor may read this, and a mirror's address may hold a password.
+    return re.sub(r"//[^/\s]*@", "//", message)
 
 
 @cache
