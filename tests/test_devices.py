@@ -1,16 +1,26 @@
 """Choosing a device and working on it, with stand-ins for GPUs."""
 
+from functools import partial
+from unittest.mock import patch
+
 import pytest
 import torch
+from torch.overrides import TorchFunctionMode
 
 import fvlc_core as fvlc
+from fvlc_core.cli.main import main
+from fvlc_core.encoders import catalogue
 from fvlc_core.encoders.devices import choose_device
-from fvlc_core.evaluation.inside import Inside, as_classifier
-from fvlc_core.stability.attacks import attack_pixels
+from fvlc_core.encoders.turns import LINE
+from fvlc_core.evaluation.inside import Inside, as_classifier, logits_of
+from fvlc_core.settings import PLAIN_CLASSIFIER
+from fvlc_core.stability import attacks
+from tests.browser import free_port
 from tests.conftest import GALLERY
 
 CAT = GALLERY / "cat.jpg"
 BUILT_FOR = ["sm_75", "sm_86", "sm_90a", "compute_90"]
+STAND_IN = torch.device("cpu", 0)  # It works as the CPU does, but is not equal to it.
 
 
 @pytest.fixture
@@ -62,12 +72,18 @@ def test_the_environment_says_what_auto_means(machine, monkeypatch):
     assert (choose_device().type, choose_device("cuda").type) == ("cpu", "cuda")
 
 
+def test_serve_refuses_a_device_that_is_absent(capsys):
+    assert main(["serve", "--port", str(free_port()), "--device", "cuda:7"]) == 2
+    assert "no device 'cuda:7'" in capsys.readouterr().err
+
+
 def attack(model):
-    attack_pixels(model, [model.pixels(CAT)], 0.01, seed=0)
+    with patch.object(attacks, "Pgd", partial(attacks.Pgd, steps=1)):
+        attacks.attack_pixels(model, [model.pixels(CAT)], 0.01, seed=0)
 
 
 def heat_map(model):
-    assert fvlc.ask(model, CAT, "new words").heat.any()
+    assert fvlc.ask(model, CAT, "new words").traced()[1].any()
 
 
 def tcav(model):
@@ -94,3 +110,35 @@ def test_gradients_take_all_of_float32_and_leave_the_programs_settings(request, 
     assert precisions() == ("tf32", "tf32") and torch.backends.cudnn.allow_tf32
     with torch.backends.flags(fp32_precision="ieee"):
         assert precisions() == ("ieee", "tf32")  # The first still inherits.
+
+
+def plain_classifier(_):
+    logits_of(catalogue.load_classifier(PLAIN_CLASSIFIER), [fvlc.read_image(CAT)])
+
+
+def plain_encoder(_):
+    catalogue.load_backbone(PLAIN_CLASSIFIER)
+
+
+@pytest.mark.parametrize("work", [attack, heat_map, tcav, plain_classifier, plain_encoder])
+def test_tensors_move_to_and_from_the_device_only_in_a_turn(monkeypatch, work):
+    model, lead, turns, in_turn = fvlc.load("cifar10", "base"), LINE._lead, [], set()
+
+    def counted(batch):
+        turns.append(batch)
+        lead(batch)
+        turns.pop()
+
+    class Moves(TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            named = [x for x in (*args, *(kwargs or {}).values()) if isinstance(x, torch.device)]
+            if STAND_IN in named or func is torch.Tensor.cpu:
+                in_turn.add(bool(turns))
+            return func(*args, **(kwargs or {}))
+
+    monkeypatch.setattr(LINE, "_lead", counted)
+    monkeypatch.setattr(model.encoder, "device", STAND_IN)
+    monkeypatch.setattr(catalogue, "choose_device", lambda _: STAND_IN)
+    with Moves():
+        work(model)
+    assert in_turn == {True}
