@@ -7,7 +7,7 @@ import streamlit as st
 from fvlc_core.errors import FvlcError
 from fvlc_core.evaluation.mending import Mending
 from fvlc_core.models.model import Model
-from fvlc_core.models.validation import Validation
+from fvlc_core.models.validation import Validation, if_kept
 from fvlc_core.storage import file_name
 
 from . import access, library
@@ -37,7 +37,7 @@ def variants_of(name: str) -> dict[str, Model]:
 
 
 def validation_of(name: str) -> Validation | None:
-    return _own()[name].validation if is_own(name) else library.validation_of(name)
+    return if_kept(_own()[name].validation if is_own(name) else library.validation_of(name))
 
 
 def may_see_photos(name: str) -> bool:
