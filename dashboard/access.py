@@ -22,12 +22,13 @@ GIVEN = os.environ.pop("FVLC_TOKEN", "").strip()
 TOKEN = GIVEN or token_urlsafe(24)
 
 
-def _derived(purpose: str) -> str:
+def derived(purpose: str) -> str:
+    """A secret that only this server can work out."""
     return hmac.new(TOKEN.encode(), purpose.encode(), "sha256").hexdigest()
 
 
 # Cookies ignore ports, so each server names its own.
-COOKIE, PROOF = f"fvlc-{_derived('name')[:8]}", _derived("owner")
+COOKIE, PROOF = f"fvlc-{derived('name')[:8]}", derived("owner")
 
 
 def check_token() -> None:
@@ -36,7 +37,7 @@ def check_token() -> None:
 
 
 def is_owner() -> bool:
-    return _same(st.context.cookies.get(COOKIE, ""), PROOF)
+    return is_same(st.context.cookies.get(COOKIE, ""), PROOF)
 
 
 def visible_models() -> list[str]:
@@ -64,17 +65,17 @@ def _answer(request: Request) -> Response | None:
         place = "/" + url.path.lstrip("/\\") + f"?{url.query}" * bool(url.query)
         response = RedirectResponse(place, 303, {"Cache-Control": "no-store"})
         # A "+" that was pasted into the address arrives as a space.
-        if _same(request.query_params["token"].replace(" ", "+"), TOKEN.replace(" ", "+")):
+        if is_same(request.query_params["token"].replace(" ", "+"), TOKEN.replace(" ", "+")):
             secure = request.headers.get("x-forwarded-proto", url.scheme) == "https"
             response.set_cookie(COOKIE, PROOF, REMEMBERED_SECONDS, secure=secure, httponly=True)
         return response
     # Streamlit has one limit on uploads, which must fit the owner's zips.
-    if request.method == "PUT" and not _same(request.cookies.get(COOKIE, ""), PROOF):
+    if request.method == "PUT" and not is_same(request.cookies.get(COOKIE, ""), PROOF):
         length = request.headers.get("content-length", "")
         if not length.isdecimal() or int(length) > (MAX_MEGABYTES + 1) * 2**20:
             return PlainTextResponse(f"The limit is {MAX_MEGABYTES} MB.", 413)
     return None
 
 
-def _same(given: str, secret: str) -> bool:
+def is_same(given: str, secret: str) -> bool:
     return hmac.compare_digest(given.encode(), secret.encode())

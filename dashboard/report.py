@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from datetime import date
 from functools import cache, partial
+from hashlib import sha256
 from pathlib import Path
-from secrets import token_urlsafe
 from weakref import WeakValueDictionary
 
 import streamlit as st
@@ -20,7 +20,7 @@ from fvlc_core.stability.metrics import TOP_K
 from fvlc_core.stability.perturbations import KINDS, Perturbation
 from fvlc_core.stability.sighting import Sighting
 
-from . import text
+from . import addresses, seats, text
 from .charts.explanation import RESIDUAL
 from .charts.photo import data_url, with_crop_marked, with_heat
 from .choice import Choice, chosen, current, model_name, perturbation_for
@@ -35,31 +35,31 @@ _offered: WeakValueDictionary[str, Callable[[], str]] = WeakValueDictionary()
 
 
 def button() -> None:
-    """The report is only made if it is asked for, at an address that nobody else is told.
+    """The report is only made if it is asked for. Its address stands for what is on show now.
 
     Streamlit's own button would do that too, but other visitors' reruns can delete its file.
     """
-    choice, k = current(), state.get("stability-k", TOP_K)
+    name, choice, k = model_name(), current(), state.get("stability-k", TOP_K)
     settings = perturbation_for(choice.model), k, edits_of(choice.subject), chosen()["concept"]
-    secret = state.setdefault("report-secret", token_urlsafe())
-    _offered[secret] = state.report = partial(render, model_name(), choice, *settings)
-    st.html(f'<a class="download" href="report/{secret}" download>Download a report</a>')
+    visitor = seats.visitor_id()
+    content = visitor, name, choice.subject, choice.model.variant, settings
+    digest = sha256(repr(content).encode()).hexdigest()
+    _offered[digest] = state.report = partial(render, name, choice, *settings)
+    address = addresses.signed(f"/report/{digest}", visitor)
+    st.html(f'<a class="download" href="{address}" download>Download a report</a>')
 
 
 def _send(request: Request) -> Response:
-    if not (make := _offered.get(request.path_params["secret"])):
-        return PlainTextResponse("This report is gone. Reload the page, and ask again.", 404)
-    headers = {
-        "Content-Disposition": "attachment; filename=fvlc-report.html",
-        "Cache-Control": "no-store",
-    }
+    if not (make := _offered.get(request.path_params["digest"])):
+        return PlainTextResponse(addresses.GONE, 404)
+    headers = {"Content-Disposition": "attachment; filename=fvlc-report.html"}
     try:
         return HTMLResponse(make(), headers=headers)
     except FvlcError as error:
         return PlainTextResponse(str(error), 503)
 
 
-ROUTE = Route("/report/{secret}", _send)
+ROUTE = Route("/report/{digest}", _send)
 
 
 def render(

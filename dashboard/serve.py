@@ -23,7 +23,7 @@ from fvlc_core.data.images import MAX_MEGABYTES
 from fvlc_core.errors import FvlcError
 from fvlc_core.jobs.processes import supervised
 
-from . import access, network, tidying, uploads
+from . import access, addresses, network, tidying, uploads
 from .theme import STREAMLIT_THEME
 
 OPEN_FILES = 10_240  # The most that macOS is sure to grant, whatever its hard limit says.
@@ -57,6 +57,7 @@ def run(
 
         @asynccontextmanager
         async def lifespan(_: st.App) -> AsyncIterator[None]:
+            addresses.sign_streamlits_files()
             _announce(network.own_url(host, port), for_others, no_browser)
             task = asyncio.create_task(tidying.keep_tidy())
             with worker:  # After a signal, Uvicorn ends the process before `run` returns.
@@ -97,7 +98,7 @@ def _loaded(seats: int, for_others: bool, lifespan: Callable[[st.App], Any]) -> 
         warming.everything()
     gc.freeze()  # A collection of garbage would otherwise walk all of torch.
     keep_private()
-    middleware = [Middleware(access.Gate), Middleware(photo_uploads.Intake)]
+    middleware = list(map(Middleware, [access.Gate, addresses.Guard, photo_uploads.Intake]))
     # Streamlit's scripts are 8 MB a phone, which is slow on a room's shared Wi-Fi.
     middleware += [Middleware(GZipMiddleware, compresslevel=1)] * for_others
     return st.App(
@@ -113,6 +114,7 @@ def streamlit_config(host: str, port: int, public: Sequence[str] = ()) -> dict[s
     config = {
         "server.address": host,
         "server.port": port,
+        "server.baseUrlPath": "",  # Under another, no address would be guarded.
         "server.headless": True,
         "server.fileWatcherType": "none",
         "server.maxUploadSize": uploads.OWNER_MEGABYTES,
