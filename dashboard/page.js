@@ -9,6 +9,11 @@ if (!window.fvlcPage) {
       ? history.replaceState(state, title, url)
       : push(state, title, url);
 
+  // A double click is one click. Its second half would meet whatever the first put in that place.
+  document.addEventListener("click", (event) => {
+    if (event.detail > 1 && event.target.closest(".stButton")) event.stopPropagation();
+  }, true);
+
   const SCALE = 2;
   // A saved image cannot use the page's font, and the one that takes its place is wider.
   const [SIDE_MARGIN, MARGIN] = [48, 12];
