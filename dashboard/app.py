@@ -9,6 +9,7 @@ from fvlc_core import settings
 from fvlc_core.errors import FvlcError
 
 from . import access, links, network, photo_uploads, report, seats, text, waiting
+from .choice import NoModelError, chosen_variants
 from .views import concepts, explain, intervene, join, learn, models, stability, train
 
 STYLE, SCRIPT = (Path(__file__).with_name(n).read_text("utf-8") for n in ("style.css", "page.js"))
@@ -73,10 +74,14 @@ def explain_error(error: Exception) -> bool:
 def _run(page: st.Page) -> None:
     notices = st.container(key="link-notice")
     try:
-        if message := links.follow():
+        if message := links.follow() or st.session_state.pop("notice", ""):
             with notices:
                 text.notice(message)
         page.run()
-        links.update()
+        chosen_variants()  # A page that uses no model also says when it has gone.
+    except NoModelError as error:
+        with notices:
+            text.notice(str(error))
     except FvlcError as error:
         text.notice(str(error))
+    links.update()

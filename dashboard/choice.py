@@ -7,15 +7,17 @@ import streamlit as st
 
 from fvlc_core.arrays import Floats
 from fvlc_core.encoders.turns import waited_for
+from fvlc_core.errors import FvlcError
 from fvlc_core.models.explanation import Explanation
 from fvlc_core.models.lookup import known_as
 from fvlc_core.models.model import Model
+from fvlc_core.settings import DEFAULT_MODEL
 from fvlc_core.stability.comparison import Comparison, compare_variants
 from fvlc_core.stability.effects import kinds_for
 from fvlc_core.stability.perturbations import KINDS, Perturbation
 from fvlc_core.stability.sighting import Sighting
 
-from . import library, shelf
+from . import library, shelf, text
 from .picture import Picture
 
 DEFAULTS: dict[str, Any] = {
@@ -29,6 +31,13 @@ DEFAULTS: dict[str, Any] = {
     "lesson": 1,
 }
 LARGEST_SEED = 2**31
+
+
+class NoModelError(FvlcError):
+    """The visitor has to choose a model again."""
+
+    def __init__(self, name: str, fault: str) -> None:
+        super().__init__(f"The model {text.quoted(name)} {fault}. Choose a model to get answers.")
 
 
 @dataclass(frozen=True)
@@ -87,14 +96,27 @@ def kept(name: str, shown: object) -> dict[str, Any]:
 
 
 def model_name() -> str:
-    # What the browser sends back is not taken on trust.
-    names = shelf.names()
-    return str(wanted if (wanted := chosen()["model"]) in names else names[0])
+    return str(chosen()["model"] or DEFAULT_MODEL)
+
+
+def chosen_variants() -> dict[str, Model]:
+    """Those of the very model that the visitor chose. No other ever answers in its place."""
+    name, variant = model_name(), chosen()["variant"]
+    # The same words for all three, so that they never tell whether a private model exists.
+    if name not in shelf.names():
+        raise NoModelError(name, "is not available: it is deleted, private or unknown here")
+    variants = shelf.variants_of(name)
+    weights = variants["base"].card.weights_sha256
+    if chosen().setdefault("weights", weights) != weights:
+        raise NoModelError(name, "has been replaced by another of the same name")
+    if variant and variant not in variants:
+        raise NoModelError(name, f"has no variant {text.quoted(variant)}")
+    return variants
 
 
 def current() -> Choice:
     """Until the visitor picks or uploads a photo, they have the first that suits the model."""
-    variants = shelf.variants_of(model_name())
+    variants = chosen_variants()
     picture = chosen()["picture"] or library.picture(library.gallery_for(variants["base"].card)[0])
     return Choice(picture, variants, chosen()["variant"])
 

@@ -1,6 +1,7 @@
 """The address as a link to what is on the page. It is read once, and rewritten at each change."""
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any
 
 import streamlit as st
@@ -9,15 +10,15 @@ from fvlc_core.data.names import tidy
 from fvlc_core.errors import FvlcError
 from fvlc_core.stability.effects import kinds_for
 
-from . import library, shelf, text
-from .choice import DEFAULTS, LARGEST_SEED, Choice, chosen, current
+from . import library, text
+from .choice import DEFAULTS, LARGEST_SEED, NoModelError, chosen, current
 from .components.mixer import edits_for, edits_of
 from .lessons.catalogue import lessons
 
 state = st.session_state
 
 PLAIN = ("model", "variant", "concept", "perturbation", "strength", "seed", "lesson")
-MOST_SLIDERS, LONGEST_CONCEPT, LONGEST_QUOTE = 200, 200, 40
+MOST_SLIDERS, LONGEST_CONCEPT = 200, 200
 
 
 def follow() -> str:
@@ -30,25 +31,22 @@ def follow() -> str:
             try:
                 chosen()["picture" if name == "photo" else name] = read(st.query_params[name])
             except (ValueError, FvlcError):
-                unusable.append(f"{name} {_quoted(st.query_params[name])}")
+                unusable.append(f"{name} {text.quoted(st.query_params[name])}")
     if settings := st.query_params.get_all("set"):
-        # They were meant for another photo or model.
-        astray = any(part.startswith(("model", "photo")) for part in unusable)
-        unusable += ["sliders"] if astray else _set_sliders(current(), settings)
-    if not unusable:
-        return ""
-    return f"This link's {text.listed(unusable[:5])} cannot be used here, so you see the usual."
+        unusable += _set_sliders(settings)
+    return f"This link's {text.listed(unusable[:5])} cannot be used here." if unusable else ""
 
 
 def parameters() -> dict[str, Any]:
     """Only what differs from a fresh visit. An upload is never among it, nor are its sliders."""
     found = {name: chosen()[name] for name in PLAIN if chosen()[name] != DEFAULTS[name]}
-    choice = current()
-    values = edits_of(choice.subject) if choice.picture.name else {}
-    if choice.picture.name and (chosen()["picture"] or values):
-        found["photo"] = choice.picture.name
-    if values:
-        found["set"] = [f"{concept}:{round(value, 4):g}" for concept, value in values.items()]
+    if (picture := chosen()["picture"]) and picture.name:
+        found["photo"] = picture.name
+    with suppress(FvlcError):  # With no model, there are no sliders.
+        choice = current()
+        if choice.picture.name and (values := edits_of(choice.subject)):
+            found["photo"] = choice.picture.name
+            found["set"] = [f"{concept}:{round(value, 4):g}" for concept, value in values.items()]
     return found
 
 
@@ -61,8 +59,14 @@ def update() -> None:
         st.query_params.from_dict(wanted)
 
 
-def _set_sliders(choice: Choice, settings: list[str]) -> list[str]:
-    """Returns those that cannot be set."""
+def _set_sliders(settings: list[str]) -> list[str]:
+    """Returns those that cannot be set. None can, without the photo and model that they are for."""
+    try:
+        choice = current()
+    except NoModelError:
+        return ["sliders"]
+    if st.query_params.get("photo", choice.picture.name) != choice.picture.name:
+        return ["sliders"]
     values, unusable, (lows, highs) = {}, [], choice.result.limits
     for setting in settings[:MOST_SLIDERS]:
         concept, _, number = setting.rpartition(":")
@@ -74,7 +78,7 @@ def _set_sliders(choice: Choice, settings: list[str]) -> list[str]:
             choice.result.intervene({concept: value})
             values[concept] = value
         except (ValueError, FvlcError):
-            unusable.append(f"slider {_quoted(setting)}")
+            unusable.append(f"slider {text.quoted(setting)}")
     if values:
         edits_for(choice.subject, choice.result).apply(values)
     return unusable + ["last sliders"] * (len(settings) > MOST_SLIDERS)
@@ -91,15 +95,12 @@ def _concept(words: str) -> str:
     return concept
 
 
-def _quoted(words: str) -> str:
-    return f"“{words[:LONGEST_QUOTE]}{'…' * (len(words) > LONGEST_QUOTE)}”"
-
-
 # In this order, since some depend on the model.
 READERS: dict[str, Callable[[str], object]] = {
-    "model": lambda name: _among(name, shelf.names()),
+    # These two have no stand-in: if they cannot be used, the visitor is asked to choose.
+    "model": str,
+    "variant": str,
     "photo": lambda name: library.picture(_among(name, library.credits())),
-    "variant": lambda name: _among(name, current().variants),
     "concept": _concept,
     "perturbation": lambda kind: _among(kind, kinds_for(current().model.card)),
     "strength": lambda number: _among(int(number), range(101)),

@@ -8,6 +8,8 @@ import streamlit as st
 
 from fvlc_core.models.explanation import Explanation
 
+LONGEST_QUOTE = 40
+
 
 def lead(headline: str, detail: str) -> None:
     st.html(
@@ -72,6 +74,12 @@ def tiles(captioned: Iterable[tuple[str | None, str]], small: bool = False) -> N
 def literal(words: str) -> str:
     """For the labels that only take Markdown: every sign is escaped."""
     return re.sub(r"([!-/:-@\[-`{-~])", r"\\\1", " ".join(words.split()))
+
+
+def quoted(words: str) -> str:
+    if len(words) > LONGEST_QUOTE:
+        return f"“{words[:LONGEST_QUOTE]}…”"
+    return f"“{words}”"
 
 
 def percent(share: float) -> str:

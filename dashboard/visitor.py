@@ -7,15 +7,17 @@ import streamlit as st
 from PIL import ImageOps
 
 from fvlc_core.data.names import english_only
-from fvlc_core.errors import ImageError
-from fvlc_core.looks import VARIANTS
+from fvlc_core.errors import CheckpointError, FvlcError, ImageError
+from fvlc_core.looks import VARIANTS, title_of
 
 from . import album, library, photo_uploads, shelf, text, uploads
 from .charts.photo import data_url
-from .choice import Choice, chosen, current, kept, model_name
+from .choice import Choice, chosen, chosen_variants, current, kept, model_name
 from .picture import YOURS, Picture
 
 state = st.session_state
+
+NO_MODEL = ""
 
 
 def choose() -> Choice:
@@ -42,19 +44,45 @@ def choose() -> Choice:
 
 
 def choose_model() -> str:
+    """Draw the list of models. If the visitor's cannot be used, the page ends there."""
+    try:
+        chosen_variants()
+    except FvlcError:
+        _list_models([NO_MODEL, *shelf.names()], NO_MODEL)
+        raise
+    _list_models(shelf.names(), model_name())
+    return model_name()
+
+
+def _list_models(names: list[str], shown: str) -> None:
+    def take() -> None:
+        if state.model != NO_MODEL:
+            switch_to(state.model)
+
     st.selectbox(
         "Model",
-        shelf.names(),
-        format_func="Model: {}".format,
+        names,
+        format_func=lambda name: "Choose a model" if name == NO_MODEL else f"Model: {name}",
         label_visibility="collapsed",
         width=240,
-        **kept("model", name := model_name()),
+        **kept("model", shown) | {"on_change": take},
     )
-    return name
 
 
 def switch_to(model: str) -> None:
+    """The variant stays too, if this model has it."""
     chosen()["model"] = model
+    chosen().pop("weights", None)
+    if not (variant := chosen()["variant"]) or model_name() not in shelf.names():
+        return
+    with suppress(CheckpointError):  # The page will say what is wrong.
+        *_, most_stable = variants = shelf.variants_of(model_name())
+        if variant not in variants:
+            chosen()["variant"] = ""
+            state.notice = (
+                f"“{model_name()}” lacks the variant that was chosen, so {title_of(most_stable)} "
+                "answers."
+            )
 
 
 def try_out(model: str) -> None:

@@ -7,6 +7,8 @@ import socket
 import sys
 import time
 from base64 import b64decode
+from contextlib import ExitStack, closing
+from http.client import HTTPConnection
 from io import BytesIO
 from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
@@ -25,9 +27,12 @@ from tests.browser import TOKEN, go_to, headline, phone_photo, pick, serve, uplo
 from tests.conftest import GALLERY
 
 PUBLIC, SEATS, ALBUM = "https://fvlc.example", 2, 7
-# The command, with short waits and a small album. It counts the live uploads, in a file.
+OPEN_FILES = 128
+# The command, with short waits, a small album and few files. It counts the live uploads, in a file.
 HURRIED = f"""
-import gc, pathlib, sys, threading, time
+import gc, pathlib, resource, sys, threading, time
+_, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+resource.setrlimit(resource.RLIMIT_NOFILE, ({OPEN_FILES}, most))
 from fvlc_core.cli.main import main
 from fvlc_dashboard import photo_uploads, picture, seats, tidying
 photo_uploads.MOST_HELD = {ALBUM}
@@ -49,8 +54,9 @@ CAT = GALLERY / "cat.jpg"
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("classroom")
-    flags = ["--no-worker", "--public-url", PUBLIC, "--seats", str(SEATS)]
-    env = {**os.environ, "PYTHONUNBUFFERED": "1"}
+    flags = ["--no-worker", "--public-url", PUBLIC, "--seats", str(SEATS), "--device", "cpu"]
+    # Any page that passed over --device would fail.
+    env = {**os.environ, "PYTHONUNBUFFERED": "1", "FVLC_DEVICE": "cuda:7"}
     with (
         (folder / "log").open("w") as log,
         serve([sys.executable, "-c", HURRIED, folder / "held"], flags, env, stdout=log) as url,
@@ -100,6 +106,18 @@ def test_the_join_address_is_printed_and_shown_with_no_token(page, server):
     assert TOKEN not in page.content() + page.url + log
 
 
+def test_more_phones_connect_than_the_system_allowed_files(url):
+    with ExitStack() as phones:
+        connections = [
+            phones.enter_context(closing(HTTPConnection(urlsplit(url).netloc, timeout=30)))
+            for _ in range(OPEN_FILES + 20)
+        ]
+        for connection in connections:
+            connection.connect()
+        connections[-1].request("GET", "/")
+        assert connections[-1].getresponse().status == 200
+
+
 def test_the_address_on_the_rooms_network_comes_first(monkeypatch):
     cards = {"lo": "127.0.0.1", "docker0": "172.17.0.1", "eth0": "10.0.0.9", "wlan0": "192.168.1.7"}
     entries = {n: [SimpleNamespace(family=socket.AF_INET, address=a)] for n, a in cards.items()}
@@ -147,9 +165,9 @@ def test_a_link_restores_the_page_and_never_holds_an_upload(page, browser, url, 
 
 
 def test_a_stale_link_falls_back_with_a_notice(page, url):
-    page.goto(f"{url}/?model=<b>gone&photo=../cat&strength=1e9&seed=-1&set=fur:1&lesson=2")
+    page.goto(f"{url}/?photo=<b>../cat&strength=1e9&seed=-1&set=fur:1&lesson=2")
     expect(page.locator(".notice")).to_contain_text(
-        "model “<b>gone”, photo “../cat”, strength “1e9”, seed “-1” and sliders cannot be used"
+        "photo “<b>../cat”, strength “1e9”, seed “-1” and sliders cannot be used"
     )
     expect(headline(page)).to_contain_text("“cat”")
     page.wait_for_url(f"{url}/?lesson=2")
@@ -248,6 +266,16 @@ def test_each_lesson_runs_asks_and_answers(page, url):
     assert_accessible(page)
 
 
+def test_the_second_half_of_a_double_click_presses_no_button(page, url):
+    page.goto(f"{url}/learn?lesson=5")
+    page.get_by_role("button", name="Next:").hover()
+    page.mouse.down(click_count=2)
+    page.mouse.up(click_count=2)
+    page.get_by_text(lessons()[4].question.choices[lessons()[4].question.right - 1]).click()
+    expect(page.get_by_text("Right.", exact=True)).to_be_visible()
+    assert query_of(page) == {"lesson": ["5"]}
+
+
 @pytest.mark.parametrize(("path", "last"), [("intervene", ".slider"), ("models", ".sankey-node")])
 def test_pages_are_accessible_in_the_dark(page, url, path, last):
     page.emulate_media(color_scheme="dark")
@@ -300,6 +328,7 @@ def test_uploads_are_freed_when_replaced_and_when_their_visitor_leaves(browser, 
             expect(page.get_by_text(f"Why “{label}”?")).to_be_visible()
         image = page.get_by_alt_text("The whole photo").get_attribute("src")
         wait_for(1)
+        cookies = context.storage_state()
     wait_for(0)
-    with browser.new_context(base_url=server.url) as context:
+    with browser.new_context(base_url=server.url, storage_state=cookies) as context:
         assert context.request.get(image).status == 404

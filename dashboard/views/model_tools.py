@@ -10,7 +10,7 @@ from fvlc_core.models.registry import find_model, is_shipped
 from fvlc_core.models.removal import delete_model
 from fvlc_core.models.sharing import Sharing, share, sharing_of
 
-from .. import text, uploads, visitor
+from .. import confirm, text, uploads, visitor
 
 state = st.session_state
 
@@ -34,20 +34,26 @@ def show(name: str) -> None:
             label_visibility="collapsed",
         )
         if st.button("Delete", icon=":material/delete:"):
-            _delete(name)
+            confirm.ask(
+                "Delete this model?",
+                f"“{name}” will be gone from every page. If you saved it to a folder, that stays.",
+                "Delete the model",
+                partial(_delete, name),
+            )
     st.download_button(
-        "Export", partial(export_model, name), f"{name}{SUFFIX}", icon=":material/download:"
+        "Export",
+        partial(export_model, name),
+        f"{name}{SUFFIX}",
+        on_click="ignore",
+        icon=":material/download:",
     )
     if st.button("Import", icon=":material/upload:"):
         _import()
 
 
-@st.dialog("Delete this model?")
 def _delete(name: str) -> None:
-    st.text(f"“{name}” will be gone from every page. If you saved it to a folder, that stays.")
-    if st.button("Delete the model", type="primary"):
-        delete_model(name)
-        st.rerun()
+    delete_model(name)
+    visitor.switch_to("")
 
 
 @st.dialog("Import a model")
