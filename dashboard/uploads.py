@@ -1,64 +1,114 @@
-"""Upload widgets that hold a file only until it has been taken."""
+"""Upload widgets that hold a file only until it is taken, and the picker for how to read it."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeAlias, TypeVar, cast
 
 import streamlit as st
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from fvlc_core.data import archives
-from fvlc_core.errors import LabelColumnError, ZipNamesError
+from fvlc_core.data.choices import ChoiceError, Choices
+from fvlc_core.evaluation.tables import printable
+from fvlc_core.jobs.drafts import Answer
+
+from . import text
+from .waiting import progress_bar
 
 Read = TypeVar("Read")
+Answers: TypeAlias = tuple[Answer, ...]
+
+state = st.session_state
 
 # An upload is held in memory, twice over at its peak.
 OWNER_MEGABYTES = 2000
+OPTIONS_STYLE = '[class*="st-key-option-"] code { all: unset; overflow-wrap: anywhere; }'
 
 
 def key(purpose: str) -> str:
-    return f"{purpose}-{st.session_state.get('uploads', 0)}"
+    return f"{purpose}-{state.get('uploads', 0)}"
 
 
 def forget() -> None:
     # A new key empties the widget, but Streamlit would hold the file and its metadata regardless.
-    st.session_state.uploads = st.session_state.get("uploads", 0) + 1
+    state.uploads = state.get("uploads", 0) + 1
     if context := get_script_run_ctx():
         context.uploaded_file_mgr.remove_session_files(context.session_id)
 
 
-def unpacked(file: UploadedFile) -> Path | None:
-    """The owner's zip as a folder, once it is known how its names read."""
-    return asking_for_names(lambda names: archives.unpack(file, file.name, names))
+def typed_path(typed: str | None) -> Path | None:
+    # Windows copies a path with quotes around it.
+    path = (typed or "").strip().strip("\"'")
+    return Path(path).expanduser() if path else None
 
 
-def asking_for_names(unpack: Callable[[str | None], Path]) -> Path | None:
-    try:
-        return unpack(None)
-    except ZipNamesError as error:
-        encoding = st.selectbox(
-            "This zip does not say how its names are encoded. Which of these reads right?",
-            list(error.readings),
-            index=None,
-            format_func=lambda name, readings=error.readings: f"{readings[name]} ({name})",  # type: ignore[misc]
-        )
-        return unpack(encoding) if encoding else None
+def unpacked(file: UploadedFile, choices: Choices) -> Path:
+    return archives.unpack(file, file.name, choices.get("zip_encoding"))
 
 
-def asking_for_column(source: object, read: Callable[[str | None], Read]) -> Read | None:
-    """What `read` gives, once it is known which column of a table holds the classes."""
-    state = st.session_state
-    if state.get("unclear", [None])[0] != source:
-        try:
-            return read(None)
-        except LabelColumnError as error:
-            state.unclear = source, error.columns
-    column = st.selectbox(
-        "Which column of the table holds the classes?",
-        state.unclear[1],
-        index=None,
-        key=f"column-{source}",
-        persist_state="session",
+def asking(source: str, read: Callable[[Choices], Read]) -> Read | None:
+    """`picker`, for a source whose answers need only last as long as this tab."""
+    name = f"answers-{source}"
+    return picker(source, read, state.get(name, ()), lambda new: state.update({name: new}))
+
+
+def picker(
+    source: str, read: Callable[[Choices], Read], answers: Answers, keep: Callable[[Answers], None]
+) -> Read | None:
+    """What `read` gives with these answers, or None while it has a further question.
+
+    `keep` is given all the answers whenever one is added or taken back.
+    """
+    step = (
+        f"{source}-{len(answers)}"  # A second click then reaches none of the next step's buttons.
     )
-    return read(column) if column else None
+    if answers:
+        text.table(
+            ["Question", "Your answer"],
+            ([answer.question, answer.chosen] for answer in answers),
+            wrap=True,
+        )
+        st.button(
+            "Undo the last answer",
+            key=f"undo-{step}",
+            icon=":material/undo:",
+            on_click=keep,
+            args=[answers[:-1]],
+        )
+    choices = {name: value for answer in answers for name, value in answer.choices.items()}
+    try:
+        with progress_bar():
+            return read(cast(Choices, choices))
+    except ChoiceError as error:
+        _ask(error, step, lambda answer: keep((*answers, answer)))
+        return None
+
+
+def _ask(error: ChoiceError, step: str, add: Callable[[Answer], None]) -> None:
+    question, key = printable(error.question), f"option-{step}"
+    offered = {printable(gives): choices for gives, choices in error.options.items()}
+
+    def submit() -> None:
+        if (chosen := state[key]) in offered:
+            add(Answer(question, chosen, dict(offered[chosen])))
+
+    with st.form(f"question-{step}"):
+        text.notice(question)
+        st.html(f"<style>{OPTIONS_STYLE}</style>")
+        st.radio(
+            "Your answer",
+            list(offered),
+            index=None,
+            format_func=_verbatim,
+            key=key,
+            label_visibility="collapsed",
+        )
+        st.form_submit_button("Read it this way", type="primary", on_click=submit)
+
+
+def _verbatim(words: str) -> str:
+    """An option is Markdown, where only a code span keeps an address or ":smile:" as it is."""
+    fence = "`" + max(re.findall("`+", words), key=len, default="")
+    return f"{fence} {' '.join(words.split())} {fence}"

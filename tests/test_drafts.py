@@ -131,7 +131,8 @@ def test_a_stored_draft_opens_whole_in_a_home_that_has_moved(fresh_home):
     draft = stored.read()
     assert (draft.name, draft.method, draft.teacher) == ("my pets", "pcbm", "examples")
     assert (draft.preset, draft.settings) == ("quick", {"seed": 7, "quick.steps": 20})
-    assert (draft.choices, draft.own_list) == ({"label_column": "animal"}, "a tail")
+    assert [answer.choices for answer in draft.answers] == [{"label_column": "animal"}]
+    assert draft.own_list == "a tail"
     found = [Candidate(words, ("cat",), BUILT_IN) for words in ("fur", "paws", "whiskers")]
     again = proposed(draft.shortlist, found, ["cat", "dog"], ["a tail"])
     assert kept(again) == {"a tail": (), "soft paws": ("cat",), "whiskers": ("cat",)}

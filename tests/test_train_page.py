@@ -64,6 +64,11 @@ def enter(page, label, words):
     settle(page)
 
 
+def answer(page, option):
+    page.get_by_test_id("stForm").get_by_text(option).first.click()
+    click(page, "Read it this way")
+
+
 def train(page):
     page.locator(".st-key-train button").click()
 
@@ -213,7 +218,7 @@ def test_a_language_model_is_asked_and_a_concept_added_in_the_editor(owner):
 
 def test_the_page_asks_what_a_zip_or_a_table_leaves_unclear(owner, zoo, tmp_path):
     upload(owner, unflagged(["小狗", "小猫"], "gbk"), "windows.zip")
-    pick(owner, "reads right", "小狗", closing=False)
+    answer(owner, "小狗")
     expect(owner.get_by_text("小猫/a.jpg is damaged")).to_be_visible()
 
     rows = ["file,animal,place"]
@@ -223,7 +228,7 @@ def test_the_page_asks_what_a_zip_or_a_table_leaves_unclear(owner, zoo, tmp_path
     (tmp_path / "table.csv").write_text("\n".join(rows))
     click(owner, "Folder")
     owner.locator("input[type=file]").set_input_files(tmp_path)
-    pick(owner, "Which column", "animal", closing=False)
+    answer(owner, "'animal'")
     expect(owner.get_by_text("10 photos in 3 classes")).to_be_visible()
 
     for number in range(10):
@@ -231,13 +236,54 @@ def test_the_page_asks_what_a_zip_or_a_table_leaves_unclear(owner, zoo, tmp_path
         (tmp_path / f"{number}.jpg").rename(day / f"{number}.jpg")
     click(owner, "On the server")
     enter(owner, "A folder or a zip", str(tmp_path))
-    expect(owner.get_by_text("10 photos in 2 classes")).to_be_visible()
-    pick(owner, "Where are the classes", "animal", closing=False)
+    answer(owner, "'animal'")
     expect(owner.get_by_text("10 photos in 3 classes")).to_be_visible()
     enter(owner, "A folder or a zip", f'"{zoo}"')
     expect(owner.get_by_text("30 photos in 3 classes")).to_be_visible()
     enter(owner, "A folder or a zip", str(zoo / "absent"))
     expect(owner.locator(".notice")).to_contain_text("is not a folder or a zip")
+
+
+def test_an_ambiguous_zip_is_settled_by_the_picker_and_trained_as_chosen(owner, zoo):
+    classes = {"cat": "araña", "<b>moose": "`a` **b** :smile:", "=rocket": "http://127.0.0.1/x"}
+    rows = ["file,animal"]
+    with ZipFile(file := BytesIO(), "w") as zipped:
+        for number, path in enumerate(files_under(zoo)[::3]):
+            zipped.write(path, f"{('Monday', 'Tuesday')[number % 2]}/{number}.jpg")
+            rows.append(f"{number}.jpg,{classes[path.parent.name]}")
+        zipped.writestr("table.csv", "\n".join(rows).encode("cp1252"))
+    upload(owner, file.getvalue(), "week.zip")
+    form = owner.get_by_test_id("stForm")
+    expect(form).to_contain_text("table.csv is not saved as UTF-8")
+    click(owner, "Read it this way")
+    expect(form.get_by_role("radio", checked=True)).to_have_count(0)
+    answer(owner, "cp1252")
+    for name in classes.values():
+        expect(form).to_contain_text(name)
+    expect(form.locator("a, strong, input:checked")).to_have_count(0)
+    expect(owner.locator(".st-key-train")).to_have_count(0)
+    answer(owner, "Monday")
+    expect(owner.get_by_text("10 photos in 2 classes")).to_be_visible()
+
+    owner.reload()
+    answers = owner.locator("table").filter(has_text="Your answer").locator("td:last-child")
+    expect(answers).to_contain_text(["cp1252", "Monday"])
+    expect(owner.get_by_text("10 photos in 2 classes")).to_be_visible()
+    owner.get_by_role("button", name="Undo the last answer").dblclick(delay=80)
+    answer(owner, "'animal'")
+    expect(answers).to_contain_text(["cp1252", "'animal'"])
+
+    click(owner, "Your own list, a language model or ConceptNet")
+    listed = {"name": "own.txt", "mimeType": "text/plain", "buffer": "毛\n鹿角".encode("gbk")}
+    owner.locator("input[type=file]").set_input_files(listed)
+    answer(owner, "in gbk")
+    expect(owner.get_by_label("Your own, one a line")).to_have_value("毛\n鹿角")
+    click(owner, "Quick")
+    train(owner)
+    expect_ready(owner, "week")
+    model = fvlc.load("week")
+    assert set(model.classes) == set(classes.values())
+    assert {"毛", "鹿角"} <= set(model.concepts)
 
 
 def test_labels_and_examples_teach_other_methods(owner, zoo, zoo_table):
@@ -247,7 +293,11 @@ def test_labels_and_examples_teach_other_methods(owner, zoo, zoo_table):
     expect(owner.locator(".st-key-train button")).to_be_disabled()
     upload(owner, b"class,fur,paws\ncat,1,1\n=rocket,0,0\n", "<b>short.csv")
     expect(owner.locator(".notice").first).to_contain_text("<b>short.csv has no row for these")
-    upload(owner, zoo_table.read_bytes(), "concepts.CSV")
+    upload(owner, zoo_table.read_text().replace("fur", "piñón").encode("cp1252"), "concepts.CSV")
+    expect(owner.get_by_test_id("stForm").get_by_role("alert")).to_have_text(
+        re.compile(r"^concepts\.CSV is not saved as UTF-8")
+    )
+    answer(owner, "cp1252")
     expect(owner.get_by_text("3 concepts, labelled for 3 classes")).to_be_visible()
     click(owner, "Every setting")
     enter(owner, "Lambda: weight", "3")
@@ -261,7 +311,7 @@ def test_labels_and_examples_teach_other_methods(owner, zoo, zoo_table):
     pick(owner, "Method", "PCBM-h")
     click(owner, "Examples")
     upload(owner, unflagged(["小狗", "小猫"], "gbk"), "windows.zip")
-    pick(owner, "reads right", "小狗", closing=False)
+    answer(owner, "小狗")
     expect(owner.locator(".notice").first).to_contain_text("'小狗' has 0")
     pick(owner, "such a folder", str(zoo), closing=False)
     expect(owner.get_by_text("3 concepts, by example")).to_be_visible()

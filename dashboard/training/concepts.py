@@ -11,12 +11,16 @@ from uuid import uuid4
 
 import pandas as pd
 import streamlit as st
+from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from fvlc_core.concepts.candidates import BUILT_IN, TYPED, Candidate, Shortlist
 from fvlc_core.concepts.filters import check_enough
 from fvlc_core.concepts.lists import MOST_MEGABYTES, read_concepts
 from fvlc_core.concepts.sources import Endpoint, Sources
-from fvlc_core.data.names import as_text, distinct, english_only
+from fvlc_core.data.choices import Choices
+from fvlc_core.data.examples import Dataset
+from fvlc_core.data.names import distinct, english_only
+from fvlc_core.data.text import as_text
 from fvlc_core.encoders.catalogue import load_backbone
 from fvlc_core.encoders.clip import as_clip
 from fvlc_core.errors import FvlcError
@@ -64,14 +68,9 @@ def _sources(draft: OpenDraft) -> Sources:
             "own_list", saved.own_list, lambda now, typed: now.with_own_list(saved.own_list, typed)
         )
         st.text_area("Your own, one a line", height=150, **own)
-        key = uploads.key("concept-file")
-        st.file_uploader(
-            "Or from a text file",
-            key=key,
-            on_change=_take,
-            args=[draft, key],
-            max_upload_size=MOST_MEGABYTES,
-        )
+        label, key = "Or from a text file", uploads.key("concept-file")
+        if file := st.file_uploader(label, key=key, max_upload_size=MOST_MEGABYTES):
+            _take(draft, file)
         if problem := state.pop("concept-problem", None):
             text.notice(problem)
     with right:
@@ -86,14 +85,19 @@ def _sources(draft: OpenDraft) -> Sources:
     )
 
 
-def _take(draft: OpenDraft, key: str) -> None:
-    if file := state[key]:
-        try:
-            listed = read_concepts(as_text(file.getvalue(), file.name).splitlines())
-            draft.change(lambda now: now.with_own_list("", "\n".join(listed)))
-        except FvlcError as error:
-            state["concept-problem"] = str(error)
-        uploads.forget()
+def _take(draft: OpenDraft, file: UploadedFile) -> None:
+    def read(choices: Choices) -> list[str]:
+        words = as_text(file.getvalue(), file.name, choices.get("encoding"))
+        return read_concepts(words.splitlines())
+
+    try:
+        if not (listed := uploads.asking(file.file_id, read)):
+            return
+        draft.change(lambda now: now.with_own_list("", "\n".join(listed)))
+    except FvlcError as error:
+        state["concept-problem"] = str(error)
+    uploads.forget()
+    st.rerun()
 
 
 def _update(draft: OpenDraft, sources: Sources, again: bool, options: Options) -> None:
@@ -127,7 +131,10 @@ def _change(draft: OpenDraft, edit: Callable[[Shortlist], Shortlist]) -> None:
 def _suggest(draft: OpenDraft, sources: Sources, options: Options) -> list[Candidate]:
     with progress_bar():
         encoder = as_clip(load_backbone(options.encoder))
-        splits = splits_of(draft.material, encoder, options, checked=True)
+        if isinstance(draft.material, Dataset):
+            splits = draft.assignment(draft.material, options).splits(encoder)
+        else:
+            splits = splits_of(draft.material, encoder, options)
         return suggest(splits, ask(sources, splits.classes), sources.built_in, encoder, options)
 
 

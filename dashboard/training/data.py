@@ -2,19 +2,19 @@
 
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 import streamlit as st
 
 from fvlc_core.data import archives
+from fvlc_core.data.choices import Choices
 from fvlc_core.data.datasets import as_folder, read_dataset, without_unreadable
-from fvlc_core.data.examples import Dataset
 from fvlc_core.data.material import ClassNames
 from fvlc_core.data.names import distinct
 from fvlc_core.data.photos import files_under
 from fvlc_core.errors import FvlcError
-from fvlc_core.jobs.drafts import Draft, StoredDraft, all_drafts
+from fvlc_core.jobs.drafts import Answer, Draft, StoredDraft, all_drafts
 from fvlc_core.jobs.records import all_runs
 from fvlc_core.jobs.uploads import delete_upload
 
@@ -39,7 +39,6 @@ def resume() -> bool:
             source, state.uploaded = UPLOADED, stored.photos
         else:
             source, state[PATH] = SERVER, str(stored.photos)
-            state[TABLE] = stored.read().choices.get("labels", "")
     if not drafts or any(run.request.created > max(drafts.values()) for run in all_runs()):
         return False
     state.source = source
@@ -85,8 +84,7 @@ def _zip() -> None:
         key=uploads.key("photos-zip"),
     )
     if file:
-        with progress_bar():
-            _taken(uploads.unpacked(file))
+        _taken(uploads.asking(file.file_id, lambda choices: uploads.unpacked(file, choices)))
 
 
 def _folder() -> None:
@@ -143,11 +141,7 @@ def _delete(folder: Path) -> None:
 
 def _on_the_server() -> OpenDraft | None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        path, table = (
-            # Windows copies a path with quotes around it.
-            st.text_input(label, key=label, persist_state="session").strip().strip("\"'")
-            for label in (PATH, TABLE)
-        )
+        path = uploads.typed_path(st.text_input(PATH, key=PATH, persist_state="session"))
         if st.button("Read again", icon=":material/refresh:"):
             state.pop("draft", None)
     if not path:
@@ -155,44 +149,49 @@ def _on_the_server() -> OpenDraft | None:
             "CIFAR-10, CIFAR-100, CUB, Places365 and HAM10000 are read as they are distributed."
         )
         return None
-    given = Path(path).expanduser()
-    opened, folder = state.get("opened", (None, None))
-    if "draft" in state and opened == given and folder and folder.exists():
-        return _photos(folder, given.stem, table)
-    with progress_bar():
-        folder = uploads.asking_for_names(lambda names: as_folder(given, names))
-    state.opened = given, folder
-    return _photos(folder, given.stem, table) if folder else None
+
+    def opened(choices: Choices) -> Path:
+        source = path, choices.get("zip_encoding")
+        last, folder = state.get("opened", (None, None))
+        if not ("draft" in state and last == source and folder.exists()):
+            state.opened = source, (folder := as_folder(*source))
+        return Path(folder)
+
+    if not (folder := uploads.asking(str(path), opened)):
+        return None
+    _table_elsewhere(StoredDraft.for_photos(folder))
+    return _photos(folder, path.stem)
 
 
-def _photos(folder: Path, name: str, table: str = "") -> OpenDraft | None:
-    def read(column: str | None) -> OpenDraft:
-        with progress_bar():
-            dataset = without_unreadable(read_dataset(folder, table or None, column))
-        answers = {"labels": table, "label_column": column}
-        choices = {keyword: answer for keyword, answer in answers.items() if answer}
-        return OpenDraft(stored, name, dataset, folder, choices)
+def _table_elsewhere(stored: StoredDraft) -> None:
+    """It becomes the first answer. Any others were about other labels."""
+
+    def take() -> None:
+        table, state[TABLE] = uploads.typed_path(state[TABLE]), ""
+        if table:
+            answer = Answer("Where is the table of labels?", str(table), {"labels": str(table)})
+            _keep(stored, (answer,))
+
+    st.text_input(TABLE, key=TABLE, on_change=take)
+
+
+def _photos(folder: Path, name: str) -> OpenDraft | None:
+    def read(choices: Choices) -> OpenDraft:
+        def opened() -> OpenDraft:
+            stored.touch()  # So a reload comes back to it, even in the middle of a question.
+            dataset = without_unreadable(read_dataset(folder, **choices))
+            return OpenDraft(stored, name, dataset, folder)
+
+        return _draft((folder, choices), opened)
 
     if not (saved := _readable(stored := StoredDraft.for_photos(folder), name)):
         return None
-    source = folder, table
-    if column := saved.choices.get("label_column"):
-        for picker in (f"column-{source}", f"instead-{source}"):
-            state.setdefault(picker, column)
-    if not (columns := state.get(f"unused-{source}")):
-        draft = uploads.asking_for_column(source, lambda c: _draft((source, c), lambda: read(c)))
-        if not (draft and (columns := cast(Dataset, draft.material).unused_columns)):
-            return draft
-        state[f"unused-{source}"] = columns
-    column = st.selectbox(
-        "A table names these photos too. Where are the classes?",
-        [None, *columns],
-        format_func=lambda name: f"In the column “{name}”" if name else "In the folders' names",
-        key=f"instead-{source}",
-        width=400,
-        persist_state="session",
-    )
-    return _draft((source, column), lambda: read(column))
+    return uploads.picker(stored.folder.name, read, saved.answers, lambda new: _keep(stored, new))
+
+
+def _keep(stored: StoredDraft, answers: uploads.Answers) -> None:
+    state.pop("draft", None)
+    stored.change(lambda draft: replace(draft, answers=answers))
 
 
 def _names() -> OpenDraft | None:

@@ -13,9 +13,12 @@ from fvlc_core.data import tables
 from fvlc_core.data.concept_examples import ConceptExamples
 from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.data.cub_attributes import BY_CLASS, BY_PHOTO
+from fvlc_core.data.examples import Dataset
 from fvlc_core.data.material import Material
 from fvlc_core.data.photos import files_under
 from fvlc_core.jobs.drafts import Draft, StoredDraft
+from fvlc_core.options import Options
+from fvlc_core.training.splits import Assignment, assign_splits
 
 Read: TypeAlias = ConceptLabels | ConceptExamples
 
@@ -28,17 +31,17 @@ class OpenDraft:
     title: str
     material: Material
     folder: Path | None = None
-    choices: dict[str, str] = field(default_factory=dict)  # How the photos were read.
     saved: Draft = Draft()  # As this tab last saw it on disk.
     is_shown: bool = False
     changed_elsewhere: bool = False
     id: str = field(default_factory=lambda: uuid4().hex)
+    _assignments: dict[object, Assignment] = field(default_factory=dict)
 
     def refresh(self) -> None:
         if self.is_shown:
             self._saw(found := self.stored.read(), found)
         else:
-            _, self.saved = self.stored.change(lambda draft: replace(draft, choices=self.choices))
+            self.saved = self.stored.touch()
 
     def change(self, edit: Callable[[Draft], Draft]) -> None:
         self._saw(*self.stored.change(edit))
@@ -52,10 +55,20 @@ class OpenDraft:
             state[key] = shown
 
         def save() -> None:
-            value = state[key]
-            self.change(lambda d: edit(d, value) if edit else replace(d, **{name: value}))
+            nonlocal shown
+            # A widget that has just left the page may be reported as changed, with its old value.
+            if (value := state[key]) != shown:
+                self.change(lambda d: edit(d, value) if edit else replace(d, **{name: value}))
+                shown = value
 
         return {"key": key, "on_change": save}
+
+    def assignment(self, dataset: Dataset, options: Options) -> Assignment:
+        """Kept, since looking for near copies is slow."""
+        key = options.seed, options.most_photos, options.most_measured
+        if key not in self._assignments:
+            self._assignments = {key: assign_splits(dataset.examples, options)}
+        return self._assignments[key]
 
     @cached_property
     def tables(self) -> list[str]:

@@ -24,6 +24,7 @@ from fvlc_core.training.material import classes_of
 from fvlc_core.training.methods import all_methods, method_named
 
 from .. import confirm, text
+from ..waiting import progress_bar
 from . import concepts, data, report, teachers
 from .draft import OpenDraft, Read
 
@@ -41,7 +42,7 @@ def show(started: Callable[[Run], None]) -> None:
     draft.refresh()
     with st.container():
         if isinstance(draft.material, Dataset):
-            report.show(draft.material, draft.folder)
+            splits = report.show(draft.material, draft.folder)
         classes_of(draft.material)
     method, teacher = _method(draft)
     # The concepts depend on the settings, which stand below them.
@@ -66,6 +67,9 @@ def show(started: Callable[[Run], None]) -> None:
         with st.expander("Every setting"):
             options = _settings(draft, method)
     roster.expect(options.encoder)
+    if isinstance(draft.material, Dataset):
+        with splits, progress_bar():
+            report.splits(draft.assignment(draft.material, options), draft.folder)
     with middle, st.container(key=f"teacher-{teacher}"):
         if teacher == "words":
             given, ready = None, concepts.edit(draft, options)

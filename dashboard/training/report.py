@@ -1,24 +1,24 @@
 """The import report: what was found, and what was left out and why."""
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from fvlc_core.data.datasets import cautions
 from fvlc_core.data.examples import SPLITS, Dataset
 from fvlc_core.data.photos import Photo
+from fvlc_core.training.splits import Assignment
 
 from .. import review, text
 
 CLASSES_SHOWN = 24
 
 
-def show(dataset: Dataset, folder: Path | None) -> None:
-    def short(sentence: str) -> str:
-        return sentence.replace(f"{folder}{os.sep}", "").encode(errors="replace").decode()
-
+def show(dataset: Dataset, folder: Path | None) -> DeltaGenerator:
+    """Returns the place for `splits`, which depend on settings that are read later."""
     by_class: dict[str, list[Photo]] = defaultdict(list)
     for example in sorted(dataset.examples, key=lambda example: example.label):
         by_class[example.label].append(example.photo)
@@ -26,7 +26,8 @@ def show(dataset: Dataset, folder: Path | None) -> None:
     text.heading(
         f"{text.count(len(dataset.examples), 'photo')} in {text.count(len(by_class), 'class')}",
         f"{text.count(len(dataset.duplicates), 'duplicate')} and "
-        f"{text.count(len(dataset.skipped), 'skipped file')}. " + short(" ".join(dataset.notices)),
+        f"{text.count(len(dataset.skipped), 'skipped file')}. "
+        + _short(" ".join(dataset.notices), folder),
     )
     for caution in cautions(dataset.examples):
         text.notice(caution)
@@ -34,14 +35,24 @@ def show(dataset: Dataset, folder: Path | None) -> None:
     review.photos(
         (photos[0], f"{label}\n{text.count(len(photos), 'photo')}") for label, photos in shown
     )
-    with st.expander("Every class, by split"):
-        counts = Counter((example.label, example.split) for example in dataset.examples)
-        text.table(
-            ["Class", *map(str.capitalize, SPLITS)],
-            ([label, *(f"{counts[label, split]:,}" for split in SPLITS)] for label in by_class),
-            "Without validation photos, a fifth of the training photos is held out.",
-        )
+    place = st.container()
     for title, sentences in left_out.items():
         if sentences:
             with st.expander(f"{title} ({len(sentences):,})", expanded=len(sentences) <= 5):
-                text.lines(map(short, sentences))
+                text.lines(_short(sentence, folder) for sentence in sentences)
+    return place
+
+
+def splits(assignment: Assignment, folder: Path | None) -> None:
+    for notice in assignment.notices:
+        text.notice(_short(notice, folder))
+    with st.expander("Every class, by split"):
+        text.table(
+            ["Class", *map(str.capitalize, SPLITS)],
+            ([name, *(f"{n:,}" for n in counts)] for name, counts in assignment.counts().items()),
+            "As training will split them.",
+        )
+
+
+def _short(sentence: str, folder: Path | None) -> str:
+    return sentence.replace(f"{folder}{os.sep}", "").encode(errors="replace").decode()

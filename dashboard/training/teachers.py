@@ -4,11 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from uuid import uuid4
 
 import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from fvlc_core.data import tables
+from fvlc_core.data.choices import ChoiceError, Choices
 from fvlc_core.data.concept_examples import LEAST_EXAMPLES, ConceptExamples
 from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.errors import FvlcError
@@ -19,7 +21,6 @@ from fvlc_core.training.concepts import read_bank, read_concept_labels
 from fvlc_core.training.material import classes_of
 
 from .. import figures, review, text, uploads
-from ..waiting import progress_bar
 from .draft import OpenDraft, Read
 
 state = st.session_state
@@ -28,15 +29,18 @@ CONCEPTS_SHOWN = 24
 
 
 def labels(draft: OpenDraft) -> ConceptLabels | None:
-    def read(path: Path) -> ConceptLabels:
-        return read_concept_labels(path, draft.material)
+    def read(path: Path, choices: Choices) -> ConceptLabels:
+        return read_concept_labels(path, draft.material, encoding=choices.get("encoding"))
 
-    def read_upload(file: UploadedFile) -> ConceptLabels:
+    def read_upload(file: UploadedFile, choices: Choices) -> ConceptLabels:
         with TemporaryDirectory() as scratch:
             copy = Path(scratch, f"table.{file_name(Path(file.name).suffix)}")
             copy.write_bytes(file.getvalue())
             try:
-                return read(copy)
+                return read(copy, choices)
+            except ChoiceError as error:
+                question = error.question.replace(str(copy), file.name)
+                raise ChoiceError(question, error.options) from error
             except FvlcError as error:
                 raise FvlcError(str(error).replace(str(copy), file.name)) from error
 
@@ -69,9 +73,11 @@ def labels(draft: OpenDraft) -> ConceptLabels | None:
 
 
 def examples(draft: OpenDraft) -> ConceptExamples | None:
-    def read_upload(file: UploadedFile) -> ConceptExamples | None:
-        folder = uploads.unpacked(file)
-        return read_bank(folder) if folder else None
+    def read(path: Path, choices: Choices) -> ConceptExamples:
+        return read_bank(path, choices.get("zip_encoding"))
+
+    def read_upload(file: UploadedFile, choices: Choices) -> ConceptExamples:
+        return read_bank(uploads.unpacked(file, choices))
 
     heading = st.empty()
     left, right = st.columns(2, gap="large")
@@ -79,7 +85,7 @@ def examples(draft: OpenDraft) -> ConceptExamples | None:
         asked = f"A zip with a folder of {LEAST_EXAMPLES} or more photos for each concept"
         _upload(asked, draft, "examples", read_upload, None)
     with right:
-        _path("Or such a folder on the server", draft, "examples", read_bank)
+        _path("Or such a folder on the server", draft, "examples", read)
     _problem()
     given = _given(draft, "examples")
     shown = list(given.positives.items()) if isinstance(given, ConceptExamples) else []
@@ -97,24 +103,27 @@ def _upload(
     label: str,
     draft: OpenDraft,
     teacher: Teacher,
-    read: Callable[[UploadedFile], Read | None],
+    read: Callable[[UploadedFile, Choices], Read],
     most: int | None,
 ) -> None:
     file = st.file_uploader(label, key=uploads.key(teacher), max_upload_size=most)
-    if file and (_take(draft, teacher, lambda: read(file)) or "teacher-problem" in state):
+    if file and _take(draft, teacher, file.file_id, lambda choices: read(file, choices)):
+        state.pop(f"unread-{teacher}-{draft.id}", None)
         uploads.forget()
         st.rerun()
 
 
-def _path(label: str, draft: OpenDraft, teacher: Teacher, read: Callable[[Path], Read]) -> None:
-    key = f"{teacher}-path-{draft.id}"
+def _path(
+    label: str, draft: OpenDraft, teacher: Teacher, read: Callable[[Path, Choices], Read]
+) -> None:
+    key, unread = (f"{part}-{teacher}-{draft.id}" for part in ("path", "unread"))
 
     def changed() -> None:
         # Emptied, as an upload is, so that the same path can be read again after an edit.
-        given, state[key] = state[key] or "", None
-        # Windows copies a path with quotes around it.
-        if typed := given.strip().strip("\"'"):
-            state.unread = (draft.folder or Path()) / Path(typed).expanduser()
+        path, state[key] = uploads.typed_path(state[key]), None
+        if path:
+            uploads.forget()  # One that still has a question open is overruled.
+            state[unread] = uuid4().hex, (draft.folder or Path()) / path
 
     offered = draft.tables if teacher == "labels" else []
     st.selectbox(
@@ -126,23 +135,28 @@ def _path(label: str, draft: OpenDraft, teacher: Teacher, read: Callable[[Path],
         accept_new_options=True,
         placeholder="Choose one, or type a path" if offered else "Type a path",
     )
-    if path := state.pop("unread", None):
-        _take(draft, teacher, lambda: read(path))
+    if unread in state:
+        source, path = state[unread]
+        if _take(draft, teacher, source, lambda choices: read(path, choices)):
+            del state[unread]
+            st.rerun()
 
 
-def _take(draft: OpenDraft, teacher: Teacher, read: Callable[[], Read | None]) -> Read | None:
-    """After a mistake the last ones are dropped, or they would be trained on unnoticed."""
+def _take(draft: OpenDraft, teacher: Teacher, source: str, read: Callable[[Choices], Read]) -> bool:
+    """False while a question is open.
+
+    The last ones are dropped then, and after a mistake, or they would be trained on unnoticed.
+    """
     given = None
     try:
-        with progress_bar():
-            given = read()
+        given = uploads.asking(source, read)
     except FvlcError as error:
         state["teacher-problem"] = str(error)
     draft.stored.give(teacher, given)
     if isinstance(given, ConceptLabels):
         notices = tuple(given.notices)
         draft.change(lambda now: replace(now, label_notices=notices))
-    return given
+    return bool(given) or "teacher-problem" in state
 
 
 def _given(draft: OpenDraft, teacher: Teacher) -> Read | None:

@@ -3,24 +3,23 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 
 import streamlit as st
 
 from fvlc_core import settings
+from fvlc_core.data.choices import Choices
 from fvlc_core.data.datasets import read_dataset
 from fvlc_core.errors import FvlcError
 from fvlc_core.evaluation.mending import Changed, Mending, encode
 from fvlc_core.evaluation.report import shipped_study
 from fvlc_core.evaluation.tables import caption, grid
 from fvlc_core.models.registry import free_name
-from fvlc_core.models.validation import if_kept
+from fvlc_core.models.validation import Validation, if_kept
 from fvlc_core.storage import file_name
 from fvlc_core.training.edits import HEAVIEST
 
 from .. import access, confirm, figures, review, shelf, text, uploads, visitor
 from ..charts.weights import weight_changes
-from ..waiting import progress_bar
 
 state = st.session_state
 
@@ -180,18 +179,19 @@ def _other_photos(mending: Mending) -> None:
             "A zip with a folder for each class. Its own validation photos share any shortcut that "
             "it learned, so photos from where it will be used say more."
         )
-        if file := st.file_uploader(label, key=uploads.key("checked-zip")):
-            try:
-                with progress_bar():
-                    if not (folder := uploads.unpacked(file)):
-                        return
-                    read = partial(read_dataset, folder, None)
-                    if not (dataset := uploads.asking_for_column(folder, read)):
-                        return
-                    photos = encode(dataset, mending.original)
-            except FvlcError as error:
-                text.notice(str(error))
-            else:
-                state.mending = replace(mending, validation=photos)
-                uploads.forget()
-                st.rerun()
+        if not (file := st.file_uploader(label, key=uploads.key("checked-zip"))):
+            return
+
+        def read(choices: Choices) -> Validation:
+            dataset = read_dataset(uploads.unpacked(file, choices), **choices)
+            return encode(dataset, mending.original)
+
+        try:
+            photos = uploads.asking(file.file_id, read)
+        except FvlcError as error:
+            text.notice(str(error))
+            return
+        if photos:
+            state.mending = replace(mending, validation=photos)
+            uploads.forget()
+            st.rerun()

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 import msgspec
 from filelock import BaseFileLock, FileLock
@@ -28,12 +29,21 @@ FORMAT_VERSION = 1
 DRAFT_FILE = "draft.json"
 
 
+@dataclass(frozen=True)
+class Answer:
+    """What the owner said about how to read their data."""
+
+    question: str
+    chosen: str
+    choices: dict[str, Any]  # Keywords for `read_dataset`.
+
+
 @dataclass(frozen=True, kw_only=True)
 class Draft:
     format_version: int = FORMAT_VERSION
     folder: str = ""  # The photos' folder, as `portable` gives it.
     classes: tuple[str, ...] = ()  # Or else the class names.
-    choices: dict[str, str] = field(default_factory=dict)  # Keywords for `read_dataset`.
+    answers: tuple[Answer, ...] = ()  # In order, since a later one may overrule an earlier.
     name: str | None = None  # Until the owner gives one, it follows the source.
     method: str = DEFAULT_METHOD
     teacher: Teacher | None = None
@@ -91,6 +101,10 @@ class StoredDraft:
             after = replace(edit(before), folder=folder, classes=self.classes)
             write_json(self.folder / DRAFT_FILE, after)
         return before, after
+
+    def touch(self) -> Draft:
+        """Make it the latest, which is the one that a new tab opens."""
+        return self.change(lambda draft: draft)[1]
 
     def given(self, teacher: Teacher) -> ConceptLabels | ConceptExamples | None:
         given = read_concepts(self.folder / teacher)
