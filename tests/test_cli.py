@@ -6,10 +6,13 @@ import shutil
 import socket
 import subprocess
 import sys
+from io import StringIO
+from pathlib import Path
 
 import pytest
 
 from fvlc_core.cli.main import main
+from fvlc_core.evaluation.tables import csv_text, printable
 from tests.browser import FVLC
 from tests.conftest import GALLERY
 
@@ -57,6 +60,39 @@ def test_users_words_stay_text(fvlc, zoo_model, tmp_path):
     [row] = csv.DictReader(fvlc("explain", photo, "--model", zoo_model, "--csv").out.splitlines())
     assert r"[bold]\x1b[2J:smile:.jpg" in table
     assert row["label"] == "'=rocket"
+
+
+def test_each_path_in_a_csv_exists_and_is_no_formula(fvlc, tmp_path, monkeypatch):
+    words = ["Screenshot at 9.41.07\u202fAM", "no\xa0break", "👩\u200d🔬", "Auf\u200clage"]
+    names = [f"{word}.jpg" for word in [*words, "a\tb", "a\nb", "a\r=b"]]
+    formulas = [f"{start}1.jpg" for start in ["=", "+", "-", "@", " =", "\n="]]
+    monkeypatch.chdir(tmp_path)
+    for name in names + formulas:
+        shutil.copy(CAT, name)
+    printed = fvlc("explain", ".", "--csv", "--variant", "base").out
+    paths = [row["image"] for row in csv.DictReader(StringIO(printed, newline=""))]
+    assert sorted(paths) == sorted(names + [f"./{name}" for name in formulas])
+    assert all(Path(path).is_file() for path in paths)
+
+
+@pytest.mark.parametrize(
+    ("text", "in_csv", "in_terminal"),
+    [
+        ("a\u202f\xa0\u200c\u200d\u3000b",) * 3,
+        ("a\x1b\x9b\udce9", r"a\x1b\x9b\udce9", r"a\x1b\x9b\udce9"),
+        ("a\t\u2028\u202e\u2067b", "a\t\u2028\u202e\u2067b", r"a\t\u2028\u202e\u2067b"),
+        ("\n=1", '"\'\n=1"', r"\n=1"),
+    ],
+)
+def test_only_what_could_do_harm_is_escaped(text, in_csv, in_terminal):
+    assert (csv_text([text], []), printable(text)) == (f"{in_csv}\n", in_terminal)
+
+
+def test_a_bad_files_name_cannot_steer_the_terminal(fvlc, tmp_path, caplog):
+    (tmp_path / "\x1b[2J.txt").write_text("words")
+    error = fvlc("explain", tmp_path, tmp_path / "\x1b[2J.jpg", status=2).err
+    assert r"\x1b[2J.jpg cannot be opened" in error
+    assert r"\x1b[2J.txt is damaged" in caplog.text
 
 
 def test_train_prints_its_figures(fvlc, zoo, tmp_path):

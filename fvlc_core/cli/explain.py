@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from fvlc_core.cli.output import print_json, print_table
 from fvlc_core.data.photos import files_under
 from fvlc_core.errors import FvlcError, NotAPhotoError
 from fvlc_core.evaluation.answers import Answer, answers_csv
-from fvlc_core.evaluation.tables import printable
+from fvlc_core.evaluation.tables import inert_path, printable
 from fvlc_core.models.explanation import Explanation
 from fvlc_core.models.model import load
 from fvlc_core.progress import track
@@ -34,9 +34,9 @@ def run(
         if isinstance(result, Explanation):
             answers.append(Answer.of(str(path), result, top))
         elif isinstance(result, NotAPhotoError) and path not in named:
-            log.warning("Skipped: %s", result)
+            log.warning("Skipped: %s", printable(str(result)))
         else:
-            failures.append(str(result))
+            failures.append(printable(str(result)))
     if answers:
         PRINTERS[format](answers)
     if failures or not answers:
@@ -57,8 +57,13 @@ def _as_table(answers: Sequence[Answer]) -> None:
     print_table(["Photo", "Answer", "Probability", "Concepts and their contributions"], rows)
 
 
+def _as_csv(answers: Sequence[Answer]) -> None:
+    inert = [replace(answer, image=inert_path(answer.image)) for answer in answers]
+    print(answers_csv(inert), end="")
+
+
 PRINTERS: dict[str, Callable[[Sequence[Answer]], None]] = {
     "table": _as_table,
-    "csv": lambda answers: print(answers_csv(answers), end=""),
+    "csv": _as_csv,
     "json": lambda answers: print_json([asdict(answer) for answer in answers]),
 }

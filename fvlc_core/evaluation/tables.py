@@ -1,6 +1,7 @@
 """Measurements as rows of text. Names from users stay plain text in each format."""
 
 import csv
+import re
 from collections.abc import Iterable, Sequence
 from io import StringIO
 from textwrap import wrap
@@ -9,8 +10,12 @@ from fvlc_core.looks import title_of
 from fvlc_core.models.card import Measurement
 from fvlc_core.storage import file_name
 
-# A spreadsheet runs a cell that starts with one of these.
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+# A spreadsheet may run a cell that starts like this.
+FORMULA = re.compile(r"\s*[-=+@\t\r]")
+# Surrogates, which UTF-8 cannot hold, and control characters other than white space.
+UNFIT_FOR_CSV = re.compile(r"[\ud800-\udfff\x00-\x08\x0e-\x1f\x7f-\x9f]")
+# Those, and whatever else breaks a line or turns its direction.
+UNFIT_FOR_TERMINAL = re.compile(r"[\ud800-\udfff\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 LATEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
@@ -115,16 +120,16 @@ def as_latex(measurement: Measurement) -> str:
 
 
 def csv_text(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
-    text = StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        [_inert(cell) if isinstance(cell, str) else cell for cell in row]
-        for row in (headings, *rows)
-    )
-    return text.getvalue()
+    return "".join(map(_csv_line, (headings, *rows)))
+
+
+def inert_path(path: str) -> str:
+    """The same file, spelled so that a CSV need not mark it as text."""
+    return f"./{path}" if FORMULA.match(path) else path
 
 
 def printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+    return UNFIT_FOR_TERMINAL.sub(_escaped, text)
 
 
 def _stacked(lines: Sequence[str]) -> str:
@@ -140,8 +145,19 @@ def _over_its_interval(cell: str) -> str:
     )
 
 
+def _csv_line(row: Sequence[object]) -> str:
+    line = StringIO()
+    # Some Pythons quote a cell that holds "\r" only if lines end with one, as by default.
+    csv.writer(line).writerow(_inert(cell) if isinstance(cell, str) else cell for cell in row)
+    return line.getvalue().removesuffix("\r\n") + "\n"
+
+
 def _inert(text: str) -> str:
-    return printable(f"'{text}" if text.lstrip(" ").startswith(FORMULA_STARTS) else text)
+    return UNFIT_FOR_CSV.sub(_escaped, f"'{text}" if FORMULA.match(text) else text)
+
+
+def _escaped(character: re.Match[str]) -> str:
+    return ascii(character[0])[1:-1]
 
 
 def _number(value: float) -> str:
