@@ -38,6 +38,16 @@ def test_shortened_text_batches_match(everyday, stock):
     assert everyday.encoder.encode_texts(texts) == pytest.approx(expected, abs=1e-5)
 
 
+def test_a_remembered_text_keeps_its_place_among_new_ones(everyday, stock):
+    everyday.encoder.encode_texts(["a striped tail"])
+    texts = ["two long grey ears", "a striped tail", "paws", "two long grey ears"]
+    expected = stock[0].encode_text(open_clip.tokenize(texts), normalize=True).numpy()
+    for _ in ("some are new", "none is"):
+        embeddings = everyday.encoder.encode_texts(texts)
+        assert embeddings == pytest.approx(expected, abs=1e-5)
+        embeddings[:] = 0  # What a caller does with them must not reach the memory.
+
+
 def test_a_text_past_75_tokens_is_named(everyday):
     assert everyday.encoder.encode_texts(["fur " * 75]).shape == (1, 512)
     with pytest.raises(fvlc.FvlcError, match=r"'fur fur.*75 tokens"):

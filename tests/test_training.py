@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import fvlc_core as fvlc
-from fvlc_core.concepts.embedding import embed_concepts
+from fvlc_core.concepts.embedding import CLASS_PROMPTS, embed_concepts
 from fvlc_core.concepts.lists import built_in
 from fvlc_core.data.datasets import read_dataset
 from fvlc_core.data.photos import Photo, files_under
@@ -103,6 +103,19 @@ def test_class_names_alone_make_all_three_variants(tmp_path, fresh_home):
     stability = model.card.results[0].figures
     assert stability["fvlc-plus"]["tcpc"] < 0.75 * stability["base"]["tcpc"]
     assert not any("accuracy" in name for m in model.card.results for name in m.figures["base"])
+
+
+def test_training_from_names_embeds_each_text_once(everyday, tmp_path, fresh_home, monkeypatch):
+    encoder, embedded = everyday.encoder, []
+    run = encoder._run_text_tower
+
+    def counted(tokens):
+        embedded.extend(tuple(row[row > 0].tolist()) for row in tokens)
+        return run(tokens)
+
+    monkeypatch.setattr(encoder, "_run_text_tower", counted)
+    fvlc.train(classes=["quoll", "numbat", "bilby"], out=tmp_path / "model", preset="quick")
+    assert len(embedded) == len(set(embedded)) >= 3 * len(CLASS_PROMPTS)
 
 
 def test_class_names_take_the_users_own_concepts(tmp_path, fresh_home):

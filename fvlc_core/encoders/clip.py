@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from cachetools import LRUCache
 from torch.func import functional_call
 
 from fvlc_core.arrays import Floats, unit_rows
@@ -20,6 +21,7 @@ from fvlc_core.errors import FvlcError
 from fvlc_core.progress import in_batches
 
 TEXT_BATCH = 128
+REMEMBERED_TEXTS = 30_000  # The most concepts that a model takes, and all its classes' prompts.
 
 
 class Encoder(Backbone):
@@ -35,6 +37,7 @@ class Encoder(Backbone):
         self._network: Any = network.to(device).eval().requires_grad_(False)
         size = network.get_parameter("text_projection").shape[1]
         super().__init__(name, self._run_image_tower, size, preprocessing, device)
+        self._recent_texts: LRUCache[str, Floats] = LRUCache(REMEMBERED_TEXTS)
         visual: Any = self._network.visual
         if hasattr(visual, "transformer"):
             self.layers = numbered("block", list(visual.transformer.resblocks))
@@ -44,15 +47,21 @@ class Encoder(Backbone):
             self.layers = timm_layers(visual.trunk, preprocessing.size)
 
     def encode_texts(self, texts: Sequence[str]) -> Floats:
-        tokens = self._tokenize(texts)
+        """Recent ones are kept in memory, since each step of training asks for the same."""
+        with self._lock:
+            known = {text: self._recent_texts[text] for text in texts if text in self._recent_texts}
+        new = list(dict.fromkeys(text for text in texts if text not in known))
+        tokens = self._tokenize(new)
         # The end-of-text token has the highest id.
         lengths = tokens.argmax(dim=1) + 1
         order = lengths.argsort(stable=True).tolist()
-        embeddings = [
-            LINE.call(partial(self._run_text_tower, tokens[batch, : int(lengths[batch].max())]))
-            for batch in in_batches(order, TEXT_BATCH, "Embedding texts", "text")
-        ]
-        return np.concatenate(embeddings)[np.argsort(order)]
+        for batch in in_batches(order, TEXT_BATCH, "Embedding texts", "text"):
+            longest = int(lengths[batch].max())
+            rows = LINE.call(partial(self._run_text_tower, tokens[batch, :longest]))
+            known.update((new[index], row.copy()) for index, row in zip(batch, rows, strict=True))
+        with self._lock:
+            self._recent_texts.update(known)
+        return np.stack([known[text] for text in texts])
 
     def check_texts(self, texts: Sequence[str]) -> None:
         """Refuse a text that is too long now, before slow work that would end in the same."""
