@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 
 from fvlc_core.concepts.filters import cubed, peak
 from fvlc_core.models.bottleneck import ConceptMap, FeatureStatistics, Head, blend
@@ -50,9 +50,31 @@ def test_the_head_meets_the_conditions_of_an_optimum(non_negative):
     assert (-slope if non_negative else np.abs(slope))[~used].max() <= 0.018 + 5e-4
 
 
-def test_a_class_uses_only_the_concepts_allowed_it():
+@pytest.mark.parametrize("non_negative", [True, False])
+def test_a_head_fitted_in_batches_comes_close_to_the_exact_one(non_negative):
+    net, activations = ElasticNet(0.02, 0.5, non_negative, most_steps=500), CONCEPT_MAP(FEATURES)
+    allowed = np.arange(20) % 3 != np.arange(3)[:, None]
+    targets = TARGETS * np.array([0.5, 1, 1.5])
+    exact, rough = (
+        fit_head(FEATURES, CONCEPT_MAP, targets, allowed, replace(net, batch_size=size), CPU)
+        for size in (None, 100)
+    )
+
+    def objective(head):
+        loss = -(targets * log_softmax(head(activations), axis=1)).sum(axis=1).mean()
+        return loss + net.penalty(torch.tensor(head.weights))
+
+    assert objective(rough) == pytest.approx(objective(exact), rel=0.005)
+    assert rough.weights == pytest.approx(exact.weights, abs=0.05)
+    if non_negative:  # As from names. Noise leaves a signed head with more small weights.
+        assert np.count_nonzero(rough.weights) <= 1.25 * np.count_nonzero(exact.weights)
+
+
+@pytest.mark.parametrize("batch_size", [None, 100])
+def test_a_class_uses_only_the_concepts_allowed_it(batch_size):
     allowed = np.arange(20) % 3 == np.arange(3)[:, None]
-    head = fit_head(FEATURES, CONCEPT_MAP, TARGETS, allowed, ElasticNet(), CPU)
+    net = ElasticNet(most_steps=200, batch_size=batch_size)
+    head = fit_head(FEATURES, CONCEPT_MAP, TARGETS, allowed, net, CPU)
     assert head.weights[allowed].any()
     assert not head.weights[~allowed].any()
 
@@ -69,6 +91,49 @@ def test_the_surrogate_reads_both_top_ks_and_nothing_else():
 def losses_at(losses, change):
     centred = torch.tensor(FEATURES - STATISTICS.mean, dtype=torch.float32)
     return losses(torch.tensor(change, dtype=torch.float32), centred, torch.Generator()).tolist()
+
+
+def plain_losses(change, centred, head, settings, rng):
+    """L1 to L4 as they are defined, with dense products and nothing detached."""
+    directions, covariance, weights, bias = (
+        torch.tensor(array, dtype=torch.float32)
+        for array in (DIRECTIONS, STATISTICS.covariance, head.weights, head.bias)
+    )
+
+    def activations(features, along):
+        return features @ along.T / (along @ covariance @ along.T).diagonal().sqrt()
+
+    def logits(concepts):
+        return concepts @ weights.T + bias
+
+    def prediction_shift(delta):
+        return divergence(logits(concepts), logits(concepts + delta))
+
+    def explanation_shift(rho):
+        moved = activations(centred + rho * covariance.diagonal().sqrt(), directions + change)
+        return top_k_distance(concepts, moved, settings.k2)
+
+    base, concepts = activations(centred, directions), activations(centred, directions + change)
+    return [
+        divergence(logits(base), logits(concepts)),
+        top_k_distance(concepts, base, settings.k1),
+        prediction_shift(settings.delta.maximise(prediction_shift, concepts, rng)),
+        explanation_shift(settings.rho.maximise(explanation_shift, centred, rng)),
+    ]
+
+
+@pytest.mark.parametrize("kept", [[1, 1, 1], [1, 0, 1], [1, 1, 0], [0, 0, 0]])
+def test_fvlcs_losses_and_their_gradients_are_those_of_the_plain_formulas(kept):
+    head, settings = Head(np.diag(kept) @ HEAD.weights, HEAD.bias), FvlcSettings(k1=3, k2=4)
+    centred = torch.tensor(FEATURES[:30] - STATISTICS.mean, dtype=torch.float32)
+    change = torch.randn(20, 8, generator=torch.Generator().manual_seed(0)).div(3).requires_grad_()
+    losses = FvlcLosses(DIRECTIONS, STATISTICS, head, settings, CPU)
+    fast = losses(change, centred, torch.Generator())
+    plain = plain_losses(change, centred, head, settings, torch.Generator())
+    for both in zip(fast, plain, strict=True):
+        torch.testing.assert_close(*both)
+        gradients = (torch.autograd.grad(loss, change, retain_graph=True) for loss in both)
+        torch.testing.assert_close(*gradients, atol=1e-6, rtol=1e-4)
 
 
 def test_fvlc_starts_at_the_base_model_and_lowers_its_objective():

@@ -19,19 +19,22 @@ from fvlc_core.encoders.clip import Encoder
 from fvlc_core.models.bottleneck import ConceptMap, FeatureStatistics
 from fvlc_core.models.checkpoint import Checkpoint
 from fvlc_core.stability.samples import Samples
-from fvlc_core.training.sparse import fit_head
+from fvlc_core.training.sparse import ElasticNet, fit_head
 from fvlc_core.training.splits import Splits
 from fvlc_core.training.variants import BaseModel, TrainingSettings, fit_variants
 
 # At its own scale of 100, zero-shot CLIP is right more often than it says.
 LOGIT_SCALE, JUDGE_SCALE = 130, 155
-IMAGINED_PER_CLASS = 40
+# No class gets more real photos than imagined ones, which caps the pull of whatever the unlabelled
+# photos happen to show most.
+IMAGINED_PER_CLASS, MOST_IMAGINED = 40, 14_000
 LEAST_CONCEPTS = 3
-# Caps the pull of whatever the unlabelled photos happen to show most.
-MOST_REAL_PER_CLASS = 40
 # How far an imagined photo lies toward its class's name and toward some of its concepts, in
 # units of how far a real photo lies toward its best class.
 NAME_PULL, CONCEPT_PULL = 0.6, 0.7
+FULL_PENALTY_CLASSES = 30
+# The exact fit's time grows with the square of the classes, so more are fitted in batches.
+MOST_EXACT_CLASSES, BATCH_SIZE = 100, 256
 
 
 def taught_splits(classes: Sequence[str], encoder: Encoder, *splits: Samples) -> Splits:
@@ -41,6 +44,15 @@ def taught_splits(classes: Sequence[str], encoder: Encoder, *splits: Samples) ->
         replace(s, labels=(s.features @ teacher.T).argmax(axis=1)) if s else s for s in splits
     )
     return Splits(classes, train, validation, test, labelled=False)
+
+
+def net_for_names(net: ElasticNet, classes: int) -> ElasticNet:
+    """A class's share of the loss falls as classes are added, so its penalty has to fall too."""
+    return replace(
+        net,
+        strength=net.strength * min(1, FULL_PENALTY_CLASSES / classes),
+        batch_size=BATCH_SIZE if classes > MOST_EXACT_CLASSES else None,
+    )
 
 
 def train_from_names(
@@ -53,11 +65,13 @@ def train_from_names(
 
     rng = np.random.default_rng(settings.seed)
     statistics = FeatureStatistics.of(train.features)
+    count = min(IMAGINED_PER_CLASS, MOST_IMAGINED // len(classes))
     real = [
-        rng.permutation(train.features[train.labels == label])[:MOST_REAL_PER_CLASS]
+        rng.permutation(train.features[train.labels == label])[:count]
         for label in range(len(classes))
     ]
-    lessons = np.concatenate([*real, imagine(train, statistics, teacher, directions, own, rng)])
+    imagined = imagine(train, statistics, teacher, directions, own, count, rng)
+    lessons = np.concatenate([*real, imagined])
     targets = softmax(LOGIT_SCALE * lessons @ teacher.T, axis=1)
     # The judge sees both views. Through one, it would share base's mistakes and favour it.
     judged = validation.read(views=2)[:, : encoder.size]
@@ -93,9 +107,10 @@ def imagine(
     teacher: Floats,
     directions: Floats,
     own: Mask,
+    count: int,
     rng: np.random.Generator,
 ) -> Floats:
-    """Features for every class: a real photo, with its own class taken out and another put in."""
+    """`count` for each class: a real photo, with its own class taken out and another put in."""
     # Photos move along the covariance; the identity's half reaches what these photos never showed.
     size = len(statistics.mean)
     spread = statistics.covariance + np.trace(statistics.covariance) / size * np.eye(size)
@@ -107,7 +122,7 @@ def imagine(
     backgrounds = real.features - lift * toward_name[real.labels]
     imagined = []
     for name, listed in zip(toward_name, own, strict=True):
-        shown = rng.dirichlet(np.full(listed.sum(), 0.25), IMAGINED_PER_CLASS)
+        shown = rng.dirichlet(np.full(listed.sum(), 0.25), count)
         pull = NAME_PULL * name + CONCEPT_PULL * shown @ toward_concept[listed]
-        imagined.append(rng.choice(backgrounds, IMAGINED_PER_CLASS) + np.median(lift) * pull)
+        imagined.append(rng.choice(backgrounds, count) + np.median(lift) * pull)
     return np.concatenate(imagined)

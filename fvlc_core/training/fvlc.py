@@ -5,14 +5,16 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import embedding, linear
 
 from fvlc_core.arrays import Floats
+from fvlc_core.encoders.devices import fast_kernels
 from fvlc_core.models.bottleneck import SMALLEST_VARIANCE, FeatureStatistics, Head
 from fvlc_core.options import DELTA_RADIUS, LAMBDA, RHO_RADIUS
 from fvlc_core.progress import plot, track
 from fvlc_core.stability.attacks import Pgd
-from fvlc_core.stability.losses import divergence, top_k_distance, top_k_distance_from
+from fvlc_core.stability.losses import divergence, top_k_distance
+from fvlc_core.training.sparse import SparseRows
 
 
 @dataclass(frozen=True)
@@ -43,20 +45,25 @@ class FvlcLosses:
         device: torch.device,
     ) -> None:
         self.settings = settings
-        self.directions, self.covariance, self.weights, self.bias = (
+        self.directions, self.covariance, weights, self.bias = (
             torch.tensor(array, dtype=torch.float32, device=device)
             for array in (directions, statistics.covariance, head.weights, head.bias)
         )
+        self.used = SparseRows.where(weights)
+        self.weights = weights[self.used.rows, self.used.columns]
         self.feature_std = self.covariance.diagonal().sqrt()
         self.base_map = self.standardise(self.directions)
 
     def standardise(self, directions: Tensor) -> Tensor:
-        # Inside the gradient, or the map could look stable just by shrinking.
-        variance = (directions @ self.covariance * directions).sum(dim=1, keepdim=True)
-        return directions / variance.clamp(min=SMALLEST_VARIANCE).sqrt()
+        """Inside the gradient, or the map could look stable just by shrinking."""
+        spread = _product(directions, self.covariance)
+        # The value is `spread * directions`. The covariance is symmetric, so the gradient is
+        # twice `spread`, and written this way it costs no second matrix product.
+        variance = (spread * (2 * directions - directions.detach())).sum(dim=1, keepdim=True)
+        return directions * variance.clamp(min=SMALLEST_VARIANCE).rsqrt()
 
     def logits(self, concepts: Tensor) -> Tensor:
-        return linear(concepts, self.weights, self.bias)
+        return self.used.product(self.weights, concepts.T).T + self.bias
 
     def __call__(self, change: Tensor, centred: Tensor, rng: torch.Generator) -> Tensor:
         """L1 to L4 on a batch of centred features, with `change` added to the base directions.
@@ -64,14 +71,19 @@ class FvlcLosses:
         A loss whose lambda is zero is not computed, and reads as zero.
         """
         settings, new_map = self.settings, self.standardise(self.directions + change)
-        base, concepts = centred @ self.base_map.T, centred @ new_map.T
-        logits, distance = self.logits(concepts), top_k_distance_from(concepts, settings.k2)
+        base, concepts = _product(centred, self.base_map), centred @ new_map.T
+        logits, k2 = self.logits(concepts), min(settings.k2, len(new_map))
+        own = concepts.topk(k2).indices
 
         def prediction_shift(delta: Tensor) -> Tensor:
             return divergence(logits, self.logits(concepts + delta))
 
         def explanation_shift(rho: Tensor) -> Tensor:
-            return distance(concepts + rho * self.feature_std @ new_map.T)
+            """`top_k_distance`, with a gradient through only the concepts that it reads."""
+            move = rho * self.feature_std
+            moved = concepts.detach() + _product(move, new_map)
+            top = torch.cat([own, moved.topk(k2).indices], dim=1)
+            return (move[:, None] @ embedding(top, new_map).mT).abs().mean()
 
         losses: tuple[Callable[[], Tensor], ...] = (
             lambda: divergence(self.logits(base), logits),
@@ -81,6 +93,12 @@ class FvlcLosses:
         )
         used = zip(losses, settings.lambdas, strict=True)
         return torch.stack([loss() if weight else logits.new_zeros(()) for loss, weight in used])
+
+
+def _product(rows: Tensor, others: Tensor) -> Tensor:
+    """`rows @ others.T`, outside the gradient, where the faster kernels can take it."""
+    with fast_kernels(rows.device):
+        return linear(rows.detach(), others.detach())
 
 
 def fit_change(

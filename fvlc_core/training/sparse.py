@@ -1,16 +1,39 @@
-"""The sparse head: multinomial elastic net, solved on the full batch by FISTA."""
+"""The sparse head: multinomial elastic net, solved exactly by FISTA, or roughly in batches."""
 
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import linear
+from torch.nn.functional import embedding_bag, linear
 
 from fvlc_core.arrays import Floats, Indices, Mask
 from fvlc_core.encoders.devices import fast_kernels
 from fvlc_core.models.bottleneck import ConceptMap, Head
 from fvlc_core.progress import track
+
+LEARNING_RATE, BETAS, EPSILON = 0.05, (0.9, 0.99), 1e-8  # Adam's.
+
+
+@dataclass(frozen=True, eq=False)
+class SparseRows:
+    """Where a matrix is not zero. Of the millions of weights of 1,000 classes, thousands are."""
+
+    rows: Tensor
+    columns: Tensor
+    starts: Tensor  # Of each row, in the two above.
+
+    @classmethod
+    def where(cls, matrix: Tensor) -> "SparseRows":
+        rows, columns = matrix.nonzero(as_tuple=True)
+        sizes = matrix.count_nonzero(dim=1)
+        return cls(rows, columns, sizes.cumsum(0) - sizes)
+
+    def product(self, values: Tensor, dense: Tensor) -> Tensor:
+        """The matrix that has `values` in these places, times `dense`."""
+        return embedding_bag(
+            self.columns, dense.contiguous(), self.starts, mode="sum", per_sample_weights=values
+        )
 
 
 @dataclass(frozen=True)
@@ -22,12 +45,14 @@ class ElasticNet:
     non_negative: bool = True
     most_steps: int = 2000
     tolerance: float = 1e-5
+    # If given, it takes all its steps, and ends near the optimum with some more small weights.
+    batch_size: int | None = None
 
     def penalty(self, weights: Tensor) -> float:
         mixed = self.alpha * weights.abs() + (1 - self.alpha) / 2 * weights.square()
         return self.strength * float(mixed.sum())
 
-    def shrink(self, weights: Tensor, step: float) -> Tensor:
+    def shrink(self, weights: Tensor, step: float | Tensor) -> Tensor:
         """The penalty's proximal operator."""
         size = weights if self.non_negative else weights.abs()
         kept = (size - step * self.strength * self.alpha).clamp(min=0)
@@ -51,52 +76,90 @@ def fit_head(
 ) -> Head:
     """Fit a head to `targets`: for each photo, a distribution over classes times its weight.
 
-    A class may only use the concepts that `allowed` marks. Steps backtrack (Beck and Teboulle
-    2009), and momentum restarts when it points uphill (O'Donoghue and Candes 2015).
+    A class may only use the concepts that `allowed` marks.
     """
     inputs, projection, wanted, mask = (
         torch.tensor(array, dtype=torch.float32, device=device).contiguous()
-        for array in (features - concept_map.mean, concept_map.weights, targets.T, allowed)
+        for array in (features - concept_map.mean, concept_map.weights, targets, allowed)
     )
+    solve = _proximal_adam if net.batch_size else _fista
+    fitted = solve(inputs, projection, wanted, mask, net).cpu().double().numpy()
+    return Head(fitted[:, :-1], fitted[:, -1])
 
+
+def _fista(
+    inputs: Tensor, projection: Tensor, targets: Tensor, mask: Tensor, net: ElasticNet
+) -> Tensor:
+    """Steps backtrack (Beck and Teboulle 2009), and momentum restarts when it points uphill
+    (O'Donoghue and Candes 2015)."""
+    device, wanted = inputs.device, targets.T.contiguous()
     weights = wanted.sum(dim=0)
     columns, projection_columns = inputs.T.contiguous(), projection.T.contiguous()
 
     # The bias is the last column. Passing through the features, not the activations, makes a
     # step's cost all but independent of the number of concepts. Results are classes x photos.
-    def log_probabilities(head: Tensor) -> Tensor:
+    def logits_of(head: Tensor) -> Tensor:
         with fast_kernels(device):
             logits = linear(linear(head[:, :-1].contiguous(), projection_columns), inputs)
-        return (logits + head[:, -1:]).log_softmax(dim=0)
+        return logits.add_(head[:, -1:])
 
     def cross_entropy(logs: Tensor) -> float:
         return -float((wanted * logs).sum()) / len(inputs)
 
     def gradient(logs: Tensor) -> Tensor:
-        errors = logs.exp() * weights - wanted
+        errors = logs.exp().mul_(weights).sub_(wanted)
         with fast_kernels(device):
             slope = linear(linear(errors, columns), projection) * mask
         return torch.column_stack([slope, errors.sum(dim=1)]) / len(inputs)
 
     head = ahead = torch.zeros(len(mask), len(projection) + 1, device=device)
+    logits = logits_ahead = logits_of(head)
     step, age, objectives = 1.0, 0, []
     for _ in track(range(net.most_steps), "Fitting the head", "step"):
-        logs = log_probabilities(ahead)
+        logs = logits_ahead.log_softmax(dim=0)
         loss, slope = cross_entropy(logs), gradient(logs)
         step *= 1.1
         while True:
             new = ahead - step * slope
             new[:, :-1] = net.shrink(new[:, :-1], step)
-            move, new_loss = new - ahead, cross_entropy(log_probabilities(new))
+            move, new_logits = new - ahead, logits_of(new)
+            new_loss = cross_entropy(new_logits.log_softmax(dim=0))
             bound = loss + float((slope * move + move.square() / (2 * step)).sum())
             if new_loss <= bound + 1e-6 * loss:  # The slack is for float32's rounding.
                 break
             step /= 2
         age = 0 if (move * (new - head)).sum() < 0 else age + 1
-        head, ahead = new, new + age / (age + 3) * (new - head)
+        reach = 1 + age / (age + 3)
+        # Logits are linear in the head, so those ahead cost no third matrix product.
+        ahead, logits_ahead = head.lerp(new, reach), logits.lerp(new_logits, reach)
+        head, logits = new, new_logits
         objectives.append(new_loss + net.penalty(head[:, :-1]))
         recent = objectives[-20:]
         if len(recent) == 20 and max(recent) - min(recent) <= net.tolerance * recent[-1]:
             break
-    fitted = head.cpu().double().numpy()
-    return Head(fitted[:, :-1], fitted[:, -1])
+    return head
+
+
+def _proximal_adam(
+    inputs: Tensor, projection: Tensor, targets: Tensor, mask: Tensor, net: ElasticNet
+) -> Tensor:
+    """A step reads one batch and the allowed weights, where FISTA's reads all of both."""
+    allowed, rng = SparseRows.where(mask), torch.Generator().manual_seed(0)
+    weights = inputs.new_zeros(len(allowed.columns), requires_grad=True)
+    bias = inputs.new_zeros(len(mask), requires_grad=True)
+    optimiser = torch.optim.Adam([weights, bias], LEARNING_RATE, BETAS, EPSILON)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, net.most_steps)
+    for step in track(range(1, net.most_steps + 1), "Fitting the head", "step"):
+        batch = torch.randperm(len(inputs), generator=rng)[: net.batch_size]
+        logits = linear(inputs[batch], allowed.product(weights, projection), bias)
+        loss = torch.nn.functional.cross_entropy(logits, targets[batch])
+        weights.grad, bias.grad = torch.autograd.grad(loss, [weights, bias])
+        optimiser.step()
+        with torch.no_grad():
+            # The penalty takes the step that Adam has just taken for each weight.
+            moment = optimiser.state[weights]["exp_avg_sq"] / (1 - BETAS[1] ** step)
+            steps = schedule.get_last_lr()[0] / (moment.sqrt() + EPSILON)
+            weights.copy_(net.shrink(weights, steps))
+        schedule.step()
+    dense = torch.zeros_like(mask).index_put((allowed.rows, allowed.columns), weights)
+    return torch.column_stack([dense, bias]).detach()

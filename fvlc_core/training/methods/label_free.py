@@ -13,7 +13,7 @@ from fvlc_core.models.bottleneck import ConceptMap, FeatureStatistics, Head
 from fvlc_core.models.checkpoint import Checkpoint
 from fvlc_core.options import Options
 from fvlc_core.stability.metrics import balanced_accuracy
-from fvlc_core.training.from_names import train_from_names
+from fvlc_core.training.from_names import net_for_names, train_from_names
 from fvlc_core.training.methods import Method
 from fvlc_core.training.sparse import fit_head, targets_for
 from fvlc_core.training.splits import Splits
@@ -24,8 +24,11 @@ TRIAL_PHOTOS, MOST_ACCURACY_LOST = 3000, 0.02
 
 
 def train_any(splits: Splits, vocabulary: Vocabulary, options: Options) -> Checkpoint:
-    fit = train_label_free if splits.labelled else train_from_names
-    return fit(splits, vocabulary, as_clip(splits.train.backbone), settings_for(options, splits))
+    encoder, settings = as_clip(splits.train.backbone), settings_for(options, splits)
+    if splits.labelled:
+        return train_label_free(splits, vocabulary, encoder, settings)
+    net = net_for_names(settings.head, len(splits.classes))
+    return train_from_names(splits, vocabulary, encoder, replace(settings, head=net))
 
 
 def train_label_free(
