@@ -10,7 +10,6 @@ from fvlc_core import settings
 from fvlc_core.evaluation.report import shipped_study
 from fvlc_core.models.card import CARD_FILE, Card, Measurement
 from fvlc_core.storage import write_whole
-from recipes.shipping import ship_study
 
 # The tables whose photos show only some of the classes that the model chose among.
 PARTIAL = {"everyday": "Test photos: ", "scenes": "Test photos: both sets"}
@@ -42,7 +41,10 @@ def main() -> None:
     for name in ("methods", "shortcut"):
         study = shipped_study(name)
         about = study.about.replace(OVER_SEEDS, OVER_PHOTOS)
-        ship_study(name, replace(study, about=about, measurements=tuple(map(restated, study))))
+        study = replace(study, about=about, measurements=tuple(map(restated, study)))
+        write_whole(
+            settings.assets() / "studies" / f"{name}.json", msgspec.json.encode(study) + b"\n"
+        )
 
 
 if __name__ == "__main__":
