@@ -4,6 +4,7 @@ import csv
 import json
 import re
 import shutil
+from dataclasses import replace
 from io import StringIO
 
 import numpy as np
@@ -12,21 +13,23 @@ from PIL import Image
 
 import fvlc_core as fvlc
 from fvlc_core.cli.main import main
+from fvlc_core.data.examples import Example
 from fvlc_core.data.photos import Photo, files_under, fingerprints
-from fvlc_core.evaluation import baselines
+from fvlc_core.evaluation import baselines, held_out
 from fvlc_core.evaluation.report import Report
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.checkpoint import read_checkpoint
 from fvlc_core.stability.perturbations import UNSEEN, draw_for
 from fvlc_core.stability.protocol import CHEAT, TRADE_OFF
-from tests.conftest import AWKWARD
+from fvlc_core.training.splits import COPIES, TUNED
+from tests.conftest import AWKWARD, GALLERY
 
 VARIANTS = ["base", "fvlc", "fvlc-plus"]
 
 
 @pytest.fixture(scope="module")
 def mirrored(zoo, tmp_path_factory):
-    """Photos that the zoo model has not seen: four of each class."""
+    """Files that the zoo model has not seen, though they are near copies: four of each class."""
     root = tmp_path_factory.mktemp("mirrored")
     for path in zoo.glob("*/[0-3].jpg"):
         (root / path.parent.name).mkdir(exist_ok=True)
@@ -149,17 +152,37 @@ def test_a_model_is_never_measured_on_photos_that_it_was_fitted_on(
 ):
     def measured(data):
         table = fvlc.evaluate(zoo_model, data, stability_photos=0)["Accuracy"]
-        return table.count, table.photos
+        return table.count, table.groups, table.photos
 
-    assert measured(zoo) == (6, "Validation photos, which also tuned the model")
-    mixed = shutil.copytree(zoo, tmp_path / "mixed")
-    for folder in mirrored.iterdir():
-        shutil.copytree(folder, mixed / folder.name / "new")
-    assert measured(mixed) == (12, "Photos that the model was not fitted or tuned on")
+    assert measured(zoo) == (6, 3, COPIES)
+    assert measured(mirrored) == (12, 3, COPIES)
+    mixed = shutil.copytree(mirrored, tmp_path / "mixed")
+    for name in ("dog", "otters", "crab"):
+        shutil.copy(GALLERY / f"{name}.jpg", mixed / "cat")
+    Image.open(GALLERY / "dog.jpg").save(mixed / "cat" / "again.jpg", quality=60)
+    assert measured(mixed) == (4, 3, "Photos that the model was not fitted or tuned on")
     (tmp_path / "one" / "cat").mkdir(parents=True)
     shutil.copy(zoo / "cat" / "0.jpg", tmp_path / "one" / "cat")
     with pytest.raises(fvlc.FvlcError, match="at least 4 photos"):
         measured(tmp_path / "one")
+
+
+@pytest.mark.parametrize(
+    ("knows_photos", "tuned", "photos"),
+    [(True, 0, held_out.UNSEEN), (True, 4, TUNED), (False, 0, held_out.UNKNOWN)],
+)
+def test_a_table_says_how_new_its_photos_are(everyday, knows_photos, tuned, photos):
+    paths = [GALLERY / f"{name}.jpg" for name in ("cat", "dog", "crab", "dam", "otters")]
+    examples = [Example(Photo.at(path), "cat", "train") for path in paths]
+    prints = fingerprints(example.photo for example in examples)
+    checkpoint = replace(
+        everyday.checkpoint,
+        fitted_on=prints[4:],
+        tuned_on=prints[:tuned],
+        knows_photos=knows_photos,
+    )
+    chosen = held_out.hold_out(examples, checkpoint)
+    assert (chosen.photos, [e.photo.path for e in chosen.measured]) == (photos, paths[:4])
 
 
 def test_the_command_matches_class_names_and_keeps_a_test_split(

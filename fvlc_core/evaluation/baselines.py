@@ -68,7 +68,7 @@ def fair_teaching(trial: Trial, others: Sequence[Example]) -> Teaching | None:
             samples = Samples.of(model.encoder, own, model.classes)
             return Teaching(samples, tuning, f"the model's own {len(own):,} photos")
     samples = Samples.of(model.encoder, others, model.classes)
-    if had and len(samples) >= had and measured <= set(samples.labels):
+    if checkpoint.knows_photos and len(samples) >= max(had, 2) and measured <= set(samples.labels):
         return Teaching.on(samples, trial.seed)
     return None
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -12,9 +13,13 @@ from fvlc_core.data.names import plain_name
 from fvlc_core.data.photos import Photo, fingerprints
 from fvlc_core.errors import FvlcError, some
 from fvlc_core.models.checkpoint import Checkpoint
-from fvlc_core.training.splits import TUNED
+from fvlc_core.models.seen_photos import read_seen_photos
+from fvlc_core.training.near_copies import group_near_copies
+from fvlc_core.training.splits import COPIES, TUNED
 
 LEAST_PHOTOS = 4
+UNSEEN = "Photos that the model was not fitted or tuned on"
+UNKNOWN = "Photos that this imported model may have been fitted on"
 
 log = logging.getLogger(__name__)
 
@@ -44,26 +49,40 @@ def in_classes(examples: Sequence[Example], classes: Sequence[str]) -> list[Exam
 
 
 def hold_out(examples: Sequence[Example], checkpoint: Checkpoint) -> HeldOut:
-    """The last split that the data has, less any photo that the model was fitted or tuned on."""
+    """From the last split that the data has, the photos that are newest to the model.
+
+    A photo counts as seen if any of its group was: a near copy, or another of the same patient.
+    """
     split = max((example.split for example in examples), key=SPLITS.index)
-    candidates = [example for example in examples if example.split == split]
+    given = {example.photo.digest for example in examples}
+    seen = [e for e in read_seen_photos(checkpoint.card) if e.photo.digest not in given]
+    pool, _ = group_near_copies([*examples, *seen])
+    groups = np.array([example.group or example.photo.digest for example in pool])
+    prints = fingerprints(example.photo for example in pool)
+    fitted, tuned = np.isin(prints, checkpoint.fitted_on), np.isin(prints, checkpoint.tuned_on)
+    candidates = np.array([example.split == split for example in examples] + [False] * len(seen))
 
-    def among(seen: Indices) -> Mask:
-        return np.isin(fingerprints(example.photo for example in candidates), seen)
+    def apart_from(photos: Mask) -> Mask:
+        return ~np.isin(groups, groups[photos])
 
-    fitted, tuned = among(checkpoint.fitted_on), among(checkpoint.tuned_on)
-    photos, chosen = "Photos that the model was not fitted or tuned on", ~fitted & ~tuned
-    if chosen.sum() < LEAST_PHOTOS <= tuned.sum():
-        photos, chosen = TUNED, tuned
-    if chosen.sum() < LEAST_PHOTOS:
+    choices = {
+        UNSEEN if checkpoint.knows_photos else UNKNOWN: candidates & apart_from(fitted | tuned),
+        TUNED: candidates & apart_from(fitted),
+        COPIES: candidates & ~fitted,
+    }
+    photos = next((name for name, chosen in choices.items() if chosen.sum() >= LEAST_PHOTOS), None)
+    if photos is None:
         raise FvlcError(
             f"Measuring takes at least {LEAST_PHOTOS} photos that the model was not fitted on. "
-            f"Of these {len(candidates)}, it was fitted on {fitted.sum()}."
+            f"Of these {candidates.sum()}, it was fitted on {(candidates & fitted).sum()}."
         )
-    if left_out := int((~chosen).sum()):
-        log.warning("Left out %d photos, since the model has seen them.", left_out)
-    measured = {example: None for example, keep in zip(candidates, chosen, strict=True) if keep}
-    return HeldOut(photos, list(measured), [e for e in examples if e not in measured])
+    chosen = choices[photos]
+    if left_out := int((candidates & ~chosen).sum()):
+        log.warning("Left out %d photos: the model has seen them or their near copies.", left_out)
+    # A baseline may learn from a copy of a measured photo only where the model did.
+    others = ~chosen & (apart_from(chosen) | fitted | tuned)
+    grouped = [replace(e, group=other.group) for e, other in zip(examples, pool, strict=False)]
+    return HeldOut(photos, list(compress(grouped, chosen)), list(compress(grouped, others)))
 
 
 def in_halves(photos: Sequence[Photo], labels: Indices, groups: Indices) -> Mask:
