@@ -28,7 +28,12 @@ def examples() -> list[Example]:
     paths = {path.stem: path for path in HAM10000.files("images")}
     with HAM10000_LABELS.folder("HAM10000_metadata.csv").open(newline="") as table:
         found = [
-            Example(Photo.at(paths[name]), DIAGNOSES[row["dx"]], split_of(row["lesion_id"]))
+            Example(
+                Photo.at(paths[name]),
+                DIAGNOSES[row["dx"]],
+                split_of(row["lesion_id"]),
+                group=row["lesion_id"],
+            )
             for row in csv.DictReader(table)
             if (name := row["image_id"].removesuffix(".jpg")) in paths
         ]
