@@ -202,7 +202,8 @@ def _readings(counts: Counter[str], are_all: bool) -> Iterator[dict[str, Split]]
             yield dict.fromkeys(sorted(codes), split)
         return
     if len(codes) > len(SPLITS):
-        yield from ({code: "test"} for code in sorted(codes))
+        for code in sorted(codes):
+            yield {code: "test"}
         return
     meanings: list[tuple[Split, ...]] = [("train", "test"), ("train", "validation")]
     for order in permutations(codes):

@@ -16,13 +16,13 @@ from fvlc_core.errors import FvlcError
 Result = TypeVar("Result")
 
 VARIABLE = "FVLC_DEVICE"
-# Torch's settings for float32, each before those that inherit from it.
+# Torch's settings for float32, each before those that inherit from it. Two have no type hints.
 PRECISIONS: tuple[Any, ...] = (
     backends,
     backends.cudnn,
-    backends.cudnn.conv,
+    backends.cudnn.conv,  # type: ignore[attr-defined]
     backends.cuda.matmul,
-    backends.mkldnn.matmul,
+    backends.mkldnn.matmul,  # type: ignore[attr-defined]
 )
 
 
