@@ -1,5 +1,6 @@
 """Upload widgets that hold a file only until it is taken, and the picker for how to read it."""
 
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -61,9 +62,8 @@ def picker(
 
     `keep` is given all the answers whenever one is added or taken back.
     """
-    step = (
-        f"{source}-{len(answers)}"  # A second click then reaches none of the next step's buttons.
-    )
+    # With keys of its own for each step, a second click reaches none of the next step's buttons.
+    step = f"{source}-{len(answers)}"
     if answers:
         text.table(
             ["Question", "Your answer"],
@@ -87,8 +87,8 @@ def picker(
 
 
 def _ask(error: ChoiceError, step: str, add: Callable[[Answer], None]) -> None:
-    question, key = printable(error.question), f"option-{step}"
-    offered = {printable(gives): choices for gives, choices in error.options.items()}
+    question, key = _readable(error.question), f"option-{step}"
+    offered = {_readable(gives): choices for gives, choices in error.options.items()}
 
     def submit() -> None:
         if (chosen := state[key]) in offered:
@@ -105,7 +105,15 @@ def _ask(error: ChoiceError, step: str, add: Callable[[Answer], None]) -> None:
             key=key,
             label_visibility="collapsed",
         )
-        st.form_submit_button("Read it this way", type="primary", on_click=submit)
+        if st.form_submit_button("Read it this way", type="primary", on_click=submit):
+            text.hint("Choose an option first.")  # An answer would have replaced this form.
+
+
+def _readable(words: str) -> str:
+    """A file in an upload is named as the owner knows it, without the server's folder."""
+    for folder in archives.stored_folders():
+        words = words.replace(f"{folder}{os.sep}", "")
+    return printable(words)
 
 
 def _verbatim(words: str) -> str:

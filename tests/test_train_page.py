@@ -254,13 +254,15 @@ def test_an_ambiguous_zip_is_settled_by_the_picker_and_trained_as_chosen(owner, 
         zipped.writestr("table.csv", "\n".join(rows).encode("cp1252"))
     upload(owner, file.getvalue(), "week.zip")
     form = owner.get_by_test_id("stForm")
-    expect(form).to_contain_text("table.csv is not saved as UTF-8")
+    expect(form.get_by_role("alert")).to_have_text(re.compile(r"^table\.csv is not saved as UTF-8"))
     click(owner, "Read it this way")
+    expect(form).to_contain_text("Choose an option first")
     expect(form.get_by_role("radio", checked=True)).to_have_count(0)
     answer(owner, "cp1252")
     for name in classes.values():
         expect(form).to_contain_text(name)
     expect(form.locator("a, strong, input:checked")).to_have_count(0)
+    expect(form).not_to_contain_text("Choose an option first")
     expect(owner.locator(".st-key-train")).to_have_count(0)
     answer(owner, "Monday")
     expect(owner.get_by_text("10 photos in 2 classes")).to_be_visible()
@@ -329,10 +331,14 @@ def test_labels_and_examples_teach_other_methods(owner, zoo, zoo_table):
     click(owner, "Set weight")
     expect(owner.locator(".tiles figcaption").first).to_contain_text("<b>moose → ")
     click(owner, "Check on other photos")
+    rows = ["file,animal"]
     with ZipFile(file := BytesIO(), "w") as zipped:
-        for name in ("cat", "dog", "horses", "otters", "crab"):
-            zipped.write(GALLERY / f"{name}.jpg", f"cat/{name}.jpg")
+        for number, name in enumerate(("cat", "dog", "horses", "otters", "crab")):
+            zipped.write(GALLERY / f"{name}.jpg", f"{('Monday', 'Tuesday')[number % 2]}/{name}.jpg")
+            rows.append(f"{name}.jpg,{'<b>moose' if number else 'cat'}")
+        zipped.writestr("table.csv", "\n".join(rows))
     upload(owner, file.getvalue(), "others.zip")
+    answer(owner, "'animal'")
     expect(headline(owner)).to_contain_text("of 5 validation photos")
     click(owner, "Save as a new model")
     expect(headline(owner)).to_contain_text("“hybrid-mended” is right on")
