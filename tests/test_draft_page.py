@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pytest
+from PIL import Image, ImageOps
 from playwright.sync_api import expect
 
 import fvlc_core as fvlc
@@ -39,7 +40,9 @@ def opened(page, url, source):
 
 def upload(zoo, title, step):
     paths = files_under(zoo)[::step]
-    return store({f"{title}/{path.relative_to(zoo)}": path.read_bytes() for path in paths})
+    folder = store({f"{title}/{path.relative_to(zoo)}": path.read_bytes() for path in paths})
+    StoredDraft.for_photos(folder).touch()  # The page opens it, whatever another test has left.
+    return folder
 
 
 def cell(page, column, row):
@@ -94,7 +97,6 @@ def test_a_double_click_deletes_the_one_upload_that_was_named(page, url, zoo):
         opened(page, url, "Uploaded")
         pick(page, "Photos that you have", title)
         expect_name(page, title)
-        assert StoredDraft.for_photos(folder) in all_drafts()
         click(page, "Delete")
         expect(page.get_by_role("dialog")).to_contain_text(re.compile(f"“{title} .* its 5 files"))
         twice(page.get_by_role("button", name="Delete these photos"))
@@ -107,7 +109,9 @@ def test_a_double_click_deletes_the_one_upload_that_was_named(page, url, zoo):
 def test_deleted_photos_leave_a_visitors_page_the_cache_and_the_reviews(
     page, browser, url, zoo, zoo_concepts, tmp_path
 ):
-    folder = upload(zoo, "patients", 3)
+    # Mirrored, since the page goes on to another upload, which would cache a shared photo again.
+    for path in files_under(folder := upload(zoo, "patients", 3)):
+        ImageOps.mirror(Image.open(path)).save(path)
     fvlc.train(folder, tmp_path / "clinic", concepts=zoo_concepts, steps=1)
     share("clinic", Sharing.WITH_PHOTOS)
     photos, cache = list(map(Photo.at, files_under(folder))), settings.home() / "features.sqlite"

@@ -224,7 +224,7 @@ def test_the_page_asks_what_a_zip_or_a_table_leaves_unclear(owner, zoo, tmp_path
     rows = ["file,animal,place"]
     for number, path in enumerate(files_under(zoo)[::3]):
         (tmp_path / f"{number}.jpg").write_bytes(path.read_bytes())
-        rows.append(f"{number}.jpg,{path.parent.name},{number % 2}")
+        rows.append(f"{number}.jpg,{path.parent.name},{number // 5}")
     (tmp_path / "table.csv").write_text("\n".join(rows))
     click(owner, "Folder")
     owner.locator("input[type=file]").set_input_files(tmp_path)
