@@ -294,7 +294,7 @@ def test_labels_and_examples_teach_other_methods(owner, zoo, zoo_table):
     pick(owner, "Method", "Joint CBM")
     expect(owner.locator(".st-key-train button")).to_be_disabled()
     upload(owner, b"class,fur,paws\ncat,1,1\n=rocket,0,0\n", "<b>short.csv")
-    expect(owner.locator(".notice").first).to_contain_text("<b>short.csv has no row for these")
+    expect(owner.get_by_text("<b>short.csv has no row for these")).to_be_visible()
     upload(owner, zoo_table.read_text().replace("fur", "piñón").encode("cp1252"), "concepts.CSV")
     expect(owner.get_by_test_id("stForm").get_by_role("alert")).to_have_text(
         re.compile(r"^concepts\.CSV is not saved as UTF-8")
@@ -314,7 +314,7 @@ def test_labels_and_examples_teach_other_methods(owner, zoo, zoo_table):
     click(owner, "Examples")
     upload(owner, unflagged(["小狗", "小猫"], "gbk"), "windows.zip")
     answer(owner, "小狗")
-    expect(owner.locator(".notice").first).to_contain_text("'小狗' has 0")
+    expect(owner.get_by_text("'小狗' has 0")).to_be_visible()
     pick(owner, "such a folder", str(zoo), closing=False)
     expect(owner.get_by_text("3 concepts, by example")).to_be_visible()
     enter(owner, re.compile("^Name$"), "hybrid")
