@@ -151,7 +151,7 @@ def test_the_page_encodes_again_what_a_cut_cache_file_has_lost(page, url, zoo, e
     expect_name(page, "cut")
     used = [photo for photo in photos if count_cached(everyday.encoder, [photo])]
     features = encode_all(everyday.encoder, used)
-    cache.write_bytes(cache.read_bytes()[:-2000])
+    cache.write_bytes(cache.read_bytes()[: cache.stat().st_size // 2])
     assert count_cached(everyday.encoder, used) < len(used)
     click(page, SOURCES)
     click(page, "Propose from these sources")
