@@ -113,26 +113,21 @@ def _fista(
         return torch.column_stack([slope, errors.sum(dim=1)]) / len(inputs)
 
     head = ahead = torch.zeros(len(mask), len(projection) + 1, device=device)
-    logits = logits_ahead = logits_of(head)
     step, age, objectives = 1.0, 0, []
     for _ in track(range(net.most_steps), "Fitting the head", "step"):
-        logs = logits_ahead.log_softmax(dim=0)
+        logs = logits_of(ahead).log_softmax(dim=0)
         loss, slope = cross_entropy(logs), gradient(logs)
         step *= 1.1
         while True:
             new = ahead - step * slope
             new[:, :-1] = net.shrink(new[:, :-1], step)
-            move, new_logits = new - ahead, logits_of(new)
-            new_loss = cross_entropy(new_logits.log_softmax(dim=0))
+            move, new_loss = new - ahead, cross_entropy(logits_of(new).log_softmax(dim=0))
             bound = loss + float((slope * move + move.square() / (2 * step)).sum())
             if new_loss <= bound + 1e-6 * loss:  # The slack is for float32's rounding.
                 break
             step /= 2
         age = 0 if (move * (new - head)).sum() < 0 else age + 1
-        reach = 1 + age / (age + 3)
-        # Logits are linear in the head, so those ahead cost no third matrix product.
-        ahead, logits_ahead = head.lerp(new, reach), logits.lerp(new_logits, reach)
-        head, logits = new, new_logits
+        head, ahead = new, new + age / (age + 3) * (new - head)
         objectives.append(new_loss + net.penalty(head[:, :-1]))
         recent = objectives[-20:]
         if len(recent) == 20 and max(recent) - min(recent) <= net.tolerance * recent[-1]:
