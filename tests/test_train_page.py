@@ -339,7 +339,8 @@ def test_labels_and_examples_teach_other_methods(owner, zoo, zoo_table):
         zipped.writestr("table.csv", "\n".join(rows))
     upload(owner, file.getvalue(), "others.zip")
     answer(owner, "'animal'")
-    expect(headline(owner)).to_contain_text("of 5 validation photos")
+    # The cat is left out: the model was trained on its near copies.
+    expect(headline(owner)).to_contain_text("of 4 validation photos")
     click(owner, "Save as a new model")
     expect(headline(owner)).to_contain_text("“hybrid-mended” is right on")
     assert fvlc.load("hybrid-mended").card.edits and not fvlc.load("hybrid").card.edits
