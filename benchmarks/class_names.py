@@ -16,10 +16,9 @@ import numpy as np
 import fvlc_core as fvlc
 from benchmarks.stock import seconds
 from fvlc_core.cli.output import print_table
-from fvlc_core.concepts.embedding import embed_classes
+from fvlc_core.concepts.vocabulary import embed_classes
 from fvlc_core.data.photos import Photo
 from fvlc_core.encoders.cache import encode_all
-from fvlc_core.encoders.clip import as_clip
 from recipes.sources import IMAGENET
 from tests.browser import FVLC
 
@@ -40,7 +39,7 @@ def measure(count: int, photos: dict[str, Path], out: Path) -> list[str]:
     time = seconds(lambda: subprocess.run(command, stdout=sys.stderr, check=True))
     model = fvlc.load(out, variant="base")
     features = encode_all(model.encoder, [Photo.at(photos[name]) for name in names])
-    zero_shot = features @ embed_classes(as_clip(model.encoder), names).T
+    zero_shot = features @ embed_classes(model.encoder, names).T
     accuracies = (
         f"{np.mean(logits.argmax(axis=1) == np.arange(count)):.1%}"
         for logits in (model.bottleneck.logits(features), zero_shot)

@@ -19,11 +19,11 @@ import psutil
 import fvlc_core as fvlc
 from benchmarks.visitor import Visitor
 from fvlc_core.cli.output import print_table
-from fvlc_core.concepts.lists import shipped_vocabulary
+from fvlc_core.concepts.vocabulary import shipped_vocabulary
+from fvlc_core.config import Options
 from fvlc_core.data.datasets import read_dataset
-from fvlc_core.data.pool import crops, pool
+from fvlc_core.data.photos import crops, pool
 from fvlc_core.jobs import queue
-from fvlc_core.options import Options
 from fvlc_core.stability.perturbations import KINDS, SEEN
 from tests.browser import chromium, free_port, phone_photo, serve
 

@@ -6,7 +6,7 @@ from functools import partial
 
 import fvlc_core as fvlc
 from benchmarks.inputs import Inputs
-from fvlc_core import settings
+from fvlc_core import config
 from fvlc_core.training.methods import all_methods
 
 
@@ -76,7 +76,7 @@ def _studying(inputs: Inputs) -> Iterator[Feature]:
     yield Feature("Import", None, ["import", out / "m.fvlc"], inputs.count)
     study = {"concept_labels": inputs.table, "out": out / "study", "seeds": 1}
     yield both("Compare methods", fvlc.compare_methods, data, **study)
-    networks = dict.fromkeys(["backbone", "teacher"], settings.DEFAULT_ENCODER)
+    networks = dict.fromkeys(["backbone", "teacher"], config.DEFAULT_ENCODER)
     # The paper's filter drops any concept that the photos do not show.
     results = fvlc.load(variant="base").explain(inputs.photos[::5])
     seen = dict.fromkeys(name for result in results for name in result.top_concepts(2))

@@ -16,28 +16,26 @@ import numpy as np
 import open_clip
 import torch
 
-from fvlc_core import settings
+from fvlc_core import storage
 from fvlc_core.arrays import Floats
 from fvlc_core.cli.output import print_table
-from fvlc_core.concepts.lists import ANY_CLASS
+from fvlc_core.concepts.vocabulary import ANY_CLASS
+from fvlc_core.config import Options
 from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.data.datasets import read_dataset
-from fvlc_core.data.examples import Dataset
-from fvlc_core.data.images import read_image
-from fvlc_core.data.pixels import Preprocessing, to_image
-from fvlc_core.encoders.clip import Encoder
+from fvlc_core.data.images import Preprocessing, read_image, to_image
+from fvlc_core.data.photos import Dataset
 from fvlc_core.encoders.devices import choose_device
-from fvlc_core.evaluation.inside import Inside, as_classifier
+from fvlc_core.encoders.encoder import Encoder
+from fvlc_core.evaluation.tcav import Inside, as_classifier
 from fvlc_core.models.checkpoint import read_checkpoint
 from fvlc_core.models.model import variants_of
-from fvlc_core.options import Options
 from fvlc_core.stability.attacks import CPU, attack_pixels
 from fvlc_core.stability.metrics import relative_change
 from fvlc_core.stability.perturbations import Perturbation
-from fvlc_core.training.fit import fit, fit_and_save
-from fvlc_core.training.material import splits_of
-from fvlc_core.training.probe import fit_probe
-from fvlc_core.training.projection import Lessons, fit_projection
+from fvlc_core.training.methods.label_free import Lessons, fit_projection
+from fvlc_core.training.pipeline import fit, fit_and_save, splits_of
+from fvlc_core.training.solvers import fit_probe
 
 Result = TypeVar("Result")
 
@@ -55,7 +53,7 @@ def random_encoder(device: torch.device) -> Encoder:
 def write_photos(folder: Path) -> None:
     for name in CLASSES:
         (folder / name).mkdir(parents=True)
-        pixels = PREPROCESSING.pixels(read_image(settings.assets() / "gallery" / f"{name}.jpg"))
+        pixels = PREPROCESSING.pixels(read_image(storage.assets() / "gallery" / f"{name}.jpg"))
         for number in range(1, PHOTOS_PER_CLASS + 1):
             turned = Perturbation("rotation", number / PHOTOS_PER_CLASS).apply(
                 pixels, PREPROCESSING
@@ -77,18 +75,18 @@ def run_on(device: torch.device, dataset: Dataset) -> tuple[dict[str, float], di
 
     results = {"Encode": timed("Encode", lambda: encoder.encode(pixels, views=2))}
     splits = timed("Encode files", lambda: splits_of(dataset, encoder, Options()))
-    results["Encode files"], folder = splits.train.features, settings.home() / device.type
+    results["Encode files"], folder = splits.train.features, storage.home() / device.type
     train = partial(fit_and_save, splits, {ANY_CLASS: CONCEPTS}, Options(), folder, False)
     timed("Train, then read base on the CPU", train)
     checkpoint = read_checkpoint(folder)
     for name, model in variants_of(checkpoint, encoder=random_encoder(CPU)).items():
-        activations = model.bottleneck.concept_map(model.features(pixels))
+        activations = model.bottleneck.activations(model.features(pixels))
         results[f"Train, then read {name} on the CPU"] = activations
     results["The head's logits"] = checkpoint.head(activations)
     *_, model = variants_of(checkpoint, encoder=encoder).values()
     attacked = timed("Attack", lambda: attack_pixels(model, pixels[:4], 1 / 255, seed=0))
     clean, moved = (
-        model.bottleneck.concept_map(model.features(x)) for x in (pixels[:4], list(attacked))
+        model.bottleneck.activations(model.features(x)) for x in (pixels[:4], list(attacked))
     )
     results["Attack"] = relative_change(clean, moved)
     lessons = (Lessons(s.features, s.features[:, :50]) for s in (splits.train, splits.validation))

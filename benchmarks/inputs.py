@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
-from fvlc_core.concepts.lists import shipped_vocabulary
-from fvlc_core.data.pool import pool
+from fvlc_core.concepts.vocabulary import shipped_vocabulary
+from fvlc_core.data.photos import pool
 from tests.browser import phone_photo
 
 SMALL, LARGE = 50, 500

@@ -22,12 +22,11 @@ import fvlc_core as fvlc
 from fvlc_core.arrays import Floats, Indices, Mask, unit_rows
 from fvlc_core.cli.output import print_table
 from fvlc_core.data.photos import Photo, files_under, fingerprints
-from fvlc_core.models.adjustments import Change, Filter
-from fvlc_core.models.bottleneck import FeatureStatistics, SteadyMap
+from fvlc_core.encoders.samples import Samples
 from fvlc_core.models.checkpoint import Checkpoint, read_checkpoint
 from fvlc_core.models.exchange import export_model
+from fvlc_core.models.layers import Change, FeatureStatistics, Filter, SteadyMap
 from fvlc_core.models.model import Model
-from fvlc_core.stability.samples import Samples
 
 METHODS = ("label-free", "pcbm", "pcbm-h", "cbm-sequential", "cem")
 LABELLED_CONCEPTS = 16
@@ -59,14 +58,14 @@ class Receiver:
         plus = [*self.checkpoint.variants.values()][-1].adjustment
         if not isinstance(plus, Filter):
             return None
-        return _distance_to_span(self.candidates.read(plus.views) @ plus.basis.T, plus.statistics)
+        return _distance_to_span(self.candidates.features_for(plus) @ plus.basis.T, plus.statistics)
 
     def extremes(self) -> Floats:
         bottleneck = self.checkpoint.bottleneck("base")
         if bottleneck.gives_probabilities:
             return np.zeros(len(self.candidates))
-        ends = np.stack([bottleneck.marks.lowest, bottleneck.marks.highest])[:, None]
-        gaps = np.abs(bottleneck.concept_map(self.candidates.features) - ends)
+        ends = np.stack([bottleneck.calibration.lowest, bottleneck.calibration.highest])[:, None]
+        gaps = np.abs(bottleneck.activations(self.candidates.features) - ends)
         return np.asarray(gaps.min(axis=(0, 2)) < 1e-5, float)
 
     def least_support(self) -> Floats:
@@ -78,7 +77,7 @@ class Receiver:
 
     def confidence(self) -> Floats:
         model = Model(self.checkpoint, self.checkpoint.card.variants[-1])
-        logits = model.bottleneck.logits(self.candidates.read(model.views))
+        logits = model.bottleneck.logits(self.candidates.features_for(model))
         right = np.eye(logits.shape[1], dtype=bool)[self.candidates.labels]
         return np.asarray(logits[right] - np.where(right, -np.inf, logits).max(axis=1))
 

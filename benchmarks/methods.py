@@ -16,20 +16,16 @@ from torch.utils.data import DataLoader
 
 import fvlc_core as fvlc
 from benchmarks.stock import seconds
-from fvlc_core import settings
+from fvlc_core import config
 from fvlc_core.cli.output import print_table
-from fvlc_core.concepts.tcav import RUNS, score_concept
-from fvlc_core.concepts.textures import draw_texture
+from fvlc_core.config import Options
 from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.data.datasets import read_dataset
-from fvlc_core.data.pool import crops, pool
-from fvlc_core.encoders.catalogue import load_classifier
-from fvlc_core.evaluation.inside import Inside, in_tensors
-from fvlc_core.options import Options
-from fvlc_core.training.concepts import read_concept_labels
-from fvlc_core.training.fit import fit
-from fvlc_core.training.splits import Splits, encode_splits
-from fvlc_core.training.supervision import truth
+from fvlc_core.data.photos import crops, pool
+from fvlc_core.encoders.pretrained import load_classifier
+from fvlc_core.evaluation.tcav import RUNS, Inside, draw_texture, in_tensors, score_concept
+from fvlc_core.training.pipeline import fit, read_concept_labels
+from fvlc_core.training.splits import Splits, encode_splits, truth
 from recipes.sources import CUB
 
 Row = list[str]
@@ -58,7 +54,7 @@ def post_hoc(splits: Splits, labels: ConceptLabels) -> Row:
 
 def tcav(scratch: Path) -> Row:
     """Captum gets the same numbers of CAVs and photos, but no permutation test."""
-    inside = Inside(classifier := load_classifier(settings.PLAIN_CLASSIFIER), "layer3")
+    inside = Inside(classifier := load_classifier(config.PLAIN_CLASSIFIER), "layer3")
     sets = draw_texture("dotted"), pool(), crops(pool()[:1], 16)
     examples, random, tested = (torch.cat([*in_tensors(classifier, s, "")]) for s in sets)
     network, rng = torch.nn.Module(), torch.Generator().manual_seed(0)

@@ -15,9 +15,8 @@ import numpy as np
 from PIL import Image, ImageEnhance, ImageOps
 
 from fvlc_core.cli.output import print_table
-from fvlc_core.data.draws import sample
-from fvlc_core.data.examples import Example
-from fvlc_core.data.photos import Photo, files_under
+from fvlc_core.data.photos import Example, Photo, files_under
+from fvlc_core.data.splits import sample
 from fvlc_core.training.near_copies import find_near_copies
 
 COPIED = 50

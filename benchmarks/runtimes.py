@@ -13,9 +13,9 @@ from torch import Tensor
 import fvlc_core as fvlc
 from benchmarks.stock import usual_seconds
 from fvlc_core.cli.output import print_table
-from fvlc_core.data.pool import pool
+from fvlc_core.data.photos import pool
 from fvlc_core.encoders.devices import fast_kernels
-from fvlc_core.encoders.weights import Pretrained
+from fvlc_core.encoders.pretrained import Pretrained
 
 BATCHES, REPEATS = (1, 2, 8), 15
 
@@ -56,7 +56,7 @@ def main() -> None:
 
     def activations(run: Callable[[Tensor], Tensor]) -> Tensor:
         features = torch.nn.functional.normalize(run(images)).numpy()
-        return torch.tensor(model.bottleneck.concept_map(features))
+        return torch.tensor(model.bottleneck.activations(features))
 
     for name, prepare in {"torch.compile": compiled, "ONNX Runtime": onnx}.items():
         start, run = perf_counter(), prepare(tower)

@@ -23,7 +23,7 @@ from benchmarks.targets import time_targets
 from fvlc_core.cli.output import print_table
 from tests.browser import FVLC
 
-MOST_CONTROL_SECONDS = 0.2
+MAX_CONTROL_SECONDS = 0.2
 
 
 @contextmanager
@@ -45,7 +45,7 @@ def targets(stock: Stock) -> None:
 def controls(_: Stock) -> None:
     with fresh_home():
         rows = [
-            [name, f"{server:.2f}", *_judged(drawn, MOST_CONTROL_SECONDS)]
+            [name, f"{server:.2f}", *_judged(drawn, MAX_CONTROL_SECONDS)]
             for name, (drawn, server) in time_controls().items()
         ]
     print_table(

@@ -13,8 +13,8 @@ import torch
 from PIL import Image
 
 from benchmarks.inputs import new_photo
-from fvlc_core import settings
-from fvlc_core.encoders.weights import Pretrained
+from fvlc_core import config
+from fvlc_core.encoders.pretrained import Pretrained
 
 ARCHITECTURE = "ViT-B-32-quickgelu"
 
@@ -43,7 +43,7 @@ def run(command: Sequence[object]) -> float:
 
 class Stock:
     def __init__(self) -> None:
-        self.weights = Pretrained.named(settings.DEFAULT_ENCODER).weights()
+        self.weights = Pretrained.named(config.DEFAULT_ENCODER).weights()
         network, _, self.transform = open_clip.create_model_and_transforms(
             ARCHITECTURE, self.weights
         )

@@ -12,7 +12,6 @@ import fvlc_core as fvlc
 from benchmarks.inputs import LARGE, SMALL, Inputs, new_image, new_phone_photo
 from benchmarks.pages import time_start
 from benchmarks.stock import Stock, in_turns, run, seconds
-from fvlc_core.encoders.clip import as_clip
 from fvlc_core.models.model import Model
 from tests.browser import FVLC
 
@@ -57,7 +56,7 @@ def _decoding_and_embedding(stock: Stock) -> Iterator[Target]:
         15, partial(on_a_photo, base.explain), partial(on_a_photo, stock.encode)
     )
     yield Target("A 12 MP JPEG, base", ours, "Pillow and open_clip", theirs, 1 / 2)
-    embedders = as_clip(base.encoder).encode_texts, stock.embed
+    embedders = base.encoder.encode_texts, stock.embed
     ours, theirs = (seconds(partial(embed, base.concepts[:1000])) for embed in embedders)
     yield Target("Embed 1,000 concepts", ours, "encode_text", theirs, 1 / 4)
 

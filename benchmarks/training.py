@@ -20,20 +20,17 @@ from torch.utils.data import DataLoader
 
 import fvlc_core as fvlc
 from benchmarks.stock import Stock, seconds
-from fvlc_core import settings
+from fvlc_core import storage
 from fvlc_core.arrays import Floats
 from fvlc_core.cli.output import print_table
-from fvlc_core.concepts.embedding import embed_concepts
-from fvlc_core.concepts.lists import read_concepts
-from fvlc_core.data.draws import sample_classes
-from fvlc_core.data.examples import Example
-from fvlc_core.data.photos import Photo
+from fvlc_core.concepts.vocabulary import embed_concepts, read_concepts
+from fvlc_core.data.photos import Example, Photo
+from fvlc_core.data.splits import sample_classes
 from fvlc_core.encoders.cache import encode_all
-from fvlc_core.encoders.clip import as_clip
-from fvlc_core.models.bottleneck import ConceptMap, FeatureStatistics, Head
+from fvlc_core.encoders.samples import Samples
+from fvlc_core.models.layers import ConceptMap, FeatureStatistics, Head
 from fvlc_core.stability.metrics import relative_change
-from fvlc_core.stability.samples import Samples
-from fvlc_core.training.sparse import ElasticNet, fit_head, targets_for
+from fvlc_core.training.solvers import ElasticNet, fit_head, targets_for
 from recipes.sources import CALTECH, CIFAR100, INTEL, LABEL_FREE, Source
 from tests.browser import FVLC
 
@@ -140,11 +137,11 @@ def precision(_: Path) -> Iterator[Row]:
     """What half precision would do to the real encoder's activations, tried on the CPU."""
     model = fvlc.load(variant="base")
     pixels = torch.tensor(
-        np.stack([model.pixels(image) for image in settings.assets().glob("gallery/*.jpg")])
+        np.stack([model.pixels(image) for image in storage.assets().glob("gallery/*.jpg")])
     )
 
     def activations() -> Floats:
-        return model.bottleneck.concept_map(model.encoder.differentiable(pixels, 1).float().numpy())
+        return model.bottleneck.activations(model.encoder.differentiable(pixels, 1).float().numpy())
 
     exact = activations()
     for kind in (torch.float16, torch.bfloat16):

@@ -12,8 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from fvlc_core.data.images import MAX_MEGABYTES
 from fvlc_core.errors import FvlcError
-from fvlc_core.models.registry import list_models
-from fvlc_core.models.sharing import Sharing, published_models, sharing_of
+from fvlc_core.models.registry import Sharing, list_models, published_models, sharing_of
 
 SHORTEST_TOKEN = 16
 REMEMBERED_SECONDS = 30 * 24 * 3600

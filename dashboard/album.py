@@ -6,20 +6,20 @@ from dataclasses import dataclass, field
 
 import streamlit as st
 
-from fvlc_core.evaluation.answers import Answer, answers_csv
+from fvlc_core.evaluation.tables import Answer, answers_csv
 from fvlc_core.models.model import Model
 from fvlc_core.progress import in_batches
 
 from . import figures, text
 from .charts.photo import data_url
 from .choice import chosen
-from .photo_uploads import MOST_HELD, Upload
+from .photo_uploads import MAX_HELD, Upload
 from .picture import Picture
 from .waiting import Results
 
 state = st.session_state
 
-MOST_PHOTOS, REASONS, SHOWN = MOST_HELD, 5, 3
+MAX_PHOTOS, REASONS, SHOWN = MAX_HELD, 5, 3
 THUMBNAIL, ROW_HEIGHT = (80, 80), 52
 
 

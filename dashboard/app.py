@@ -5,7 +5,7 @@ from pathlib import Path
 
 import streamlit as st
 
-from fvlc_core import settings
+from fvlc_core import storage
 from fvlc_core.errors import FvlcError
 
 from . import access, links, network, photo_uploads, report, seats, text, waiting
@@ -27,9 +27,9 @@ WITH_A_PHOTO, WITH_FILES = ("Explain", "Stability", "Intervene"), ("Train", "Mod
 
 
 def main() -> None:
-    icon = settings.assets() / "icon.svg"
+    icon = storage.assets() / "icon.svg"
     st.set_page_config(page_title="FVLC Studio", page_icon=str(icon), layout="wide")
-    st.logo(str(settings.assets() / "logo.svg"), size="large")
+    st.logo(str(storage.assets() / "logo.svg"), size="large")
     st.html(f"<style>{STYLE}</style>")
     with st.container(key="script"):
         st.html(f"<script>{SCRIPT}</script>", unsafe_allow_javascript=True)

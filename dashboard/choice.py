@@ -6,16 +6,14 @@ from typing import Any
 import streamlit as st
 
 from fvlc_core.arrays import Floats
-from fvlc_core.encoders.turns import waited_for
+from fvlc_core.config import DEFAULT_MODEL
+from fvlc_core.encoders.devices import waited_for
 from fvlc_core.errors import FvlcError
 from fvlc_core.models.explanation import Explanation
-from fvlc_core.models.lookup import known_as
 from fvlc_core.models.model import Model
-from fvlc_core.settings import DEFAULT_MODEL
+from fvlc_core.stability.attribution import ConceptAttribution, known_as
 from fvlc_core.stability.comparison import Comparison, compare_variants
-from fvlc_core.stability.effects import kinds_for
-from fvlc_core.stability.perturbations import KINDS, Perturbation
-from fvlc_core.stability.sighting import Sighting
+from fvlc_core.stability.perturbations import KINDS, Perturbation, kinds_for
 
 from . import library, shelf, text
 from .picture import Picture
@@ -74,12 +72,14 @@ class Choice:
             slow=KINDS[perturbation.kind].change is None,
         )
 
-    def sightings(self, words: str) -> dict[str, Sighting]:
+    def sightings(self, words: str) -> dict[str, ConceptAttribution]:
         """Every variant's view of one concept."""
         concept, variants = known_as(self.model, words), self.variants
         return self.picture.recall(
             (self.subject, *variants, concept),
-            lambda: {name: Sighting(m, self.pixels, concept) for name, m in variants.items()},
+            lambda: {
+                name: ConceptAttribution(m, self.pixels, concept) for name, m in variants.items()
+            },
         )
 
 

@@ -8,14 +8,18 @@ from functools import cache, lru_cache, partial
 import streamlit as st
 from scipy.special import softmax
 
-from fvlc_core import settings
+from fvlc_core import config
 from fvlc_core.arrays import Floats
-from fvlc_core.concepts.tcav import Scores, score_concept
-from fvlc_core.concepts.textures import draw_texture
-from fvlc_core.data.photos import Photo
-from fvlc_core.data.pool import crops, pool
-from fvlc_core.encoders.catalogue import Classifier, load_classifier
-from fvlc_core.evaluation.inside import Inside, as_classifier, logits_of
+from fvlc_core.data.photos import Photo, crops, pool
+from fvlc_core.encoders.pretrained import Classifier, load_classifier
+from fvlc_core.evaluation.tcav import (
+    Inside,
+    Scores,
+    as_classifier,
+    draw_texture,
+    logits_of,
+    score_concept,
+)
 from fvlc_core.models.model import Model
 
 from . import library, shelf, text
@@ -40,7 +44,7 @@ def choose_network(name: str) -> Network:
     about = f"{PLAIN} is a plain ImageNet classifier, with no concepts of its own."
     networks = ["This model", PLAIN]
     if st.selectbox("Network", networks, width=150, help=about, key="network") == PLAIN:
-        classifier = load_classifier(settings.PLAIN_CLASSIFIER)
+        classifier = load_classifier(config.PLAIN_CLASSIFIER)
         return Network(PLAIN, classifier, partial(_seen_by_plain, classifier))
     model = shelf.variants_of(name)["base"]
     return Network(model.card.weights_sha256, _classifier(model), partial(_seen_by, model, name))

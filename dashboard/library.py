@@ -6,15 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from fvlc_core import settings
-from fvlc_core.data.photos import Photo
-from fvlc_core.data.pool import pool
-from fvlc_core.encoders.backbone import Backbone
+from fvlc_core import config, storage
+from fvlc_core.data.photos import Photo, pool
+from fvlc_core.encoders.encoder import Encoder
+from fvlc_core.encoders.samples import Samples
 from fvlc_core.models.card import Card, read_card
 from fvlc_core.models.model import Model, load_variants
+from fvlc_core.models.records import Validation, read_validation
 from fvlc_core.models.registry import find_model
-from fvlc_core.models.validation import Validation, read_validation
-from fvlc_core.stability.samples import Samples
 
 from .picture import Picture
 from .waiting import Results
@@ -24,7 +23,7 @@ SHARED_RESULTS = 12
 
 @cache
 def credits(folder: str = "gallery") -> dict[str, str]:
-    return tomllib.loads((settings.assets() / folder / "credits.toml").read_text("utf-8"))
+    return tomllib.loads((storage.assets() / folder / "credits.toml").read_text("utf-8"))
 
 
 def credit_for(photo: Photo) -> str:
@@ -33,7 +32,7 @@ def credit_for(photo: Photo) -> str:
 
 
 @cache
-def pool_for(backbone: Backbone) -> Samples:
+def pool_for(backbone: Encoder) -> Samples:
     return Samples(backbone, pool(), np.zeros(len(pool()), int))
 
 
@@ -47,7 +46,7 @@ def picture(name: str) -> Picture:
 def gallery_for(card: Card) -> list[str]:
     """The photos that suit a model, or else the default model's."""
     suited = [name for name in card.gallery if name in credits()]
-    return suited or list(read_card(find_model(settings.DEFAULT_MODEL)).gallery)
+    return suited or list(read_card(find_model(config.DEFAULT_MODEL)).gallery)
 
 
 def variants_of(name: str) -> dict[str, Model]:

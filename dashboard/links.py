@@ -6,9 +6,9 @@ from typing import Any
 
 import streamlit as st
 
-from fvlc_core.data.names import tidy
+from fvlc_core.data.text import tidy
 from fvlc_core.errors import FvlcError
-from fvlc_core.stability.effects import kinds_for
+from fvlc_core.stability.perturbations import kinds_for
 
 from . import library, text
 from .choice import DEFAULTS, LARGEST_SEED, NoModelError, chosen, current
@@ -18,7 +18,7 @@ from .lessons.catalogue import lessons
 state = st.session_state
 
 PLAIN = ("model", "variant", "concept", "perturbation", "strength", "seed", "lesson")
-MOST_SLIDERS, LONGEST_CONCEPT = 200, 200
+MAX_SLIDERS, LONGEST_CONCEPT = 200, 200
 
 
 def follow() -> str:
@@ -68,7 +68,7 @@ def _set_sliders(settings: list[str]) -> list[str]:
     if st.query_params.get("photo", choice.picture.name) != choice.picture.name:
         return ["sliders"]
     values, unusable, (lows, highs) = {}, [], choice.result.limits
-    for setting in settings[:MOST_SLIDERS]:
+    for setting in settings[:MAX_SLIDERS]:
         concept, _, number = setting.rpartition(":")
         try:
             place, value = choice.model.concepts.index(concept), float(number)
@@ -81,7 +81,7 @@ def _set_sliders(settings: list[str]) -> list[str]:
             unusable.append(f"slider {text.quoted(setting)}")
     if values:
         edits_for(choice.subject, choice.result).apply(values)
-    return unusable + ["last sliders"] * (len(settings) > MOST_SLIDERS)
+    return unusable + ["last sliders"] * (len(settings) > MAX_SLIDERS)
 
 
 def _among(value: Any, allowed: Collection[Any]) -> Any:

@@ -6,8 +6,8 @@ from ipaddress import IPv4Address
 
 import psutil
 
+from fvlc_core.config import LOOPBACK
 from fvlc_core.errors import FvlcError
-from fvlc_core.settings import LOOPBACK
 
 EVERY_INTERFACE = ("0.0.0.0", "::")
 # Containers, virtual machines and VPNs, which a phone in the room cannot reach.

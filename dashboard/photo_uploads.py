@@ -14,13 +14,12 @@ from streamlit.runtime import Runtime
 from streamlit.runtime.memory_uploaded_file_manager import MemoryUploadedFileManager
 from streamlit.runtime.uploaded_file_manager import UploadedFileRec
 
-from fvlc_core.data.images import MAX_MEGABYTES, read_image
-from fvlc_core.data.pixels import DECODING_THREADS, Preprocessing
+from fvlc_core.data.images import DECODING_THREADS, MAX_MEGABYTES, Preprocessing, read_image
 from fvlc_core.errors import ImageError
 
 from . import seats, uploads
 
-MOST_HELD = 200
+MAX_HELD = 200
 
 
 @dataclass(frozen=True)
@@ -45,7 +44,7 @@ class Tray:
             self.page, self.is_open, self.held = page, is_open, {}
 
     def add(self, file: UploadedFileRec) -> None:
-        if len(self.held) >= MOST_HELD:
+        if len(self.held) >= MAX_HELD:
             return
         try:
             image: Image.Image | str = read_image(file.data, file.name)

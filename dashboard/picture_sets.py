@@ -8,17 +8,16 @@ from uuid import uuid4
 import streamlit as st
 
 from fvlc_core.arrays import Floats
-from fvlc_core.concepts.tcav import Scores
-from fvlc_core.data.concept_examples import LEAST_EXAMPLES
+from fvlc_core.concepts.cav import MIN_EXAMPLES
 from fvlc_core.data.photos import Photo
-from fvlc_core.evaluation.inside import Pictures
+from fvlc_core.evaluation.tcav import Pictures, Scores
 
 from . import photo_uploads, text, uploads
 from .waiting import Results
 
 state = st.session_state
 
-MOST_PHOTOS = 100
+MAX_PHOTOS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +34,7 @@ class PictureSet:
 def uploaded_set(label: str, purpose: str) -> PictureSet | None:
     """Each upload takes the place of the last."""
     key = uploads.key(purpose)
-    label = f"{label}: {LEAST_EXAMPLES} to {MOST_PHOTOS} photos at once"
+    label = f"{label}: {MIN_EXAMPLES} to {MAX_PHOTOS} photos at once"
     photo_uploads.uploader(label, key, lambda: _take(key, purpose))
     if problem := state.pop(f"{purpose}-problem", None):
         text.notice(problem)
@@ -44,12 +43,12 @@ def uploaded_set(label: str, purpose: str) -> PictureSet | None:
 
 
 def _take(key: str, purpose: str) -> None:
-    photos, problems = photo_uploads.take(key, MOST_PHOTOS)
+    photos, problems = photo_uploads.take(key, MAX_PHOTOS)
     # In order of content, so that the same photos give the same scores however they were picked.
     distinct = {sha256(photo.image.tobytes()).digest(): photo.image for photo in photos}
-    if len(distinct) >= LEAST_EXAMPLES:
+    if len(distinct) >= MIN_EXAMPLES:
         images = [distinct[digest] for digest in sorted(distinct)]
         state[purpose] = PictureSet(images, f"{len(images)} of your photos")
     elif distinct:
-        problems.insert(0, f"It takes {LEAST_EXAMPLES} different photos, not {len(distinct)}.")
+        problems.insert(0, f"It takes {MIN_EXAMPLES} different photos, not {len(distinct)}.")
     state[f"{purpose}-problem"] = " ".join(problems[:5])

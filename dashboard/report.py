@@ -13,12 +13,12 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from fvlc_core.data.names import tidy
+from fvlc_core.data.text import tidy
 from fvlc_core.errors import FvlcError
-from fvlc_core.looks import NEUTRAL, VARIANTS, title_of
+from fvlc_core.palette import NEUTRAL, VARIANTS, title_of
+from fvlc_core.stability.attribution import ConceptAttribution
 from fvlc_core.stability.metrics import TOP_K
 from fvlc_core.stability.perturbations import KINDS, Perturbation
-from fvlc_core.stability.sighting import Sighting
 
 from . import addresses, seats, text
 from .charts.explanation import RESIDUAL
@@ -98,7 +98,7 @@ def render(
     )
 
 
-def _sighting(choice: Choice, concept: str | None) -> Sighting | None:
+def _sighting(choice: Choice, concept: str | None) -> ConceptAttribution | None:
     """Of the concept that was asked about, or else of the top reason, if it can be mapped."""
     for words in filter(None, [tidy(concept or ""), *choice.result.top_concepts(1)]):
         try:

@@ -9,13 +9,13 @@ from PIL import ImageOps
 from fvlc_core.data.photos import Photo
 from fvlc_core.errors import ImageError
 from fvlc_core.evaluation.tables import printable
-from fvlc_core.looks import title_of
 from fvlc_core.models.model import Model
-from fvlc_core.models.review import Review, read_review
+from fvlc_core.models.records import Review, read_review
+from fvlc_core.palette import title_of
 
 from . import access, figures, shelf, text
 from .charts.photo import data_url
-from .charts.training import MOST_CLASSES, confusion_matrix
+from .charts.training import MAX_CLASSES, confusion_matrix
 
 THUMBNAIL = (160, 160)
 
@@ -27,9 +27,9 @@ def show(name: str, model: Model) -> None:
     if review.confusion:
         left, right = st.columns(2, gap="large")
         with left:
-            some = f" These are the {MOST_CLASSES} most confused classes."
+            some = f" These are the {MAX_CLASSES} most confused classes."
             about = f"{title_of(model.variant)}. {review.measured_on}."
-            text.heading("Confusion matrix", about + some * (len(model.classes) > MOST_CLASSES))
+            text.heading("Confusion matrix", about + some * (len(model.classes) > MAX_CLASSES))
             chart = confusion_matrix(review.confusion, model.classes, model.variant)
             figures.show(chart, "confusion", "True classes against answers")
         with right:

@@ -18,10 +18,10 @@ from starlette.middleware import Middleware
 from starlette.middleware.gzip import GZipMiddleware
 from streamlit import net_util
 
-from fvlc_core import settings
+from fvlc_core import config, storage
 from fvlc_core.data.images import MAX_MEGABYTES
 from fvlc_core.errors import FvlcError
-from fvlc_core.jobs.processes import supervised
+from fvlc_core.jobs.queue import supervised
 
 from . import access, addresses, network, tidying, uploads
 from .theme import STREAMLIT_THEME
@@ -44,7 +44,7 @@ def run(
     if seats < 1:
         raise FvlcError("--seats must be 1 or more.")
     access.check_token()
-    settings.database("jobs")  # A wrong URL is reported now, not on the Train page.
+    storage.database("jobs")  # A wrong URL is reported now, not on the Train page.
     _use(device)
     _raise_open_file_limit()
     print(
@@ -53,7 +53,7 @@ def run(
     with ExitStack() as worker:
         if not no_worker:  # It starts now, on a core that the loading leaves idle.
             worker.enter_context(supervised("fvlc_core.jobs.worker:work"))
-        for_others = host not in settings.LOOPBACK or bool(public_url)
+        for_others = host not in config.LOOPBACK or bool(public_url)
 
         @asynccontextmanager
         async def lifespan(_: st.App) -> AsyncIterator[None]:
@@ -130,10 +130,10 @@ def streamlit_config(host: str, port: int, public: Sequence[str] = ()) -> dict[s
         "logger.hideWelcomeMessage": True,
         **STREAMLIT_THEME,
     }
-    if host in settings.LOOPBACK:
+    if host in config.LOOPBACK:
         # Or any web page could reach this server by pointing its own name at 127.0.0.1.
         config["server.allowedHosts"] = [
-            *settings.LOOPBACK,
+            *config.LOOPBACK,
             *(urlsplit(u).hostname for u in public),
         ]
     return config

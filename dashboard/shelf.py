@@ -5,14 +5,14 @@ from dataclasses import dataclass
 import streamlit as st
 
 from fvlc_core.errors import FvlcError
-from fvlc_core.evaluation.mending import Mending
+from fvlc_core.evaluation.editing import Editor
 from fvlc_core.models.model import Model
-from fvlc_core.models.validation import Validation, if_kept
+from fvlc_core.models.records import Validation, if_kept
 from fvlc_core.storage import file_name
 
 from . import access, library
 
-MOST_OWN = 3
+MAX_OWN = 3
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,12 @@ def may_see_photos(name: str) -> bool:
     return origin in access.visible_models() and access.may_see_photos(origin)
 
 
-def keep(mending: Mending, source: str, called: str) -> str:
+def keep(mending: Editor, source: str, called: str) -> str:
     """Put a mended copy of the model `source` on this visitor's shelf, and return its name."""
     if (name := f"{file_name(called)} (yours)") in _own():
         raise FvlcError(f"You already have a model called “{name}”. Choose another name.")
-    if len(_own()) >= MOST_OWN:
-        raise FvlcError(f"You can keep {MOST_OWN} mended models. Delete one of them first.")
+    if len(_own()) >= MAX_OWN:
+        raise FvlcError(f"You can keep {MAX_OWN} mended models. Delete one of them first.")
     variants = {v: model.edited(mending.checkpoint) for v, model in variants_of(source).items()}
     _own()[name] = Own(variants, mending.validation and mending.previewed, _origin(source))
     return name

@@ -11,7 +11,7 @@ from streamlit.runtime.scriptrunner import get_script_run_ctx
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
 from fvlc_core.data import archives
-from fvlc_core.data.choices import ChoiceError, Choices
+from fvlc_core.data.text import ChoiceError, Choices
 from fvlc_core.evaluation.tables import printable
 from fvlc_core.jobs.drafts import Answer
 

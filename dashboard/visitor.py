@@ -6,9 +6,9 @@ from functools import cache
 import streamlit as st
 from PIL import ImageOps
 
-from fvlc_core.data.names import english_only
+from fvlc_core.data.text import english_only
 from fvlc_core.errors import CheckpointError, FvlcError, ImageError
-from fvlc_core.looks import VARIANTS, title_of
+from fvlc_core.palette import VARIANTS, title_of
 
 from . import album, library, photo_uploads, shelf, text, uploads
 from .charts.photo import data_url
@@ -118,7 +118,7 @@ def _camera() -> None:
 
 
 def _take(key: str) -> None:
-    photos, problems = photo_uploads.take(key, album.MOST_PHOTOS)
+    photos, problems = photo_uploads.take(key, album.MAX_PHOTOS)
     if photos:
         _show(Picture(photos[0].image))
     if len(photos) > 1:

@@ -11,7 +11,7 @@ import streamlit as st
 from cachetools import LRUCache
 
 from fvlc_core import progress
-from fvlc_core.encoders.turns import PATIENCE
+from fvlc_core.encoders.devices import PATIENCE
 from fvlc_core.errors import plain_errors
 
 from . import text

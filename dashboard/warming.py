@@ -5,15 +5,14 @@ import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fvlc_core import settings
-from fvlc_core.encoders.catalogue import load_backbone, weights_of
+from fvlc_core import config
+from fvlc_core.encoders.pretrained import load_encoder, weights_of
 from fvlc_core.errors import FvlcError
 from fvlc_core.models.card import Card
-from fvlc_core.models.registry import model_cards
-from fvlc_core.models.sharing import published_models
+from fvlc_core.models.registry import model_cards, published_models
 from fvlc_core.progress import track
+from fvlc_core.stability.attribution import ConceptAttribution
 from fvlc_core.stability.perturbations import Perturbation
-from fvlc_core.stability.sighting import Sighting
 
 from . import library
 from .charts.curves import rank_changes
@@ -28,7 +27,7 @@ USUAL = Perturbation(DEFAULTS["perturbation"], DEFAULTS["strength"] / 100)
 
 
 def first_page() -> None:
-    variants = library.variants_of(settings.DEFAULT_MODEL)
+    variants = library.variants_of(config.DEFAULT_MODEL)
     first = library.picture(variants["base"].card.gallery[0])
     concept_bars(Choice(first, variants).result, 1, "contribution", "base").to_json()
 
@@ -40,18 +39,18 @@ def everything() -> None:
         with _reported():
             _photos_for(cards[name])
     with _reported():
-        weights_of(settings.PLAIN_CLASSIFIER)
+        weights_of(config.PLAIN_CLASSIFIER)
     for lesson in lessons():
         for choice in lesson.example.choices:
             comparisons = choice.compared(lesson.example.perturbation)
     before_and_after(comparisons, 1)["base"].to_json()
     rank_changes(comparisons, 1)["base"].to_dict()
-    Sighting(choice.model, choice.pixels, "new words").heat.max()
+    ConceptAttribution(choice.model, choice.pixels, "new words").heat.max()
     gc.collect()
 
 
 def _photos_for(card: Card) -> None:
-    encoder = load_backbone(card.encoder)
+    encoder = load_encoder(card.encoder)
     library.pool_for(encoder).read(views=1)
     gallery = (library.picture(name).image for name in library.gallery_for(card))
     clean = list(map(encoder.preprocessing.pixels, gallery))

@@ -7,17 +7,17 @@ from fvlc_core.errors import FvlcError
 
 if TYPE_CHECKING:
     from fvlc_core.data.images import read_image
+    from fvlc_core.evaluation.compare_methods import compare_methods
+    from fvlc_core.evaluation.editing import mend
     from fvlc_core.evaluation.evaluate import evaluate
-    from fvlc_core.evaluation.mending import mend
-    from fvlc_core.evaluation.method_study import compare_methods
     from fvlc_core.evaluation.reproduce import reproduce
-    from fvlc_core.evaluation.tcav_report import tcav
+    from fvlc_core.evaluation.tcav import tcav
     from fvlc_core.models.model import load
     from fvlc_core.models.registry import list_models
+    from fvlc_core.stability.attribution import ask
     from fvlc_core.stability.comparison import compare
     from fvlc_core.stability.perturbations import Perturbation
-    from fvlc_core.stability.sighting import ask
-    from fvlc_core.training.train import train
+    from fvlc_core.training.pipeline import train
 
 __all__ = [
     "FvlcError",
@@ -38,17 +38,17 @@ __all__ = [
 # Imported on first use, so that listing models or asking for help does not wait for torch.
 _MODULES = {
     "Perturbation": "stability.perturbations",
-    "ask": "stability.sighting",
+    "ask": "stability.attribution",
     "compare": "stability.comparison",
     "evaluate": "evaluation.evaluate",
-    "compare_methods": "evaluation.method_study",
-    "mend": "evaluation.mending",
-    "tcav": "evaluation.tcav_report",
+    "compare_methods": "evaluation.compare_methods",
+    "mend": "evaluation.editing",
+    "tcav": "evaluation.tcav",
     "reproduce": "evaluation.reproduce",
     "list_models": "models.registry",
     "load": "models.model",
     "read_image": "data.images",
-    "train": "training.train",
+    "train": "training.pipeline",
 }
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
 
-MOST_CHOICES_LISTED = 12
+MAX_CHOICES_LISTED = 12
 NAMES_SHOWN = 8
 OUT_OF_MEMORY = re.compile("out of memory|can't allocate memory|bad_alloc|not enough memory")
 DISK_FULL = "The disk is full. Free some space and try again."
@@ -59,12 +59,12 @@ def unknown(what: str, name: object, choices: Iterable[str]) -> FvlcError:
     """The error for a name outside `choices`: it lists them, or the nearest of a long list."""
     listed = list(choices)
     lead = "Choose from"
-    if len(listed) > MOST_CHOICES_LISTED:
+    if len(listed) > MAX_CHOICES_LISTED:
         lead, listed = "The nearest are", get_close_matches(str(name), listed, n=5, cutoff=0)
     return FvlcError(f"There is no {what} {name!r}. {lead}: {', '.join(listed)}.")
 
 
-def place_of(what: str, name: str, names: Sequence[str]) -> int:
+def index_of(what: str, name: str, names: Sequence[str]) -> int:
     if name not in names:
         raise unknown(what, name, names)
     return names.index(name)

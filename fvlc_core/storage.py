@@ -1,4 +1,4 @@
-"""Writing files and folders so that each appears whole or not at all."""
+"""Where things are kept, and writing them so that each appears whole or not at all."""
 
 import os
 import re
@@ -6,6 +6,8 @@ import shutil
 import unicodedata
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
+from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic, sleep
@@ -15,8 +17,8 @@ from uuid import uuid4
 
 import msgspec
 from filelock import BaseFileLock, FileLock
+from platformdirs import user_data_path
 
-from fvlc_core import settings
 from fvlc_core.errors import FvlcError
 
 Result = TypeVar("Result")
@@ -28,6 +30,58 @@ LONGEST_NAME, MAX_NAME_BYTES = 60, 200
 JOINERS = "\u200c\u200d"  # Part of a word's spelling in Persian and Sinhala.
 WINDOWS_DEVICES = re.compile("CON|PRN|AUX|NUL|(COM|LPT)[0-9¹²³]", re.IGNORECASE)
 PATIENCE_SECONDS = 2.0
+
+
+def home() -> Path:
+    """The folder that holds everything that the product writes."""
+    return Path(os.environ.get("FVLC_HOME") or user_data_path("fvlc", appauthor=False)).expanduser()
+
+
+def trained_models() -> Path:
+    return home() / "models"
+
+
+def stored_data() -> Path:
+    return home() / "datasets"
+
+
+def runs() -> Path:
+    return home() / "runs"
+
+
+def cache_limit() -> int:
+    """The most bytes of features that are kept."""
+    given = os.environ.get("FVLC_CACHE_GB") or "5"
+    with suppress(ValueError):
+        if 0 < float(given) < 1e6:
+            return round(1e9 * float(given))
+    raise FvlcError(f"FVLC_CACHE_GB must be a number above 0, not {given!r}.")
+
+
+def database(name: str) -> str:
+    """The URL of the PostgreSQL database that several machines share, or else of a local file."""
+    if not (url := os.environ.get("FVLC_DATABASE_URL")):
+        home().mkdir(parents=True, exist_ok=True)
+        return f"sqlite:///{home().absolute() / name}.sqlite"
+    scheme, _, rest = url.partition("://")
+    if scheme not in ("postgres", "postgresql", "postgresql+psycopg"):
+        raise FvlcError("FVLC_DATABASE_URL must start with postgresql://")
+    return f"postgresql+psycopg://{rest}"
+
+
+@cache
+def shipped_models() -> Path:
+    return Path(str(files("fvlc_checkpoints")))
+
+
+def shipped_for(encoder: str, kind: str) -> Path:
+    """Where numbers of this kind lie if they ship for this encoder."""
+    return assets() / kind / f"{encoder.replace(':', '-')}.safetensors"
+
+
+@cache
+def assets() -> Path:
+    return Path(str(files("fvlc_assets")))
 
 
 def patiently(action: Callable[[], Result], seconds: float = PATIENCE_SECONDS) -> Result:
@@ -68,7 +122,7 @@ def remove(path: Path) -> None:
 
 def write_lock() -> BaseFileLock:
     """Held from finding a name free until it is taken, against other threads and processes."""
-    return FileLock(settings.home() / "write.lock", is_singleton=True)
+    return FileLock(home() / "write.lock", is_singleton=True)
 
 
 @contextmanager
@@ -90,11 +144,11 @@ def whole_folder(folder: Path) -> Iterator[Path]:
 
 def check_room(needed: int = 0) -> None:
     """Stop before `needed` more bytes in the home folder would fill its disk."""
-    settings.home().mkdir(parents=True, exist_ok=True)
-    free, wanted = shutil.disk_usage(settings.home()).free >> 20, (needed >> 20) + SPARE_MEGABYTES
+    home().mkdir(parents=True, exist_ok=True)
+    free, wanted = shutil.disk_usage(home()).free >> 20, (needed >> 20) + SPARE_MEGABYTES
     if free < wanted:
         raise FvlcError(
-            f"The disk is full: {settings.home()} has {free:,} MB free, and this needs "
+            f"The disk is full: {home()} has {free:,} MB free, and this needs "
             f"{wanted:,} MB. Free some space and try again."
         )
 
@@ -115,11 +169,11 @@ def file_name(words: str) -> str:
 
 def portable(path: Path) -> str:
     """For a record: relative to the home folder if inside it, as that may be mounted elsewhere."""
-    path, home = path.absolute(), settings.home().absolute()
+    path, home = path.absolute(), home().absolute()
     inside = path.relative_to(home) if path.is_relative_to(home) else path
     # Quoted, since JSON cannot hold a file name that is not text.
     return quote(os.fsencode(inside.as_posix()))
 
 
 def located(recorded: str) -> Path:
-    return settings.home() / os.fsdecode(unquote_to_bytes(recorded))
+    return home() / os.fsdecode(unquote_to_bytes(recorded))

@@ -2,8 +2,8 @@
 
 from fvlc_core.data.datasets import read_dataset
 from fvlc_core.evaluation.evaluate import Effort
-from fvlc_core.training.sparse import ElasticNet
-from fvlc_core.training.variants import TrainingSettings
+from fvlc_core.training.methods.label_free import TrainingSettings
+from fvlc_core.training.solvers import ElasticNet
 from recipes.shipping import CONCEPTS_CREDIT, PAIRS_CREDIT, fit_and_measure, ship
 from recipes.sources import CUB
 

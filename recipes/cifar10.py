@@ -1,8 +1,8 @@
 """Rebuild the cifar10 model: `python -m recipes.cifar10`."""
 
 from fvlc_core.evaluation.evaluate import Effort
-from fvlc_core.training.paired import PairedSettings
-from fvlc_core.training.variants import TrainingSettings
+from fvlc_core.training.fvlc_plus import PairedSettings
+from fvlc_core.training.methods.label_free import TrainingSettings
 from recipes.new_photos import measure_on_new_photos
 from recipes.shipping import CONCEPTS_CREDIT, PAIRS_CREDIT, fit_and_measure, ship
 from recipes.sources import CIFAR10, cifar

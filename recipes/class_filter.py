@@ -4,8 +4,8 @@ import numpy as np
 from sentence_transformers import SentenceTransformer
 
 from fvlc_core.arrays import Floats
-from fvlc_core.concepts.lists import Vocabulary, concepts_of
-from fvlc_core.encoders.clip import load_encoder
+from fvlc_core.concepts.vocabulary import Vocabulary, concepts_of
+from fvlc_core.encoders.pretrained import load_encoder
 
 CUTOFF = 0.85
 

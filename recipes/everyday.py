@@ -3,16 +3,20 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fvlc_core.encoders.clip import load_encoder
+from fvlc_core.config import DEFAULT_ENCODER
+from fvlc_core.encoders.pretrained import load_encoder
 from fvlc_core.evaluation.evaluate import Effort, measure_all_stability
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.checkpoint import Checkpoint
-from fvlc_core.settings import DEFAULT_ENCODER
 from fvlc_core.stability.protocol import Trial
-from fvlc_core.training.from_names import hold_out, taught_splits, train_from_names
-from fvlc_core.training.paired import PairedSettings
-from fvlc_core.training.sparse import ElasticNet
-from fvlc_core.training.variants import TrainingSettings
+from fvlc_core.training.fvlc_plus import PairedSettings
+from fvlc_core.training.methods.label_free import (
+    TrainingSettings,
+    hold_out,
+    taught_splits,
+    train_from_names,
+)
+from fvlc_core.training.solvers import ElasticNet
 from recipes.everyday_photos import (
     CALIBRATION_SOURCES,
     NO_CLASS,

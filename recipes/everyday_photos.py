@@ -3,8 +3,7 @@
 import tomllib
 from pathlib import Path
 
-from fvlc_core.data.examples import Example, Split
-from fvlc_core.data.photos import Photo
+from fvlc_core.data.photos import Example, Photo, Split
 from recipes.sources import CALTECH, CIFAR10, CIFAR100, GROCERY, IMAGENET, INTEL, SCENES, evenly
 
 CALIBRATION_SOURCES = (CALTECH, GROCERY, SCENES, CIFAR10, CIFAR100)

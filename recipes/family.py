@@ -6,19 +6,17 @@ FOLDER holds CUB's attribute files, which the copy of its photos lacks.
 import sys
 from tempfile import TemporaryDirectory
 
-from fvlc_core import compare_methods, settings
+from fvlc_core import compare_methods, config
+from fvlc_core.config import Options
 from fvlc_core.data.datasets import read_dataset
-from fvlc_core.encoders.clip import load_encoder
-from fvlc_core.evaluation.baselines import Teaching
-from fvlc_core.evaluation.evaluate import measure_beside_baselines
+from fvlc_core.encoders.pretrained import load_encoder
+from fvlc_core.encoders.samples import Samples
+from fvlc_core.evaluation.evaluate import Teaching, measure_beside_baselines
 from fvlc_core.models.model import variants_of
-from fvlc_core.options import Options
 from fvlc_core.stability.protocol import Trial, measure_stability
-from fvlc_core.stability.samples import Samples
-from fvlc_core.training.concepts import read_concept_labels
-from fvlc_core.training.corrections import measure_concepts
-from fvlc_core.training.fit import fit
+from fvlc_core.training.interventions import measure_concepts
 from fvlc_core.training.methods import method_named
+from fvlc_core.training.pipeline import fit, read_concept_labels
 from fvlc_core.training.splits import encode_splits
 from recipes.birds import EXPECTS, TERMS
 from recipes.shipping import ship, ship_study
@@ -28,7 +26,7 @@ SHIPPED = {"birds-cbm": "cbm-independent", "birds-cem": "cem", "birds-pcbm-h": "
 
 
 def ship_models(attributes: str) -> None:
-    dataset, encoder = read_dataset(CUB.folder("data")), load_encoder(settings.DEFAULT_ENCODER)
+    dataset, encoder = read_dataset(CUB.folder("data")), load_encoder(config.DEFAULT_ENCODER)
     splits, labels = encode_splits(dataset, encoder, 0), read_concept_labels(attributes, dataset)
     others = Samples.of(encoder, [e for e in dataset.examples if e.split != "test"], splits.classes)
     for name, method in SHIPPED.items():

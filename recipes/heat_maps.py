@@ -7,14 +7,14 @@ import torch
 
 from fvlc_core.arrays import Floats, Mask, top_mask
 from fvlc_core.cli.output import print_measurement
-from fvlc_core.data.draws import sample
 from fvlc_core.data.photos import Photo
-from fvlc_core.encoders.views import laid_over
+from fvlc_core.data.splits import sample
+from fvlc_core.encoders.encoder import laid_over
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.model import Model, load
 from fvlc_core.stability.attacks import in_torch
-from fvlc_core.stability.intervals import Estimator
-from fvlc_core.stability.sighting import Sighting, spread_over
+from fvlc_core.stability.attribution import ConceptAttribution, spread_over
+from fvlc_core.stability.metrics import Estimator
 from recipes.everyday_photos import labelled_photos
 from recipes.sources import VOC
 
@@ -25,13 +25,13 @@ PROTOCOL = (
 )
 
 
-def gradient_times_layer(sighting: Sighting) -> Floats:
+def gradient_times_layer(sighting: ConceptAttribution) -> Floats:
     held, gradient = sighting.traced()
     centred = held - held.mean(dim=(2, 3), keepdim=True)
     return spread_over(laid_over((gradient * centred).sum(dim=1)), len(sighting.pixels))
 
 
-def gradient_times_pixels(sighting: Sighting) -> Floats:
+def gradient_times_pixels(sighting: ConceptAttribution) -> Floats:
     encoder, views = sighting.model.encoder, sighting.model.views
     reader, photo = (in_torch(x, encoder.device) for x in (sighting.reader, sighting.pixels[None]))
     score = reader(encoder.differentiable(photo.requires_grad_(), views)).sum()
@@ -40,7 +40,7 @@ def gradient_times_pixels(sighting: Sighting) -> Floats:
     return spread_over(cells, len(sighting.pixels))
 
 
-def sliding_cover(sighting: Sighting) -> Floats:
+def sliding_cover(sighting: ConceptAttribution) -> Floats:
     """Sixteen overlapping squares, which is as many as fit in a second."""
     side = len(sighting.pixels)
     bands = np.abs(np.arange(side) / side - np.linspace(0.2, 0.8, 4)[:, None]) <= 0.21
@@ -49,7 +49,7 @@ def sliding_cover(sighting: Sighting) -> Floats:
     return np.asarray(np.tensordot(falls, covers, 1) / covers.sum(axis=0))
 
 
-METHODS: dict[str, Callable[[Sighting], Floats]] = {
+METHODS: dict[str, Callable[[ConceptAttribution], Floats]] = {
     "Grad-CAM": lambda sighting: sighting.heat,
     "Gradient times the layer": gradient_times_layer,
     "Gradient times the pixels": gradient_times_pixels,
@@ -57,12 +57,12 @@ METHODS: dict[str, Callable[[Sighting], Floats]] = {
 }
 
 
-def fall(sighting: Sighting, hidden: Mask) -> float:
+def fall(sighting: ConceptAttribution, hidden: Mask) -> float:
     covered = np.where(hidden[..., None], GREY, sighting.pixels)
-    return sighting.score - Sighting(sighting.model, covered, sighting.concept).score
+    return sighting.score - ConceptAttribution(sighting.model, covered, sighting.concept).score
 
 
-def falls(sightings: Sequence[Sighting], maps: Sequence[Floats]) -> Floats:
+def falls(sightings: Sequence[ConceptAttribution], maps: Sequence[Floats]) -> Floats:
     fifths = (top_mask(heat.ravel(), heat.size // 5).reshape(heat.shape) for heat in maps)
     return np.array([fall(*pair) for pair in zip(sightings, fifths, strict=True)])
 
@@ -74,7 +74,7 @@ def measure(
     for photo in photos:
         [result] = model.explain_pixels([pixels := model.pixels(photo.read())])
         concept = model.concepts[rng.choice(result.ranked(REASONS))]
-        sightings.append(Sighting(model, pixels, concept))
+        sightings.append(ConceptAttribution(model, pixels, concept))
     side, own = len(sightings[0].pixels), [sighting.heat for sighting in sightings]
     controls = {
         "random squares": [

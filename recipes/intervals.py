@@ -12,11 +12,10 @@ import numpy as np
 
 from fvlc_core.arrays import Floats, Indices
 from fvlc_core.cli.output import print_table
+from fvlc_core.encoders.samples import shipped_samples
 from fvlc_core.models.model import load_variants
-from fvlc_core.stability.intervals import Estimate, Estimator
-from fvlc_core.stability.metrics import top_k_overlap
+from fvlc_core.stability.metrics import Estimate, Estimator, top_k_overlap
 from fvlc_core.stability.protocol import Outcome, Trial
-from fvlc_core.training.stock import shipped_samples
 
 COUNTS, DRAWS = (6, 12, 25, 50), 2000
 

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 import fvlc_core as fvlc
 from fvlc_core.cli.output import print_measurement
-from fvlc_core.data.examples import Dataset
+from fvlc_core.data.photos import Dataset
 from fvlc_core.evaluation.experiment import LEARNING_RATE, STEPS
-from fvlc_core.models.adjustments import Change
+from fvlc_core.models.layers import Change
 from fvlc_core.models.model import variants_of
 from fvlc_core.stability.protocol import STABILITY_PHOTOS, Trial, measure_stability
 from fvlc_core.training.fvlc import FvlcLosses, FvlcSettings, fit_change

@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
-from fvlc_core.data.draws import sample
-from fvlc_core.data.examples import Example
-from fvlc_core.data.photos import Photo
+from fvlc_core.data.photos import Example, Photo
+from fvlc_core.data.splits import sample
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.checkpoint import Checkpoint
 from fvlc_core.stability.protocol import GROUPS, measure_stability

@@ -1,9 +1,9 @@
 """Rebuild the pair statistics that ship for the default encoder: `python -m recipes.pairs`."""
 
-from fvlc_core.encoders.clip import load_encoder
-from fvlc_core.settings import DEFAULT_ENCODER
-from fvlc_core.training.from_names import hold_out
-from fvlc_core.training.pairs import PairStatistics, encode_pairs, ship_statistics
+from fvlc_core.config import DEFAULT_ENCODER
+from fvlc_core.encoders.pretrained import load_encoder
+from fvlc_core.training.fvlc_plus import PairStatistics, encode_pairs, ship_statistics
+from fvlc_core.training.methods.label_free import hold_out
 from recipes.everyday_photos import calibration_photos
 
 COPIES = 2

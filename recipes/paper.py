@@ -5,7 +5,7 @@ from typing import Any
 
 import fvlc_core as fvlc
 from fvlc_core.cli.output import print_report
-from fvlc_core.settings import DEFAULT_ENCODER
+from fvlc_core.config import DEFAULT_ENCODER
 from recipes.sources import CIFAR10, CIFAR100, CUB, LABEL_FREE, ROOT
 
 SUBSET: dict[str, Any] = {"train_photos": 5600, "test_photos": 1000}

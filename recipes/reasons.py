@@ -7,8 +7,8 @@ from pathlib import Path
 from PIL import Image, ImageDraw
 
 import fvlc_core as fvlc
-from fvlc_core.data.draws import sample
-from fvlc_core.data.pixels import to_image
+from fvlc_core.data.images import to_image
+from fvlc_core.data.splits import sample
 from recipes.everyday_photos import NO_CLASS, labelled_photos
 from recipes.sources import ROOT
 

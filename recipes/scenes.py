@@ -3,13 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from fvlc_core.data.examples import Example, Split
-from fvlc_core.encoders.clip import load_encoder
+from fvlc_core.config import DEFAULT_ENCODER
+from fvlc_core.data.photos import Example, Split
+from fvlc_core.encoders.pretrained import load_encoder
 from fvlc_core.evaluation.evaluate import Effort, measure_all_stability
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.checkpoint import Checkpoint
-from fvlc_core.settings import DEFAULT_ENCODER
-from fvlc_core.training.from_names import hold_out, taught_splits, train_from_names
+from fvlc_core.training.methods.label_free import hold_out, taught_splits, train_from_names
 from recipes import everyday
 from recipes.everyday_photos import CALIBRATION_SOURCES, calibration_photos
 from recipes.shipping import CONCEPTS_CREDIT, beside_zero_shot, ship, trial_on, vocabulary_of

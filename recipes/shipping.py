@@ -5,22 +5,26 @@ from collections.abc import Iterable, Sequence
 import msgspec
 
 from fvlc_core.cli.output import print_measurement
-from fvlc_core.concepts.lists import Vocabulary, shipped_vocabulary
-from fvlc_core.data.examples import Dataset, Example
-from fvlc_core.encoders.clip import load_encoder
-from fvlc_core.evaluation.baselines import Teaching, measure_baselines
-from fvlc_core.evaluation.evaluate import Effort, measure_all_stability, measure_beside_baselines
+from fvlc_core.concepts.vocabulary import Vocabulary, shipped_vocabulary
+from fvlc_core.config import DEFAULT_ENCODER
+from fvlc_core.data.photos import Dataset, Example
+from fvlc_core.encoders.pretrained import load_encoder
+from fvlc_core.encoders.samples import Samples
+from fvlc_core.evaluation.evaluate import (
+    Effort,
+    Teaching,
+    measure_all_stability,
+    measure_baselines,
+    measure_beside_baselines,
+)
 from fvlc_core.evaluation.report import Report
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.checkpoint import Checkpoint, write_checkpoint
 from fvlc_core.models.model import variants_of
-from fvlc_core.settings import DEFAULT_ENCODER
 from fvlc_core.stability.protocol import Trial, measure_accuracy
-from fvlc_core.stability.samples import Samples
 from fvlc_core.storage import write_whole
-from fvlc_core.training.methods.label_free import train_label_free
+from fvlc_core.training.methods.label_free import TrainingSettings, train_label_free
 from fvlc_core.training.splits import encode_splits
-from fvlc_core.training.variants import TrainingSettings
 from recipes.class_filter import check_vocabulary
 from recipes.sources import ROOT
 

@@ -11,24 +11,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 from PIL import Image, ImageOps
 
-from fvlc_core import read_image, settings
-from fvlc_core.concepts.lists import ANY_CLASS, concepts_of, shipped_vocabulary
-from fvlc_core.data.draws import sample_classes
-from fvlc_core.data.examples import Dataset, Example
-from fvlc_core.data.photos import Photo, fingerprints
-from fvlc_core.encoders.clip import load_encoder
-from fvlc_core.evaluation.mending import Mending
+from fvlc_core import config, read_image, storage
+from fvlc_core.concepts.vocabulary import ANY_CLASS, concepts_of, shipped_vocabulary
+from fvlc_core.config import Options
+from fvlc_core.data.photos import Dataset, Example, Photo, fingerprints
+from fvlc_core.data.splits import sample_classes
+from fvlc_core.encoders.pretrained import load_encoder
+from fvlc_core.encoders.samples import Samples
+from fvlc_core.evaluation.editing import Editor
 from fvlc_core.evaluation.report import Report
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.model import Model, variants_of
-from fvlc_core.models.validation import ship_validation
-from fvlc_core.options import Options
-from fvlc_core.stability.intervals import Estimator
+from fvlc_core.models.records import ship_validation
+from fvlc_core.stability.metrics import Estimator
 from fvlc_core.stability.protocol import Trial, measure_accuracy
-from fvlc_core.stability.samples import Samples
-from fvlc_core.training.fit import fit
 from fvlc_core.training.methods import method_named
-from fvlc_core.training.reviewing import validation_of
+from fvlc_core.training.pipeline import fit, validation_of
 from fvlc_core.training.splits import Splits, encode_splits
 from recipes.shipping import CONCEPTS_CREDIT, ship, ship_study
 from recipes.sources import CIFAR10, ROOT, cifar
@@ -54,7 +52,7 @@ class Scenario:
             return example
         path = ROOT / "data" / "shortcut" / self.cue / f"{example.photo.digest[:16]}.png"
         image = example.photo.read().resize((SIDE, SIDE), Image.Resampling.BICUBIC)
-        cue = read_image(settings.assets() / "gallery" / f"{self.cue}.jpg")
+        cue = read_image(storage.assets() / "gallery" / f"{self.cue}.jpg")
         left, top = rng.choice([0, 1], 2)
         corner = int(left) * (SIDE - CUE_SIDE), int(top) * (SIDE - CUE_SIDE)
         image.paste(ImageOps.fit(cue, (CUE_SIDE, CUE_SIDE)), corner)
@@ -79,7 +77,7 @@ def trained(splits: Splits, method: str) -> Model:
     )
 
 
-def edited(mending: Mending, scenario: Scenario) -> dict[str, Mending]:
+def edited(mending: Editor, scenario: Scenario) -> dict[str, Editor]:
     weight = scenario.label, scenario.concept
     return {
         UNEDITED: mending,
@@ -95,7 +93,7 @@ def measure(
     test, unspoiled = honest.test, trained(honest, method).bottleneck
     right = defaultdict(list)  # By row, then by scenario and photo.
     for scenario, splits in zip(SCENARIOS, planted, strict=True):
-        mending = Mending(trained(splits, method), validation_of(checked))
+        mending = Editor(trained(splits, method), validation_of(checked))
         models = {name: m.bottleneck for name, m in edited(mending, scenario).items()}
         for name, model in {**models, NO_CUE: unspoiled}.items():
             right[name].append(model.logits(test.features).argmax(axis=1) == test.labels)
@@ -133,7 +131,7 @@ def drawn() -> Iterator[list[Example]]:
 
 
 def main() -> None:
-    encoder, (train, others, test) = load_encoder(settings.DEFAULT_ENCODER), drawn()
+    encoder, (train, others, test) = load_encoder(config.DEFAULT_ENCODER), drawn()
     honest = encode_splits(Dataset(train + test), encoder, 0)
     planted = {
         share: [

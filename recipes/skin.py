@@ -3,18 +3,17 @@
 import csv
 from hashlib import sha256
 
-from fvlc_core.data.draws import sample
-from fvlc_core.data.examples import Example, Split
-from fvlc_core.data.names import DIAGNOSES
-from fvlc_core.data.photos import Photo
+from fvlc_core.data.photos import Example, Photo, Split
+from fvlc_core.data.splits import sample
+from fvlc_core.data.text import DIAGNOSES
 from fvlc_core.evaluation.evaluate import Effort
-from fvlc_core.training.sparse import ElasticNet
-from fvlc_core.training.variants import TrainingSettings
+from fvlc_core.training.methods.label_free import TrainingSettings
+from fvlc_core.training.solvers import ElasticNet
 from recipes.shipping import CONCEPTS_CREDIT, PAIRS_CREDIT, fit_and_measure, ship
 from recipes.sources import HAM10000, HAM10000_LABELS
 
 # Seven photos in ten show a nevus, and the classes weigh the same, so more would add little.
-MOST_TRAINING_NEVI = 900
+MAX_TRAINING_NEVI = 900
 SETTINGS = TrainingSettings(head=ElasticNet(strength=3e-3, alpha=0.5), balanced=True, borrowed=60)
 
 
@@ -38,7 +37,7 @@ def examples() -> list[Example]:
             if (name := row["image_id"].removesuffix(".jpg")) in paths
         ]
     nevi = {e.photo for e in found if (e.label, e.split) == (DIAGNOSES["nv"], "train")}
-    spare = nevi - set(sample(nevi, MOST_TRAINING_NEVI, "nevi"))
+    spare = nevi - set(sample(nevi, MAX_TRAINING_NEVI, "nevi"))
     return [example for example in found if example.photo not in spare]
 
 

@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from fvlc_core.data.draws import sample
-from fvlc_core.data.examples import Example
-from fvlc_core.data.photos import Photo, files_under
+from fvlc_core.data.photos import Example, Photo, files_under
+from fvlc_core.data.splits import sample
 
 ROOT = Path(__file__).parent.parent
 

@@ -2,15 +2,12 @@
 
 import numpy as np
 
-from fvlc_core.concepts.embedding import ship_embeddings
-from fvlc_core.concepts.lists import built_in, concepts_of
-from fvlc_core.data.draws import sample, sample_classes
-from fvlc_core.data.examples import Example
-from fvlc_core.data.photos import Photo
-from fvlc_core.encoders.clip import load_encoder
-from fvlc_core.settings import DEFAULT_ENCODER
-from fvlc_core.stability.samples import Samples
-from fvlc_core.training.stock import DEMO_CLASSES, ship_samples
+from fvlc_core.concepts.vocabulary import built_in, concepts_of, ship_embeddings
+from fvlc_core.config import DEFAULT_ENCODER
+from fvlc_core.data.photos import Example, Photo
+from fvlc_core.data.splits import sample, sample_classes
+from fvlc_core.encoders.pretrained import load_encoder
+from fvlc_core.encoders.samples import DEMO_CLASSES, Samples, ship_samples
 from recipes.everyday_photos import calibration_photos, labelled_photos
 from recipes.sources import CIFAR10, evenly
 

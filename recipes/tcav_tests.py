@@ -8,12 +8,18 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from fvlc_core import load, settings
+from fvlc_core import config, load
 from fvlc_core.cli.output import print_table
-from fvlc_core.concepts.tcav import ALPHA, Scores, score_concept
-from fvlc_core.data.pool import pool
-from fvlc_core.encoders.catalogue import load_classifier
-from fvlc_core.evaluation.inside import Inside, as_classifier, usual_layer
+from fvlc_core.data.photos import pool
+from fvlc_core.encoders.pretrained import load_classifier
+from fvlc_core.evaluation.tcav import (
+    ALPHA,
+    Inside,
+    Scores,
+    as_classifier,
+    score_concept,
+    usual_layer,
+)
 from recipes.sources import CALTECH, evenly
 
 # Caltech-101's folders, and the class in both networks.
@@ -57,7 +63,7 @@ def rows(name: str, inside: Inside) -> Iterator[list[str]]:
 
 
 def main() -> None:
-    plain = settings.PLAIN_CLASSIFIER
+    plain = config.PLAIN_CLASSIFIER
     networks = {"everyday": as_classifier(load("everyday")), plain: load_classifier(plain)}
     print_table(
         ["Network", "Layer", "Concepts", "Pass by permutation", "Pass by the t-test"],

@@ -7,16 +7,15 @@ from collections.abc import Iterable, Mapping
 
 from fvlc_core import load
 from fvlc_core.data.datasets import read_dataset
-from fvlc_core.data.draws import sample
-from fvlc_core.data.examples import Example
-from fvlc_core.data.photos import fingerprints
-from fvlc_core.models.validation import ship_validation
-from fvlc_core.stability.samples import Samples
-from fvlc_core.training.reviewing import validation_of
+from fvlc_core.data.photos import Example, fingerprints
+from fvlc_core.data.splits import sample
+from fvlc_core.encoders.samples import Samples
+from fvlc_core.models.records import ship_validation
+from fvlc_core.training.pipeline import validation_of
 from recipes import everyday_photos, scenes, skin
 from recipes.sources import CIFAR10, CIFAR100, CUB, cifar
 
-MOST_PHOTOS = 600
+MAX_PHOTOS = 600
 
 
 def tuned_among(examples: Iterable[Example], name: str) -> list[Example]:
@@ -39,7 +38,7 @@ def main() -> None:
     sets["everyday"] = pooled(everyday_photos.labelled_photos("validation"))
     sets["scenes"] = pooled(scenes.labelled_photos("validation"))
     for name, examples in sets.items():
-        model, kept = load(name), set(sample((e.photo for e in examples), MOST_PHOTOS, name))
+        model, kept = load(name), set(sample((e.photo for e in examples), MAX_PHOTOS, name))
         samples = Samples.of(model.encoder, [e for e in examples if e.photo in kept], model.classes)
         ship_validation(validation_of(samples), name)
 

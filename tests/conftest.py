@@ -9,12 +9,13 @@ from PIL import Image
 from pillow_heif import register_heif_opener
 
 import fvlc_core as fvlc
-from fvlc_core import settings
-from fvlc_core.models.bottleneck import Bottleneck, ConceptMap, Head, Marks
+from fvlc_core import storage
 from fvlc_core.models.explanation import Explanation
+from fvlc_core.models.layers import ConceptMap, Head, Marks
+from fvlc_core.models.model import Bottleneck
 from tests.browser import PATIENCE, chromium
 
-GALLERY = settings.assets() / "gallery"
+GALLERY = storage.assets() / "gallery"
 LABEL_FREE = ["everyday", "birds", "cifar10", "cifar100", "scenes", "skin"]
 FAMILY = ["birds-cbm", "birds-cem", "birds-pcbm-h", "shortcut"]
 SHIPPED = ["everyday", *sorted(LABEL_FREE[1:] + FAMILY)]
@@ -39,13 +40,13 @@ def pytest_collection_modifyitems(items):
 def home(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FVLC_HOME", str(tmp_path_factory.mktemp("home")))
-        yield settings.home()
+        yield storage.home()
 
 
 @pytest.fixture
 def fresh_home(tmp_path, monkeypatch):
     monkeypatch.setenv("FVLC_HOME", str(tmp_path / "home"))
-    return settings.home()
+    return storage.home()
 
 
 @pytest.fixture(scope="session")

@@ -16,13 +16,13 @@ from PIL import Image
 from pillow_heif import register_heif_opener
 
 import fvlc_core as fvlc
-from fvlc_core import settings
+from fvlc_core import storage
 from fvlc_core.data.archives import unpack
-from fvlc_core.data.concept_table import read_concept_table
+from fvlc_core.data.concept_labels import read_concept_table
 from fvlc_core.data.datasets import read_dataset
 
-MOST_BYTES, MOST_SECONDS, TRIES = 2 * 2**30, 120, 200
-PHOTO = Image.open(settings.assets() / "gallery" / "cat.jpg").resize((48, 40))
+MAX_BYTES, MAX_SECONDS, TRIES = 2 * 2**30, 120, 200
+PHOTO = Image.open(storage.assets() / "gallery" / "cat.jpg").resize((48, 40))
 ROWS = [
     ["image", "label", "fur", "wet"],
     *([f"p{n}", "ab"[n % 2], n % 2, n // 3] for n in range(6)),
@@ -107,7 +107,10 @@ def tables(scratch):
 
 
 def models(_):
-    from fvlc_core.models.exchange import export_model, import_model  # Slow to import.
+    from fvlc_core.models.exchange import (
+        export_model,
+        import_model,  # Slow to import.
+    )
 
     data = export_model("shortcut")
     for spoil in (damaged, with_a_damaged_member):
@@ -115,8 +118,8 @@ def models(_):
 
 
 if __name__ == "__main__":
-    resource.setrlimit(resource.RLIMIT_DATA, (MOST_BYTES, MOST_BYTES))
-    resource.setrlimit(resource.RLIMIT_CPU, (MOST_SECONDS, MOST_SECONDS))
+    resource.setrlimit(resource.RLIMIT_DATA, (MAX_BYTES, MAX_BYTES))
+    resource.setrlimit(resource.RLIMIT_CPU, (MAX_SECONDS, MAX_SECONDS))
     said = Counter()
     for read, make in globals()[sys.argv[1]](Path(sys.argv[2])):
         for _ in range(TRIES):

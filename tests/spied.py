@@ -15,11 +15,11 @@ from hashlib import sha256
 from pathlib import Path
 
 from fvlc_core.cli.main import main
-from fvlc_core.jobs import records, roster, trainer
+from fvlc_core.jobs import queue, runs, worker
 
 SPY = Path(os.environ["SPY"])
-records.SHARD, roster.SILENT_SECONDS = int(os.environ["SHARD"]), 5
-trainer.ATTEMPTS = 2
+runs.SHARD, queue.SILENT_SECONDS = int(os.environ["SHARD"]), 5
+worker.ATTEMPTS = 2
 
 
 def obey(what):
@@ -36,10 +36,10 @@ def obey(what):
 
 
 def spy():
-    from fvlc_core.encoders.backbone import Backbone
-    from fvlc_core.jobs.reporter import Reporter
+    from fvlc_core.encoders.encoder import Encoder
+    from fvlc_core.jobs.runs import Reporter
 
-    run, advance = Backbone._run, Reporter.advance
+    run, advance = Encoder._run, Reporter.advance
 
     def listed(self, batch):
         with (SPY / "encoded").open("a") as file:
@@ -53,7 +53,7 @@ def spy():
             if task.startswith(stage):
                 obey(what)
 
-    Backbone._run, Reporter.advance = listed, watched
+    Encoder._run, Reporter.advance = listed, watched
 
 
 class SpyOnTasks:

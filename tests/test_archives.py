@@ -10,7 +10,7 @@ import pytest
 from fvlc_core import FvlcError, storage
 from fvlc_core.data import archives
 from fvlc_core.data.datasets import read_dataset
-from fvlc_core.data.examples import training_classes
+from fvlc_core.data.photos import training_classes
 
 pytestmark = pytest.mark.usefixtures("fresh_home")
 
@@ -99,7 +99,7 @@ def test_an_inner_archive_is_held_to_the_same_rules(tmp_path, name):
 
 
 def test_inner_archives_share_one_limit(tmp_path, monkeypatch):
-    monkeypatch.setattr(archives, "MOST_FILES", 3)
+    monkeypatch.setattr(archives, "MAX_FILES", 3)
     with pytest.raises(FvlcError, match="past the limit"):
         classes_in(tmp_path, tar_of({f"{n}.zip": zipped("a.jpg", "b.jpg") for n in "ab"}))
 
@@ -120,8 +120,8 @@ def test_a_member_that_leads_outside_refuses_the_whole_zip(tmp_path, member):
 @pytest.mark.parametrize(
     ("module", "limit", "fits", "past", "cause"),
     [
-        (archives, "MOST_GIGABYTES", 280 / 2**30, 279 / 2**30, "past the limit"),
-        (archives, "MOST_FILES", 2, 1, "past the limit"),
+        (archives, "MAX_GIGABYTES", 280 / 2**30, 279 / 2**30, "past the limit"),
+        (archives, "MAX_FILES", 2, 1, "past the limit"),
         (storage, "SPARE_MEGABYTES", 1, 2**40, "disk is full"),
     ],
 )

@@ -35,7 +35,7 @@ _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, ({OPEN_FILES}, most))
 from fvlc_core.cli.main import main
 from fvlc_dashboard import photo_uploads, picture, seats, tidying
-photo_uploads.MOST_HELD = {ALBUM}
+photo_uploads.MAX_HELD = {ALBUM}
 seats.RETRY_SECONDS, tidying.INTERVAL, tidying.GRACE_SECONDS = 1, 0.5, 3
 report = pathlib.Path(sys.argv.pop(1))
 def count():

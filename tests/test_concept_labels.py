@@ -8,11 +8,10 @@ import pytest
 from openpyxl import Workbook
 
 from fvlc_core import FvlcError
-from fvlc_core.data.concept_examples import read_examples
+from fvlc_core.concepts.cav import read_examples
 from fvlc_core.data.datasets import read_dataset
-from fvlc_core.data.examples import Dataset, Example
-from fvlc_core.data.photos import Photo
-from fvlc_core.training.concepts import read_concept_labels
+from fvlc_core.data.photos import Dataset, Example, Photo
+from fvlc_core.training.pipeline import read_concept_labels
 from tests.conftest import SHARED, needs_samples
 
 NAN = np.nan

@@ -10,10 +10,10 @@ from threading import Event
 import pytest
 
 from fvlc_core import FvlcError
-from fvlc_core.concepts import language_model
+from fvlc_core.concepts import llm
 from fvlc_core.concepts.conceptnet import related_concepts
-from fvlc_core.concepts.language_model import ask_for_concepts, concepts_in
-from fvlc_core.concepts.sources import Endpoint
+from fvlc_core.concepts.llm import ask_for_concepts, concepts_in
+from fvlc_core.concepts.vocabulary import Endpoint
 from tests.language_server import completion, real_server, scripted_server
 
 KEY = "sk-not-a-real-key"
@@ -175,8 +175,8 @@ def test_a_bad_address_is_a_clear_stop(url):
 
 
 def test_a_server_that_is_down_or_silent_is_a_clear_stop(monkeypatch):
-    monkeypatch.setattr(language_model, "RETRIES", 0)
-    monkeypatch.setattr(language_model, "TIMEOUT_SECONDS", 0.1)
+    monkeypatch.setattr(llm, "RETRIES", 0)
+    monkeypatch.setattr(llm, "TIMEOUT_SECONDS", 0.1)
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{silent.getsockname()[1]}/v1"
@@ -200,7 +200,7 @@ def test_the_first_failure_cancels_the_rest_without_waiting_for_a_slow_reply(ser
     assert answered == []
     stopped.set()
     time.sleep(0.3)
-    assert len(server.requests) <= 2 * language_model.PARALLEL_REQUESTS
+    assert len(server.requests) <= 2 * llm.PARALLEL_REQUESTS
 
 
 def test_a_real_language_model_gives_concepts(tmp_path):
@@ -315,10 +315,10 @@ def test_a_query_is_kept_and_a_redirect_is_named(server):
 
 
 def test_a_silent_server_is_not_waited_for_again_at_each_retry(server, monkeypatch):
-    monkeypatch.setattr(language_model, "TIMEOUT_SECONDS", 0.2)
-    monkeypatch.setattr(language_model, "CONNECTING_SECONDS", 0.1)
+    monkeypatch.setattr(llm, "TIMEOUT_SECONDS", 0.2)
+    monkeypatch.setattr(llm, "CONNECTING_SECONDS", 0.1)
     given_up = Event()
     server.reply = lambda question: given_up.wait(20) and completion("- fur")
     assert "did not answer in time" in failure(server.url)
-    assert len(server.requests) < language_model.PARALLEL_REQUESTS * language_model.RETRIES
+    assert len(server.requests) < llm.PARALLEL_REQUESTS * llm.RETRIES
     given_up.set()

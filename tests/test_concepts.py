@@ -4,15 +4,13 @@ import numpy as np
 import pytest
 
 from fvlc_core import FvlcError
-from fvlc_core.concepts import embedding
-from fvlc_core.concepts.candidates import TYPED, Candidate, kept_vocabulary
+from fvlc_core.concepts import vocabulary
 from fvlc_core.concepts.filters import Glimpse, check_enough, not_present, not_reliable, twins
-from fvlc_core.concepts.lists import ANY_CLASS, built_in, concepts_of
-from fvlc_core.concepts.proposal import propose
+from fvlc_core.concepts.proposal import TYPED, Candidate, kept_vocabulary, propose
+from fvlc_core.concepts.vocabulary import ANY_CLASS, built_in, concepts_of
+from fvlc_core.config import Options
 from fvlc_core.data.datasets import read_dataset
-from fvlc_core.options import Options
-from fvlc_core.training.material import splits_of
-from fvlc_core.training.suggestion import suggest
+from fvlc_core.training.pipeline import splits_of, suggest
 
 OFFERED = [
     "whiskers",
@@ -57,12 +55,12 @@ def test_photos_choose_the_concepts_where_names_say_nothing(everyday, zoo, tmp_p
 
 def test_the_shipped_embeddings_are_whole_and_are_the_encoders(everyday):
     known, topics = built_in()
-    typical, shipped = embedding._shipped(everyday.encoder.name)
+    typical, shipped = vocabulary._shipped(everyday.encoder.name)
     assert set(shipped) >= {*concepts_of({**known, **topics}), *known, *topics}
     assert not set(known) & set(topics)
     texts = list(shipped)[::500]
-    fresh = everyday.encoder.encode_texts(texts) - typical
-    assert embedding.embed_concepts(everyday.encoder, texts) == pytest.approx(fresh, abs=1e-3)
+    fresh = everyday.encoder.text.encode(texts) - typical
+    assert vocabulary.embed_concepts(everyday.encoder, texts) == pytest.approx(fresh, abs=1e-3)
 
 
 def test_each_filter_says_what_it_dropped_and_why(judge):

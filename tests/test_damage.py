@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import fvlc_core as fvlc
-from fvlc_core.encoders import catalogue, weights
+from fvlc_core.encoders import pretrained
 from fvlc_core.encoders.devices import choose_device
 
 
@@ -29,6 +29,6 @@ def test_damaged_pretrained_weights_are_named_by_their_real_file(name, tmp_path,
     for module in (weights, catalogue):
         monkeypatch.setattr(module, "fetch_weights", lambda *_: str(tmp_path / name))
     with pytest.raises(fvlc.FvlcError, match="blob is damaged"):
-        weights.Pretrained.named("RN50:openai").network()
+        pretrained.Pretrained.named("RN50:openai").network()
     with pytest.raises(fvlc.FvlcError, match="blob is damaged"):
-        catalogue._timm_network("timm:resnet18.a1_in1k", choose_device("cpu"))
+        pretrained._timm_network("timm:resnet18.a1_in1k", choose_device("cpu"))

@@ -12,7 +12,7 @@ import fvlc_core as fvlc
 from fvlc_core.evaluation.report import shipped_study
 from fvlc_core.models.model import Model, load_variants
 from fvlc_core.models.registry import register
-from fvlc_core.stability.effects import swapped_concepts
+from fvlc_core.stability.perturbations import swapped_concepts
 from tests.browser import TOKEN, go_to, headline, listens, phone_photo, pick, serve, upload
 from tests.conftest import AWKWARD, GALLERY
 
@@ -304,7 +304,7 @@ def test_every_family_works_on_explain_stability_and_intervene(page, url, name):
     concept = result.levers()[0]
     page.get_by_role("button", name=f"Set {concept} to absent").click()
     expect(headline(page)).to_contain_text("1 concept changed")
-    absent = result.bottleneck.marks.absent[result.bottleneck.concepts.index(concept)]
+    absent = result.bottleneck.calibration.absent[result.bottleneck.concepts.index(concept)]
     assert_browser_equals(page, result.intervene({concept: absent.round(2)}))
     expect(page.locator(".residual .name")).to_have_text(residual)
 
@@ -347,7 +347,7 @@ def test_the_models_page_compares_the_methods(page, url):
     page.get_by_text("Compare methods").click()
     cem = shipped_study("methods").measurements[0].figures["CEM"]["accuracy"]
     expect(page.get_by_role("table").first).to_contain_text(f"CEM{cem:.3f} (")
-    expect(page.locator(".vega-embed svg.marks")).to_have_count(9)
+    expect(page.locator(".vega-embed svg.calibration")).to_have_count(9)
 
 
 def test_the_concepts_page_ranks_photos_and_tests_uploaded_examples(page, url, zoo, activity):

@@ -8,11 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fvlc_core import FvlcError
-from fvlc_core.concepts.lists import read_concepts
+from fvlc_core.concepts.vocabulary import read_concepts
 from fvlc_core.data.datasets import cautions, read_dataset, without_unreadable
-from fvlc_core.data.draws import capped, with_validation
-from fvlc_core.data.examples import Example, training_classes
-from fvlc_core.data.photos import Photo
+from fvlc_core.data.photos import Example, Photo, training_classes
+from fvlc_core.data.splits import capped, with_validation
 from tests.conftest import GALLERY
 
 

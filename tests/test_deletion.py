@@ -8,21 +8,17 @@ import pytest
 import sqlalchemy as sql
 
 import fvlc_core as fvlc
-from fvlc_core import settings
+from fvlc_core import storage
+from fvlc_core.concepts.cav import ConceptExamples
+from fvlc_core.config import Options
 from fvlc_core.data.archives import store
-from fvlc_core.data.concept_examples import ConceptExamples
 from fvlc_core.data.datasets import read_dataset
-from fvlc_core.data.material import ClassNames
-from fvlc_core.data.photos import Photo, files_under
-from fvlc_core.encoders.cache import count_cached, encode_all
-from fvlc_core.encoders.store import key_for, open_store
+from fvlc_core.data.photos import ClassNames, Photo, files_under
+from fvlc_core.encoders.cache import count_cached, encode_all, key_for, open_store
 from fvlc_core.jobs import queue
-from fvlc_core.jobs.drafts import StoredDraft, all_drafts
-from fvlc_core.jobs.records import Run
-from fvlc_core.jobs.uploads import delete_upload
-from fvlc_core.models.review import read_review
-from fvlc_core.models.validation import read_validation, write_validation
-from fvlc_core.options import Options
+from fvlc_core.jobs.drafts import StoredDraft, all_drafts, delete_upload
+from fvlc_core.jobs.runs import Run
+from fvlc_core.models.records import read_review, read_validation, write_validation
 from fvlc_dashboard import review
 from tests.conftest import GALLERY
 from tests.test_jobs import postgres  # noqa: F401
@@ -76,7 +72,7 @@ def test_no_file_holds_a_deleted_photos_digest_name_or_features(pets, fresh_home
     gone = [*traces(rows | earlier_format), *digests, *features, b"datasets/pets", b"Mrs Smith"]
     assert [trace for trace in gone if trace in kept] == []
     assert (read_review(model.card), read_validation(model.card), all_drafts()) == (None, None, {})
-    assert len(list(settings.stored_data().iterdir())) == 1
+    assert len(list(storage.stored_data().iterdir())) == 1
     with open_store() as cache:
         assert cache.get(list(others)) == others
     assert [status.state for status in queue.statuses()] == ["Finished"]
@@ -89,7 +85,7 @@ def test_a_shared_database_keeps_none_of_their_features(postgres, fresh_home):  
     delete_upload(folder)
     with open_store() as cache:
         assert cache.get([*rows, *others]) == others
-    engine = sql.create_engine(settings.database("features"), poolclass=sql.NullPool)
+    engine = sql.create_engine(storage.database("features"), poolclass=sql.NullPool)
     with engine.connect() as database:
         database.exec_driver_sql("CHECKPOINT")
         files = database.exec_driver_sql(

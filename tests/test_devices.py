@@ -9,11 +9,10 @@ from torch.overrides import TorchFunctionMode
 
 import fvlc_core as fvlc
 from fvlc_core.cli.main import main
-from fvlc_core.encoders import catalogue
-from fvlc_core.encoders.devices import choose_device
-from fvlc_core.encoders.turns import LINE
-from fvlc_core.evaluation.inside import Inside, as_classifier, logits_of
-from fvlc_core.settings import PLAIN_CLASSIFIER
+from fvlc_core.config import PLAIN_CLASSIFIER
+from fvlc_core.encoders import pretrained
+from fvlc_core.encoders.devices import LINE, choose_device
+from fvlc_core.evaluation.tcav import Inside, as_classifier, logits_of
 from fvlc_core.stability import attacks
 from tests.browser import free_port
 from tests.conftest import GALLERY
@@ -113,11 +112,11 @@ def test_gradients_take_all_of_float32_and_leave_the_programs_settings(request, 
 
 
 def plain_classifier(_):
-    logits_of(catalogue.load_classifier(PLAIN_CLASSIFIER), [fvlc.read_image(CAT)])
+    logits_of(pretrained.load_classifier(PLAIN_CLASSIFIER), [fvlc.read_image(CAT)])
 
 
 def plain_encoder(_):
-    catalogue.load_backbone(PLAIN_CLASSIFIER)
+    pretrained.load_encoder(PLAIN_CLASSIFIER)
 
 
 @pytest.mark.parametrize("work", [attack, heat_map, tcav, plain_classifier, plain_encoder])
@@ -138,7 +137,7 @@ def test_tensors_move_to_and_from_the_device_only_in_a_turn(monkeypatch, work):
 
     monkeypatch.setattr(LINE, "_lead", counted)
     monkeypatch.setattr(model.encoder, "device", STAND_IN)
-    monkeypatch.setattr(catalogue, "choose_device", lambda _: STAND_IN)
+    monkeypatch.setattr(pretrained, "choose_device", lambda _: STAND_IN)
     with Moves():
         work(model)
     assert in_turn == {True}

@@ -11,7 +11,7 @@ import pytest
 
 import fvlc_core as fvlc
 from fvlc_core.cli.parser import build_parser
-from fvlc_core.concepts.textures import draw_texture
+from fvlc_core.evaluation.tcav import draw_texture
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

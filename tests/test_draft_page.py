@@ -8,15 +8,14 @@ from PIL import Image, ImageOps
 from playwright.sync_api import expect
 
 import fvlc_core as fvlc
-from fvlc_core import settings
+from fvlc_core import storage
 from fvlc_core.data.archives import store, stored_folders
 from fvlc_core.data.photos import Photo, files_under
-from fvlc_core.encoders.cache import count_cached, encode_all
-from fvlc_core.encoders.thumbnails import thumbnails
+from fvlc_core.encoders.cache import count_cached, encode_all, thumbnails
 from fvlc_core.jobs.drafts import StoredDraft, all_drafts
-from fvlc_core.jobs.records import all_runs
-from fvlc_core.models.review import reviews_folder
-from fvlc_core.models.sharing import Sharing, share
+from fvlc_core.jobs.runs import all_runs
+from fvlc_core.models.records import reviews_folder
+from fvlc_core.models.registry import Sharing, share
 from tests.browser import TOKEN, headline, pick, serve
 from tests.test_train_page import click, edit, enter, settle, train
 
@@ -114,7 +113,7 @@ def test_deleted_photos_leave_a_visitors_page_the_cache_and_the_reviews(
         ImageOps.mirror(Image.open(path)).save(path)
     fvlc.train(folder, tmp_path / "clinic", concepts=zoo_concepts, steps=1)
     share("clinic", Sharing.WITH_PHOTOS)
-    photos, cache = list(map(Photo.at, files_under(folder))), settings.home() / "features.sqlite"
+    photos, cache = list(map(Photo.at, files_under(folder))), storage.home() / "features.sqlite"
     traces = [bytes.fromhex(photo.digest) for photo in photos]
     traces += [thumbnail.tobytes()[2400:2460] for thumbnail in thumbnails(photos)]
     assert any(trace in cache.read_bytes() for trace in traces[len(photos) :])
@@ -146,7 +145,7 @@ def test_deleted_photos_leave_a_visitors_page_the_cache_and_the_reviews(
 
 def test_the_page_encodes_again_what_a_cut_cache_file_has_lost(page, url, zoo, everyday):
     photos = list(map(Photo.at, files_under(upload(zoo, "cut", 9))))
-    (cache := settings.home() / "features.sqlite").unlink(missing_ok=True)
+    (cache := storage.home() / "features.sqlite").unlink(missing_ok=True)
     opened(page, url, "Uploaded")
     expect_name(page, "cut")
     used = [photo for photo in photos if count_cached(everyday.encoder, [photo])]
@@ -177,7 +176,7 @@ def test_two_tabs_add_to_one_draft_which_never_holds_the_key(page, url):
     settle(page)
     train(page)
     expect(headline(page)).to_contain_text("“cat-moose” is queued")
-    assert not any(b"sk-typed" in path.read_bytes() for path in files_under(settings.home()))
+    assert not any(b"sk-typed" in path.read_bytes() for path in files_under(storage.home()))
 
     enter(second, "Class names, with commas", "cat, moose, owl")
     expect_name(second, "cat-moose-owl")

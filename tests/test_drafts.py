@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from fvlc_core import FvlcError
-from fvlc_core.concepts.candidates import BUILT_IN, Candidate, Shortlist, kept_vocabulary
+from fvlc_core.concepts.proposal import BUILT_IN, Candidate, Shortlist, kept_vocabulary
 from fvlc_core.jobs.drafts import DRAFT_FILE, Draft, StoredDraft, all_drafts
 
 CLASSES = "cat", "moose"

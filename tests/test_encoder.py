@@ -10,10 +10,9 @@ from PIL import Image
 
 import fvlc_core as fvlc
 from fvlc_core.data.photos import Photo
-from fvlc_core.encoders import backbone
 from fvlc_core.encoders.cache import encode_all
-from fvlc_core.encoders.views import softened
-from fvlc_core.encoders.weights import Pretrained
+from fvlc_core.encoders.encoder import softened
+from fvlc_core.encoders.pretrained import Pretrained
 from fvlc_core.stability.perturbations import Perturbation
 from tests.conftest import GALLERY
 
@@ -35,23 +34,23 @@ def test_image_features_match(everyday, stock):
 def test_shortened_text_batches_match(everyday, stock):
     texts = ["a rather long description of a thing", "fur", "two ears"]
     expected = stock[0].encode_text(open_clip.tokenize(texts), normalize=True).numpy()
-    assert everyday.encoder.encode_texts(texts) == pytest.approx(expected, abs=1e-5)
+    assert everyday.encoder.text.encode(texts) == pytest.approx(expected, abs=1e-5)
 
 
 def test_a_remembered_text_keeps_its_place_among_new_ones(everyday, stock):
-    everyday.encoder.encode_texts(["a striped tail"])
+    everyday.encoder.text.encode(["a striped tail"])
     texts = ["two long grey ears", "a striped tail", "paws", "two long grey ears"]
     expected = stock[0].encode_text(open_clip.tokenize(texts), normalize=True).numpy()
     for _ in ("some are new", "none is"):
-        embeddings = everyday.encoder.encode_texts(texts)
+        embeddings = everyday.encoder.text.encode(texts)
         assert embeddings == pytest.approx(expected, abs=1e-5)
         embeddings[:] = 0  # What a caller does with them must not reach the memory.
 
 
 def test_a_text_past_75_tokens_is_named(everyday):
-    assert everyday.encoder.encode_texts(["fur " * 75]).shape == (1, 512)
+    assert everyday.encoder.text.encode(["fur " * 75]).shape == (1, 512)
     with pytest.raises(fvlc.FvlcError, match=r"'fur fur.*75 tokens"):
-        everyday.encoder.encode_texts(["paws", "fur " * 76])
+        everyday.encoder.text.encode(["paws", "fur " * 76])
 
 
 def test_a_photo_gives_the_same_alone_and_in_a_batch_of_64(everyday, encoded):
@@ -75,8 +74,8 @@ def test_explaining_encodes_each_view_once_and_writes_nothing(everyday, encoded,
 def test_the_memory_cache_is_bounded(everyday, monkeypatch):
     encoder = everyday.encoder
     monkeypatch.setattr(encoder, "_run", lambda batch: np.zeros((len(batch), 2)))
-    encoder.encode(list(np.arange(backbone.REMEMBERED_IMAGES + 9.0)))
-    assert len(encoder._recent) == backbone.REMEMBERED_IMAGES
+    encoder.encode(list(np.arange(encoder.REMEMBERED_IMAGES + 9.0)))
+    assert len(encoder._recent) == encoder.REMEMBERED_IMAGES
     encoder._recent.clear()
 
 

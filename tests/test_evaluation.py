@@ -13,9 +13,8 @@ from PIL import Image
 
 import fvlc_core as fvlc
 from fvlc_core.cli.main import main
-from fvlc_core.data.examples import Example
-from fvlc_core.data.photos import Photo, files_under, fingerprints
-from fvlc_core.evaluation import baselines, held_out
+from fvlc_core.data.photos import Example, Photo, files_under, fingerprints
+from fvlc_core.evaluation import evaluate
 from fvlc_core.evaluation.report import Report
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.checkpoint import read_checkpoint
@@ -62,8 +61,8 @@ def test_the_probe_learns_from_as_many_photos_as_the_model_or_is_left_out(
         assert ("linear probe" in table.figures) == bool(learned)
         return [set(fingerprints(samples.photos)) for samples in learned]
 
-    learned, fit, checkpoint = [], baselines.fit_probe, read_checkpoint(zoo_model)
-    monkeypatch.setattr(baselines, "fit_probe", lambda *a: learned.extend(a[:2]) or fit(*a))
+    learned, fit, checkpoint = [], evaluate.fit_probe, read_checkpoint(zoo_model)
+    monkeypatch.setattr(evaluate, "fit_probe", lambda *a: learned.extend(a[:2]) or fit(*a))
     assert probed_on(mirrored) == [set(checkpoint.fitted_on), set(checkpoint.tuned_on)]
 
     request.getfixturevalue("warm_home")  # As on another machine, which lacks the list of them.
@@ -169,7 +168,7 @@ def test_a_model_is_never_measured_on_photos_that_it_was_fitted_on(
 
 @pytest.mark.parametrize(
     ("knows_photos", "tuned", "photos"),
-    [(True, 0, held_out.UNSEEN), (True, 4, TUNED), (False, 0, held_out.UNKNOWN)],
+    [(True, 0, evaluate.UNSEEN), (True, 4, TUNED), (False, 0, evaluate.UNKNOWN)],
 )
 def test_a_table_says_how_new_its_photos_are(everyday, knows_photos, tuned, photos):
     paths = [GALLERY / f"{name}.jpg" for name in ("cat", "dog", "crab", "dam", "otters")]
@@ -181,7 +180,7 @@ def test_a_table_says_how_new_its_photos_are(everyday, knows_photos, tuned, phot
         tuned_on=prints[:tuned],
         knows_photos=knows_photos,
     )
-    chosen = held_out.hold_out(examples, checkpoint)
+    chosen = evaluate.hold_out(examples, checkpoint)
     assert (chosen.photos, [e.photo.path for e in chosen.measured]) == (photos, paths[:4])
 
 

@@ -15,9 +15,8 @@ import fvlc_core as fvlc
 from fvlc_core.cli.main import main
 from fvlc_core.models.checkpoint import read_checkpoint, write_checkpoint
 from fvlc_core.models.exchange import export_model, import_model
-from fvlc_core.models.registry import find_model, register
-from fvlc_core.models.removal import delete_model
-from fvlc_core.models.sharing import Sharing, published_models, share
+from fvlc_core.models.records import delete_model
+from fvlc_core.models.registry import Sharing, find_model, published_models, register, share
 from tests.conftest import SHIPPED
 
 pytestmark = pytest.mark.usefixtures("zoo_model", "fresh_home")

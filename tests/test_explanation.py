@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fvlc_core import FvlcError
-from fvlc_core.models.bottleneck import ConceptMap, FeatureStatistics
-from fvlc_core.models.counterfactual import MARGIN
+from fvlc_core.models.explanation import MARGIN
+from fvlc_core.models.layers import ConceptMap, FeatureStatistics
 from tests.conftest import explanation
 
 

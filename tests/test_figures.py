@@ -11,21 +11,19 @@ from scipy.special import softmax
 from scipy.stats import binomtest
 
 import fvlc_core as fvlc
-from fvlc_core import settings
+from fvlc_core import storage
 from fvlc_core.cli.main import main
+from fvlc_core.config import Options
 from fvlc_core.data.concept_labels import ConceptLabels
+from fvlc_core.encoders.samples import DEMO_CLASSES, shipped_samples
 from fvlc_core.models.card import AT_CHANCE, CARD_FILE, read_card
 from fvlc_core.models.model import variants_of
-from fvlc_core.options import Options
-from fvlc_core.stability.accuracy import beats_chance
-from fvlc_core.stability.intervals import Estimator
+from fvlc_core.stability.metrics import Estimator, beats_chance
 from fvlc_core.stability.protocol import Trial, measure_accuracy
-from fvlc_core.training import variants
-from fvlc_core.training.fit import fit, fit_and_save
-from fvlc_core.training.methods import all_methods
-from fvlc_core.training.paired import PairedSettings
+from fvlc_core.training.fvlc_plus import PairedSettings
+from fvlc_core.training.methods import all_methods, label_free
+from fvlc_core.training.pipeline import fit, fit_and_save
 from fvlc_core.training.splits import TUNED, Splits
-from fvlc_core.training.stock import DEMO_CLASSES, shipped_samples
 from fvlc_dashboard.views.models import summary
 from recipes import intervals
 from tests.conftest import GALLERY
@@ -91,7 +89,7 @@ def test_a_biased_figure_has_no_interval(zoo_model):
 @pytest.mark.parametrize(
     "folder",
     [
-        settings.shipped_models() / "everyday",
+        storage.shipped_models() / "everyday",
         *Path(__file__).parent.glob("stored/format-1/home/runs/*/model/pets"),
     ],
     ids=lambda folder: folder.name,
@@ -171,7 +169,7 @@ def test_guessing_seldom_passes_for_skill_and_few_photos_condemn_nothing():
     ids=["no filter passes", "only no filtering passes"],
 )
 def test_a_failed_fit_is_not_saved_as_fvlc_plus(demo, fresh_home, tmp_path, monkeypatch, guards):
-    monkeypatch.setattr(variants, "PairedSettings", lambda most: PairedSettings(most, **guards))
+    monkeypatch.setattr(label_free, "PairedSettings", lambda most: PairedSettings(most, **guards))
     model = saved(demo, tmp_path / "failed")
     assert (model.variant, model.card.variants) == ("fvlc", ("base", "fvlc"))
     assert not any("fvlc-plus" in table.figures for table in model.card.results)

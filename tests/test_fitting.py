@@ -8,9 +8,9 @@ import torch
 from scipy.special import log_softmax, softmax
 
 from fvlc_core.concepts.filters import cubed, peak
-from fvlc_core.models.bottleneck import ConceptMap, FeatureStatistics, Head, blend
-from fvlc_core.options import OBJECTIVES
-from fvlc_core.stability.losses import divergence, top_k_distance
+from fvlc_core.config import OBJECTIVES
+from fvlc_core.models.layers import ConceptMap, FeatureStatistics, Head, blend
+from fvlc_core.stability.attacks import divergence, top_k_distance
 from fvlc_core.training.calibration import (
     fit_least_support,
     fit_temperature,
@@ -18,10 +18,15 @@ from fvlc_core.training.calibration import (
     typical_support,
 )
 from fvlc_core.training.fvlc import FvlcLosses, FvlcSettings, fit_change
-from fvlc_core.training.paired import Guard, PairedSettings, split_features, steadiest
-from fvlc_core.training.pairs import PairStatistics
-from fvlc_core.training.projection import Lessons, fit_projection
-from fvlc_core.training.sparse import ElasticNet, fit_head, targets_for
+from fvlc_core.training.fvlc_plus import (
+    Guard,
+    PairedSettings,
+    PairStatistics,
+    split_features,
+    steadiest,
+)
+from fvlc_core.training.methods.label_free import Lessons, fit_projection
+from fvlc_core.training.solvers import ElasticNet, fit_head, targets_for
 
 CPU = torch.device("cpu")
 RNG = np.random.default_rng(0)

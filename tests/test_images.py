@@ -11,8 +11,7 @@ from PIL.PngImagePlugin import PngInfo
 
 import fvlc_core as fvlc
 from fvlc_core.data import images
-from fvlc_core.data.images import KEPT_SIDE
-from fvlc_core.data.pixels import Preprocessing, is_blank
+from fvlc_core.data.images import KEPT_SIDE, Preprocessing, is_blank
 from fvlc_core.models.model import load_variants
 from fvlc_dashboard.charts.photo import with_crop_marked
 from tests.browser import phone_photo

@@ -17,12 +17,12 @@ import torch
 from PIL import Image
 
 import fvlc_core as fvlc
+from fvlc_core.config import Options
 from fvlc_core.data.datasets import read_dataset
-from fvlc_core.data.material import ClassNames
+from fvlc_core.data.photos import ClassNames
 from fvlc_core.errors import plain_errors
-from fvlc_core.jobs import queue, records, roster
+from fvlc_core.jobs import queue, runs
 from fvlc_core.models.card import read_card
-from fvlc_core.options import Options
 from tests.browser import free_port
 from tests.conftest import GALLERY, SHIPPED
 
@@ -212,12 +212,12 @@ def test_a_run_that_is_cancelled_in_a_shard_takes_no_other(crew, photos):
 
 def test_two_workers_share_the_shards_and_one_takes_over(postgres, crew, photos, fresh_home):
     workers = [crew.start(shard=13) for _ in range(2)]
-    until(lambda: len(roster.workers()) == 2)
+    until(lambda: len(queue.workers()) == 2)
     crew.order("Training FVLC: wait")
     run = queue.submit("pets", read_dataset(photos), VOCABULARY, OPTIONS)
     trainer = crew.waiting()
     names = {line.split()[2] for line in run.log() if "takes shard" in line}
-    assert names == {worker.name for worker in roster.workers()}
+    assert names == {worker.name for worker in queue.workers()}
     killed = run.progress().worker
     trainer.parent().kill()
     assert ended(run).state == "Finished"
@@ -235,17 +235,17 @@ def test_memory_that_is_refused_is_a_plain_reason(allocate):
 
 
 def test_a_run_goes_to_a_gpu_and_an_absent_device_is_refused(fresh_home):
-    roster.Worker("web", "cpu", "2 CPU cores").announce()
+    queue.Worker("web", "cpu", "2 CPU cores").announce()
     with pytest.raises(fvlc.FvlcError, match=r"No worker has the device 'cuda'\. They have: cpu"):
         queue.submit("x", NAMES, None, Options(device="cuda"))
-    roster.Worker("lab", "cuda:1", "A GPU").announce()
+    queue.Worker("lab", "cuda:1", "A GPU").announce()
     for device in ("auto", "cpu"):
         queue.submit(device, NAMES, None, Options(device=device))
     assert [w.queue_name for w in queue._client().list_workflows()] == ["runs-cuda", "runs-cpu"]
 
 
 def test_a_run_that_cannot_be_read_hides_no_other(fresh_home, caplog):
-    old, newer, cut = (records.Run.create("x", NAMES, None, OPTIONS) for _ in range(3))
+    old, newer, cut = (runs.Run.create("x", NAMES, None, OPTIONS) for _ in range(3))
     (newer.folder / "request.json").write_text('{"format_version": 2}')
     (cut.folder / "request.json").write_text("{")
     assert [(status.run, status.state) for status in queue.statuses()] == [(old, "Failed")]

@@ -7,8 +7,8 @@ from openpyxl import Workbook
 
 from fvlc_core import FvlcError
 from fvlc_core.data.datasets import read_dataset
-from fvlc_core.data.draws import with_validation
-from fvlc_core.data.names import plain_name
+from fvlc_core.data.splits import with_validation
+from fvlc_core.data.text import plain_name
 
 EXPECTED = {"001.jpg": "café", "002.JPG": "dog, small", "003.png": "café"}
 CLEAN = 'image,label\n001.jpg,café\n002.JPG,"dog, small"\n003.png,café\n'

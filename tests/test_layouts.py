@@ -16,9 +16,9 @@ from pyarrow import parquet
 
 from fvlc_core import FvlcError
 from fvlc_core.cli.parser import build_parser
-from fvlc_core.data import lookup
-from fvlc_core.data.choices import ChoiceError, taken_from
+from fvlc_core.data import listings
 from fvlc_core.data.datasets import read_dataset
+from fvlc_core.data.text import ChoiceError, taken_from
 
 pytestmark = pytest.mark.usefixtures("fresh_home")
 
@@ -451,8 +451,8 @@ def test_ham10000_as_its_makers_distribute_it(tmp_path, is_zipped):
 
 
 def test_rows_that_end_in_one_name_take_linear_work(tmp_path, monkeypatch):
-    calls, loosely = [], lookup.loosely
-    monkeypatch.setattr(lookup, "loosely", lambda name: calls.append(name) or loosely(name))
+    calls, loosely = [], listings.loosely
+    monkeypatch.setattr(listings, "loosely", lambda name: calls.append(name) or loosely(name))
 
     def work(count):
         rows = [[f"case{n}/images/photo.jpg", CLASSES[n % 3]] for n in range(count)]

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from fvlc_core.stability.properties import Thresholds, check_properties
+from fvlc_core.stability.comparison import Thresholds, check_properties
 from fvlc_dashboard.lessons import steps
 from fvlc_dashboard.lessons.catalogue import lessons
 
@@ -28,7 +28,7 @@ def test_two_concepts_less_turn_the_cat_into_a_tiger():
 def test_one_correction_turns_the_fork_into_a_spoon():
     example = CORRECTING.example
     result, model = example.choice.result, example.choice.model
-    absent = model.bottleneck.marks.absent[model.concepts.index(example.concept)]
+    absent = model.bottleneck.calibration.absent[model.concepts.index(example.concept)]
     assert result.label == "fork" and example.concept in result.levers()[:3]
     assert result.intervene({example.concept: absent}).label == example.label == "spoon"
     assert example.concept in CORRECTING.question.text

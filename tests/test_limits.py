@@ -13,15 +13,14 @@ import pytest
 from PIL import Image
 
 import fvlc_core as fvlc
-from fvlc_core.concepts.lists import read_concepts
-from fvlc_core.concepts.tcav import score_concept
+from fvlc_core.concepts.cav import read_examples
+from fvlc_core.concepts.vocabulary import read_concepts
+from fvlc_core.config import SETTINGS, Options
 from fvlc_core.data import photos, tables
-from fvlc_core.data.concept_examples import read_examples
 from fvlc_core.data.concept_labels import ConceptLabels
-from fvlc_core.data.examples import Example, training_classes
-from fvlc_core.data.material import ClassNames
+from fvlc_core.data.photos import ClassNames, Example, training_classes
+from fvlc_core.evaluation.tcav import score_concept
 from fvlc_core.models import exchange
-from fvlc_core.options import SETTINGS, Options
 from tests.conftest import GALLERY
 
 MB = 2**20
@@ -128,13 +127,13 @@ def test_limits_that_are_too_large_to_meet_are_lowered(tmp_path, monkeypatch, fr
 
     (ragged := tmp_path / "table.csv").write_text("a\nb\nc,d,e\nf\n")
     for table in (ragged, book := workbook(tmp_path)):
-        holds(tables, "MOST_CELLS", 12, lambda table=table: tables.read_sheets(table))
+        holds(tables, "MAX_CELLS", 12, lambda table=table: tables.read_sheets(table))
     unpacked = sum(member.file_size for member in ZipFile(book).infolist())
-    holds(tables, "MOST_UNPACKED_MEGABYTES", unpacked, lambda: tables.read_sheets(book), MB)
-    holds(photos, "MOST_FILES", 2, lambda: photos.files_under(tmp_path))
+    holds(tables, "MAX_UNPACKED_MEGABYTES", unpacked, lambda: tables.read_sheets(book), MB)
+    holds(photos, "MAX_FILES", 2, lambda: photos.files_under(tmp_path))
     data = exchange.export_model("shortcut")
     for member in ZipFile(BytesIO(data)).infolist():
-        limits, name = exchange.MOST_MEGABYTES, member.filename
+        limits, name = exchange.MAX_MEGABYTES, member.filename
         holds(limits, name, member.file_size, lambda: exchange.import_model(BytesIO(data), "m"), MB)
 
 

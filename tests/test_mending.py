@@ -8,9 +8,8 @@ import pytest
 import fvlc_core as fvlc
 from fvlc_core.cli.main import main
 from fvlc_core.data.photos import Photo, fingerprints
-from fvlc_core.models.removal import delete_model
-from fvlc_core.models.validation import Validation, validation_file
-from fvlc_core.training.edits import FineTune, Prune, SetWeight
+from fvlc_core.evaluation.editing import FineTune, Prune, SetWeight
+from fvlc_core.models.records import Validation, delete_model, validation_file
 from fvlc_dashboard.views.models import summary
 from tests.conftest import GALLERY, LABEL_FREE, explanation
 

@@ -13,23 +13,23 @@ from sklearn.metrics import homogeneity_score
 
 import fvlc_core as fvlc
 from fvlc_core.cli.main import main
+from fvlc_core.config import Options
 from fvlc_core.data.concept_labels import ConceptLabels
+from fvlc_core.data.images import Preprocessing
 from fvlc_core.data.photos import Photo
-from fvlc_core.data.pixels import Preprocessing
-from fvlc_core.encoders.backbone import Backbone
-from fvlc_core.evaluation import method_study, studies
+from fvlc_core.encoders.encoder import Encoder
+from fvlc_core.encoders.samples import Samples
+from fvlc_core.evaluation import charts, compare_methods
+from fvlc_core.evaluation.compare_methods import alignment, homogeneity, information
 from fvlc_core.evaluation.report import shipped_study
-from fvlc_core.evaluation.representations import alignment, homogeneity, information
 from fvlc_core.models.checkpoint import read_checkpoint, write_checkpoint
 from fvlc_core.models.exchange import export_model, import_model
-from fvlc_core.models.families import mix
+from fvlc_core.models.layers import mix
 from fvlc_core.models.model import Model
-from fvlc_core.options import Options
-from fvlc_core.stability.effects import kinds_for
-from fvlc_core.stability.samples import Samples
-from fvlc_core.training.corrections import ORDERS, Corrector
-from fvlc_core.training.fit import fit
+from fvlc_core.stability.perturbations import kinds_for
+from fvlc_core.training.interventions import ORDERS, Oracle
 from fvlc_core.training.methods import all_methods
+from fvlc_core.training.pipeline import fit
 from fvlc_core.training.splits import Splits
 from tests.conftest import FAMILY, GALLERY
 
@@ -43,7 +43,7 @@ LABELS = ConceptLabels("abc", "ABCD", TABLE, by_class=True)
 @pytest.fixture(scope="module")
 def splits():
     rng = np.random.default_rng(0)
-    backbone = Backbone("made-up", None, 6, Preprocessing(1, (0,), (1,)), torch.device("cpu"))
+    backbone = Encoder("made-up", None, 6, Preprocessing(1, (0,), (1,)), torch.device("cpu"))
 
     def drawn(name):
         labels = np.arange(400) % 4
@@ -107,7 +107,7 @@ def test_only_a_way_around_the_concepts_tells_c_from_d(models, splits):
 def test_lambda_trades_concepts_for_classes(splits):
     loose, strict = (trained(splits, "cbm-joint", joint_lambda=weight) for weight in (0, 100))
     right = [
-        Corrector(m, splits.test, LABELS, splits).concepts_right().mean() for m in (loose, strict)
+        Oracle(m, splits.test, LABELS, splits).concepts_right().mean() for m in (loose, strict)
     ]
     assert accuracy(loose, splits.test) > accuracy(strict, splits.test) + 0.1
     assert right[0] < 0.8 < 0.9 < right[1]
@@ -127,8 +127,8 @@ def test_an_independent_head_never_sees_the_features(models, splits):
 def test_corrections_reach_what_the_concepts_can_tell_and_good_orders_get_there_first(
     models, splits
 ):
-    corrector = Corrector(models["cbm-independent"], splits.test, LABELS, splits)
-    curves = {order: [a.mean() for a in corrector.curve(order).values()] for order in ORDERS}
+    oracle = Oracle(models["cbm-independent"], splits.test, LABELS, splits)
+    curves = {order: [a.mean() for a in oracle.curve(order).values()] for order in ORDERS}
     assert {(curve[0], curve[-1]) for curve in curves.values()} == {(curves["Random"][0], 0.75)}
     assert curves["Most uncertain"][1] > curves["Random"][1] > curves["Random"][0]
 
@@ -139,7 +139,7 @@ def test_missing_labels_are_not_taken_for_absent(splits, method):
     values[np.random.default_rng(0).random(values.shape) < 0.7] = np.nan
     keys = [photo.digest for photo in splits.train.photos]
     model = trained(splits, method, ConceptLabels("abc", keys, values, by_class=False))
-    assert Corrector(model, splits.test, LABELS, splits).concepts_right().mean() > 0.85
+    assert Oracle(model, splits.test, LABELS, splits).concepts_right().mean() > 0.85
     values[:, 1] = np.nan
     with pytest.raises(fvlc.FvlcError, match="label for these concepts: 'b'"):
         trained(splits, method, ConceptLabels("abc", keys, values, by_class=False))
@@ -153,7 +153,7 @@ def test_a_rare_classs_concepts_are_learned_too(splits):
 
 def test_a_graded_label_is_learned_as_a_grade(splits):
     graded = replace(LABELS, values=TABLE * [0.3, 1, 1])
-    activations = trained(splits, "cbm-sequential", graded).bottleneck.concept_map(
+    activations = trained(splits, "cbm-sequential", graded).bottleneck.activations(
         splits.test.features
     )
     assert activations[:, 0].mean() == pytest.approx(0.3 * 0.75, abs=0.02)
@@ -242,7 +242,7 @@ def test_a_method_says_what_it_needs(zoo, tmp_path, settings, cause):
 
 def test_one_call_compares_every_method(zoo, zoo_table, tmp_path, monkeypatch):
     for name, values in {"LAMBDAS": (0, 1), "SIZES": (2,), "SNAPSHOTS": (0.5, 1)}.items():
-        monkeypatch.setattr(method_study, name, values)
+        monkeypatch.setattr(compare_methods, name, values)
     for path in zoo.glob("*/*"):
         folder = tmp_path / "data" / ("test" if path.stem < "3" else "train") / path.parent.name
         folder.mkdir(parents=True, exist_ok=True)
@@ -260,8 +260,8 @@ def test_one_call_compares_every_method(zoo, zoo_table, tmp_path, monkeypatch):
     report = fvlc.compare_methods(tmp_path / "data", zoo_table, out, seeds=1, steps=2, cem_steps=20)
     shipped = shipped_study("methods")
     assert [m.title for m in report.measurements] == [m.title for m in shipped.measurements]
-    figures = report[studies.ACCURACY].figures
-    assert set(figures) == set(shipped[studies.ACCURACY].figures)
+    figures = report[charts.ACCURACY].figures
+    assert set(figures) == set(shipped[charts.ACCURACY].figures)
     assert figures["Independent CBM"]["corrected_accuracy"] == 1
     assert {"mutual-information.pdf", "concept-alignment-score.svg"} <= {
         f.name for f in out.iterdir()

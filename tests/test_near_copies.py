@@ -11,14 +11,13 @@ from PIL import Image, ImageDraw
 
 import fvlc_core as fvlc
 from benchmarks.near_copies import SORTS, copy_of
-from fvlc_core import settings
+from fvlc_core import storage
+from fvlc_core.config import Options
 from fvlc_core.data.datasets import read_dataset
-from fvlc_core.data.draws import with_held_out, with_validation
-from fvlc_core.data.examples import SPLITS, Dataset, Example
-from fvlc_core.data.photos import Photo
-from fvlc_core.options import Options
-from fvlc_core.training.material import splits_of
+from fvlc_core.data.photos import SPLITS, Dataset, Example, Photo
+from fvlc_core.data.splits import with_held_out, with_validation
 from fvlc_core.training.near_copies import find_near_copies, group_near_copies
+from fvlc_core.training.pipeline import splits_of
 from fvlc_core.training.splits import COPIES, TUNED, assign_splits
 from tests.conftest import GALLERY, SHARED, needs_samples
 
@@ -56,7 +55,7 @@ def test_each_copy_is_found_with_its_original_alone(sort, tmp_path):
 
 
 def test_different_photos_stay_apart():
-    paths = sorted((settings.assets() / "photos").rglob("*.*"))
+    paths = sorted((storage.assets() / "photos").rglob("*.*"))
     photos = [Photo.at(path) for path in paths if path.suffix != ".toml"]
     assert len(photos) > 100
     assert sets_among(of_one_class(photos)) == []

@@ -11,17 +11,17 @@ import pytest
 
 import fvlc_core as fvlc
 from benchmarks.membership import Receiver, auroc, received
-from fvlc_core import settings
+from fvlc_core import storage
 from fvlc_core.data.photos import Photo, fingerprints
-from fvlc_core.models.bottleneck import FeatureStatistics
+from fvlc_core.encoders.samples import Samples
 from fvlc_core.models.card import WEIGHTS_FILE
 from fvlc_core.models.checkpoint import read_checkpoint, write_checkpoint
 from fvlc_core.models.exchange import export_model, import_model
+from fvlc_core.models.layers import FeatureStatistics
 from fvlc_core.models.model import variants_of
 from fvlc_core.models.registry import find_model
-from fvlc_core.stability.samples import Samples
 
-PHOTOS = sorted((settings.assets() / "photos").glob("*.jpg"))[:72]
+PHOTOS = sorted((storage.assets() / "photos").glob("*.jpg"))[:72]
 CONCEPTS = ["fur", "feathers", "water", "a building", "grass", "a blue sky", "metal", "a flower"]
 [PETS] = Path(__file__).parent.glob("stored/format-1/home/runs/*/model/pets")
 
@@ -112,7 +112,7 @@ def test_an_export_gives_the_same_answers(trained):
 
 def test_so_does_that_of_a_stored_model_or_of_one_with_more_concepts_than_features(tmp_path):
     assert_same_answers(PETS)
-    assert_same_answers(shutil.copytree(settings.shipped_models() / "birds", tmp_path / "birds"))
+    assert_same_answers(shutil.copytree(storage.shipped_models() / "birds", tmp_path / "birds"))
     assert not len(received(PETS).fitted_on)
 
 
@@ -172,7 +172,7 @@ def test_a_model_that_comes_home_is_not_measured_on_its_own_photos(
 
 @pytest.mark.parametrize("variant", ["base", "fvlc", "fvlc-plus"])
 def test_an_imported_model_reads_new_words_and_reworded_concepts(variant, tmp_path, monkeypatch):
-    mine = shutil.copytree(settings.shipped_models() / "cifar10", tmp_path / "mine")
+    mine = shutil.copytree(storage.shipped_models() / "cifar10", tmp_path / "mine")
     at_home = fvlc.load(mine, variant)
     abroad = fvlc.load(sent_away(mine, tmp_path / "away", monkeypatch), variant)
     photos = PHOTOS[:12]

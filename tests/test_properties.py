@@ -10,14 +10,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import balanced_accuracy_score
 
-from fvlc_core.data.draws import capped, with_validation
-from fvlc_core.data.examples import SPLITS, Example
-from fvlc_core.data.photos import Photo
-from fvlc_core.models.adjustments import Change, Filter
-from fvlc_core.models.bottleneck import FeatureStatistics, Head
+from fvlc_core.data.photos import SPLITS, Example, Photo
+from fvlc_core.data.splits import capped, with_validation
 from fvlc_core.models.card import Card
 from fvlc_core.models.checkpoint import Checkpoint, Variant, read_checkpoint, write_checkpoint
-from fvlc_core.models.families import Embeddings, Hybrid, Logistic
+from fvlc_core.models.layers import (
+    Change,
+    Embeddings,
+    FeatureStatistics,
+    Filter,
+    Head,
+    Hybrid,
+    Logistic,
+)
 from fvlc_core.models.model import Model
 from fvlc_core.stability import metrics
 

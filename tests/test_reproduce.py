@@ -13,7 +13,7 @@ import torchvision
 import fvlc_core as fvlc
 from fvlc_core.cli.main import main
 from fvlc_core.data.datasets import read_dataset
-from fvlc_core.evaluation import experiment, presets
+from fvlc_core.evaluation import experiment
 
 CONCEPTS = ["large whiskers", "large antlers", "a launch pad", "soft fur", "a blue sky", "grass"]
 OPTIONS = {"concepts": CONCEPTS, "teacher": "ViT-B-32", "seeds": 2}
@@ -23,7 +23,7 @@ OPTIONS = {"concepts": CONCEPTS, "teacher": "ViT-B-32", "seeds": 2}
 def short_fits(monkeypatch):
     monkeypatch.setattr(experiment, "STEPS", 3)
     monkeypatch.setitem(
-        presets.PRESETS, "cub", replace(presets.PRESETS["cub"], presence_cutoff=0.1)
+        experiment.PRESETS, "cub", replace(experiment.PRESETS["cub"], presence_cutoff=0.1)
     )
 
 
@@ -147,7 +147,7 @@ def test_the_cut_off_and_lambda_are_printed_and_saved_and_never_mixed(
     for text in (printed, *(Path(f"out/results.{s}").read_text() for s in ("csv", "tex"))):
         assert "presence cut-off of 0.1," in text
         assert "lambda 0.0002" in text
-    monkeypatch.setitem(presets.PRESETS, "cub", replace(presets.PRESETS["cub"], strength=0.1))
+    monkeypatch.setitem(experiment.PRESETS, "cub", replace(experiment.PRESETS["cub"], strength=0.1))
     assert main(command) == 2
     assert "a run with other lambda" in capsys.readouterr().err
 

@@ -16,25 +16,23 @@ from unittest.mock import Mock
 import pytest
 
 import fvlc_core as fvlc
-from fvlc_core import settings
+from fvlc_core import storage
 from fvlc_core.cli.main import main
-from fvlc_core.data.material import ClassNames
-from fvlc_core.jobs import queue, roster
-from fvlc_core.jobs.records import FITTING, Progress, Run
-from fvlc_core.jobs.reporter import reporting
+from fvlc_core.config import Options
+from fvlc_core.data.photos import ClassNames
+from fvlc_core.jobs import queue
+from fvlc_core.jobs.runs import FITTING, Progress, Run, reporting
 from fvlc_core.models import checkpoint, registry
 from fvlc_core.models.checkpoint import read_checkpoint, write_checkpoint
 from fvlc_core.models.exchange import export_model, import_model
-from fvlc_core.models.registry import find_model, register
-from fvlc_core.models.removal import delete_model
-from fvlc_core.models.sharing import Sharing, share, sharing_of
-from fvlc_core.options import Options
+from fvlc_core.models.records import delete_model
+from fvlc_core.models.registry import Sharing, find_model, register, share, sharing_of
 from fvlc_core.storage import file_name, write_whole
 from tests.conftest import GALLERY, SHIPPED
 
 pytestmark = pytest.mark.usefixtures("fresh_home")
 
-OLD, NEW = (settings.shipped_models() / name for name in ("shortcut", "birds-cbm"))
+OLD, NEW = (storage.shipped_models() / name for name in ("shortcut", "birds-cbm"))
 FILES = ["model.json", "weights.safetensors"]
 
 # Overwrites a model, and is killed just before its Nth change to any file or folder.
@@ -90,7 +88,7 @@ def test_each_of_two_models_can_be_named(here):
     with pytest.raises(fvlc.FvlcError, match="two models"):
         fvlc.load("birds")
     assert digest("./birds") == digest(Path("birds")) == digest(OLD)
-    assert digest("listed:birds") == digest(settings.shipped_models() / "birds")
+    assert digest("listed:birds") == digest(storage.shipped_models() / "birds")
     assert main(["export", "listed:birds"]) == 0
     assert (here / "birds.fvlc").is_file()
 
@@ -98,7 +96,7 @@ def test_each_of_two_models_can_be_named(here):
 def test_a_folder_of_photos_or_the_listed_model_itself_is_no_second_model(here):
     shutil.copytree(GALLERY, here / "birds")
     register(shutil.copytree(OLD, here / "mine"))
-    assert find_model("birds") == settings.shipped_models() / "birds"
+    assert find_model("birds") == storage.shipped_models() / "birds"
     assert digest("mine") == digest(OLD)
 
 
@@ -228,11 +226,11 @@ def test_a_file_in_use_is_waited_for(refuse, run, tmp_path):
     write_whole(tmp_path / "file", b"1")
     assert (tmp_path / "file").read_text() == "1"
     run.report(FITTING, Progress(stage="Fitting"))
-    roster.Worker("web", "cpu", "").announce()
+    queue.Worker("web", "cpu", "").announce()
     refuse("read_bytes", 3)
     assert run.progress().stage == "Fitting"
     refuse("read_bytes", 3)
-    assert len(roster.workers()) == 1
+    assert len(queue.workers()) == 1
 
 
 def test_progress_that_can_never_be_written_fails_no_run(refuse, run):

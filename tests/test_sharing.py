@@ -6,10 +6,9 @@ from urllib.parse import urljoin
 import pytest
 from playwright.sync_api import expect
 
-from fvlc_core import settings
-from fvlc_core.models.registry import find_model
-from fvlc_core.models.removal import delete_model
-from fvlc_core.models.sharing import Sharing, share
+from fvlc_core import storage
+from fvlc_core.models.records import delete_model
+from fvlc_core.models.registry import Sharing, find_model, share
 from tests.browser import TOKEN, go_to, headline, pick, serve, upload
 from tests.conftest import GALLERY
 
@@ -27,7 +26,7 @@ def url(tmp_path_factory):
 @pytest.fixture
 def mine(url):
     """A private model of the owner's."""
-    folder = settings.trained_models() / "mine"
+    folder = storage.trained_models() / "mine"
     shutil.copytree(find_model("cifar10"), folder)
     yield folder
     share("mine", Sharing.PRIVATE)

@@ -5,9 +5,9 @@ import pytest
 from PIL import Image
 
 import fvlc_core as fvlc
-from fvlc_core import settings
-from fvlc_core.concepts.lists import concepts_of, own_concepts, shipped_vocabulary
-from fvlc_core.models.bottleneck import SteadyMap
+from fvlc_core import storage
+from fvlc_core.concepts.vocabulary import concepts_of, own_concepts, shipped_vocabulary
+from fvlc_core.models.layers import SteadyMap
 from fvlc_core.models.model import load_variants
 from fvlc_core.stability.protocol import TRADE_OFF
 from tests.conftest import GALLERY, LABEL_FREE, SHARED, needs_samples
@@ -90,7 +90,7 @@ def test_a_shipped_model_has_three_variants_and_a_full_card(name):
 
 
 def test_all_checkpoints_fit_in_35_megabytes():
-    files = settings.shipped_models().glob("*/*")
+    files = storage.shipped_models().glob("*/*")
     assert sum(file.stat().st_size for file in files) < 35e6
 
 

@@ -6,10 +6,10 @@ import torch
 from PIL import Image, ImageOps
 
 import fvlc_core as fvlc
-from fvlc_core.concepts.embedding import embed_concepts
-from fvlc_core.data.names import english_only
-from fvlc_core.encoders.catalogue import load_backbone
-from fvlc_core.settings import PLAIN_CLASSIFIER
+from fvlc_core.concepts.vocabulary import embed_concepts
+from fvlc_core.config import PLAIN_CLASSIFIER
+from fvlc_core.data.text import english_only
+from fvlc_core.encoders.pretrained import load_encoder
 from fvlc_dashboard.charts.layout import tick
 from fvlc_dashboard.charts.photo import heat_rows, hottest_place
 from tests.conftest import GALLERY
@@ -73,7 +73,7 @@ def test_every_family_has_maps_that_find_what_raises_a_concept(name):
 
 
 def test_a_convolutional_layer_is_a_map_too(everyday):
-    backbone = load_backbone(PLAIN_CLASSIFIER)
+    backbone = load_encoder(PLAIN_CLASSIFIER)
     photo = torch.tensor(everyday.pixels(CAT))[None]
     held, gradient = backbone.layers["layer3"].maps(lambda: backbone.differentiable(photo, 1))
     assert held.shape == gradient.shape == (1, 256, 14, 14) and gradient.any()

@@ -5,16 +5,24 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fvlc_core as fvlc
-from fvlc_core.data.pixels import Preprocessing
-from fvlc_core.models.bottleneck import Head
+from fvlc_core.data.images import Preprocessing
+from fvlc_core.models.layers import Head
 from fvlc_core.models.model import load_variants
 from fvlc_core.stability import metrics
 from fvlc_core.stability.attacks import Pgd, attack_concepts
-from fvlc_core.stability.effects import perturb_pixels, swapped_concepts
-from fvlc_core.stability.perturbations import KINDS, SEEN, UNSEEN, Perturbation, draw_for
-from fvlc_core.stability.properties import Thresholds, check_properties, same_answer
+from fvlc_core.stability.comparison import Thresholds, check_properties, same_answer
+from fvlc_core.stability.perturbations import (
+    KINDS,
+    SEEN,
+    UNSEEN,
+    Perturbation,
+    draw_for,
+    perturb_pixels,
+    swap_words,
+    swapped_concepts,
+    synonyms,
+)
 from fvlc_core.stability.protocol import Outcome
-from fvlc_core.stability.words import swap_words, synonyms
 from tests.conftest import GALLERY, explanation
 
 PREPROCESSING = Preprocessing(224, (0.5, 0.5, 0.5), (0.2, 0.3, 0.4))

@@ -12,13 +12,12 @@ import pytest
 
 from fvlc_core import FvlcError
 from fvlc_core.data.photos import Photo
-from fvlc_core.encoders.cache import encode_all
-from fvlc_core.encoders.store import STORE, open_store
+from fvlc_core.encoders.cache import STORE, encode_all, open_store
 from tests.conftest import GALLERY
 
 WRITER = """
 import itertools, sys
-from fvlc_core.encoders.store import open_store
+from fvlc_core.encoders.cache import open_store
 with open_store() as store:
     for number in itertools.count():
         key = f"{sys.argv[1]} {number}".encode()

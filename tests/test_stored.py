@@ -8,8 +8,7 @@ import pytest
 
 import fvlc_core as fvlc
 from fvlc_core.jobs import queue
-from fvlc_core.models.review import read_review
-from fvlc_core.models.validation import read_validation
+from fvlc_core.models.records import read_review, read_validation
 from tests.conftest import GALLERY
 
 

@@ -13,13 +13,19 @@ from torch.utils.data import DataLoader
 
 import fvlc_core as fvlc
 from fvlc_core.cli.main import main
-from fvlc_core.concepts.cavs import RIDGE, fit_cavs
-from fvlc_core.concepts.tcav import Scores, score_concept, tcav_scores
-from fvlc_core.concepts.textures import draw_texture
-from fvlc_core.data.pool import pool
-from fvlc_core.encoders.catalogue import load_classifier
-from fvlc_core.evaluation.inside import Inside, as_classifier, in_tensors
-from fvlc_core.settings import PLAIN_CLASSIFIER
+from fvlc_core.concepts.cav import RIDGE, fit_cavs
+from fvlc_core.config import PLAIN_CLASSIFIER
+from fvlc_core.data.photos import pool
+from fvlc_core.encoders.pretrained import load_classifier
+from fvlc_core.evaluation.tcav import (
+    Inside,
+    Scores,
+    as_classifier,
+    draw_texture,
+    in_tensors,
+    score_concept,
+    tcav_scores,
+)
 from tests.conftest import SHARED, needs_samples
 
 

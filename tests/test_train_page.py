@@ -12,9 +12,9 @@ import pytest
 from playwright.sync_api import expect
 
 import fvlc_core as fvlc
-from fvlc_core import settings
+from fvlc_core import storage
 from fvlc_core.data.photos import files_under
-from fvlc_core.models.sharing import Sharing, share
+from fvlc_core.models.registry import Sharing, share
 from tests.browser import TOKEN, go_to, headline, pick, serve, upload
 from tests.conftest import AWKWARD, GALLERY, SHIPPED
 from tests.language_server import completion, scripted_server
@@ -212,7 +212,7 @@ def test_a_language_model_is_asked_and_a_concept_added_in_the_editor(owner):
     train(owner)
     expect_ready(owner, "cat-moose")
     assert fvlc.load("cat-moose").concepts == ("fur", "four legs", "antlers")
-    kept = [path.read_bytes() for path in files_under(settings.home())]
+    kept = [path.read_bytes() for path in files_under(storage.home())]
     assert not any(b"sk-typed" in data for data in kept)
 
 

@@ -10,19 +10,17 @@ import numpy as np
 import pytest
 
 import fvlc_core as fvlc
-from fvlc_core.concepts.embedding import CLASS_PROMPTS, embed_concepts
-from fvlc_core.concepts.lists import built_in
+from fvlc_core.concepts.vocabulary import CLASS_PROMPTS, built_in, embed_concepts
 from fvlc_core.data.datasets import read_dataset
 from fvlc_core.data.photos import Photo, files_under
-from fvlc_core.models.bottleneck import Head, SteadyMap
 from fvlc_core.models.checkpoint import read_checkpoint, write_checkpoint
+from fvlc_core.models.layers import Head, SteadyMap
+from fvlc_core.models.records import read_review
 from fvlc_core.models.registry import register
-from fvlc_core.models.review import read_review
 from fvlc_core.training.fvlc import FvlcSettings
-from fvlc_core.training.methods.label_free import least_needed, train_label_free
-from fvlc_core.training.paired import PairedSettings
+from fvlc_core.training.fvlc_plus import PairedSettings
+from fvlc_core.training.methods.label_free import TrainingSettings, least_needed, train_label_free
 from fvlc_core.training.splits import encode_splits
-from fvlc_core.training.variants import TrainingSettings
 from tests.conftest import GALLERY, SHIPPED
 
 

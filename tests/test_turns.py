@@ -8,8 +8,8 @@ from threading import Barrier, Event
 import pytest
 
 from fvlc_core import FvlcError
-from fvlc_core.encoders import turns
-from fvlc_core.encoders.turns import Line, waited_for
+from fvlc_core.encoders import devices
+from fvlc_core.encoders.devices import Line, waited_for
 from fvlc_core.progress import Watcher, watched_by
 from fvlc_dashboard.waiting import Results
 
@@ -71,7 +71,7 @@ def test_short_work_goes_before_long_work_that_was_waiting_first(threads):
 
 
 def test_a_full_line_refuses_and_then_recovers(threads, monkeypatch):
-    monkeypatch.setattr(turns, "MOST_WAITING", 2)
+    monkeypatch.setattr(devices, "MAX_WAITING", 2)
     line = Line()
     with held(line, threads):
         futures = [queued(line, threads, line.call, int) for _ in range(2)]
@@ -82,7 +82,7 @@ def test_a_full_line_refuses_and_then_recovers(threads, monkeypatch):
 
 
 def test_a_waiter_is_told_its_place_and_can_leave(threads, monkeypatch):
-    monkeypatch.setattr(turns, "PATIENCE", 0.01)
+    monkeypatch.setattr(devices, "PATIENCE", 0.01)
     line, work = Line(), doubling(batches := [])
 
     class Impatient(Watcher):

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import altair as alt
 
-from fvlc_core.evaluation.figures import colour_by
-from fvlc_core.looks import NEUTRAL, VARIANTS, title_of
+from fvlc_core.evaluation.charts import colour_by
+from fvlc_core.palette import NEUTRAL, VARIANTS, title_of
 from fvlc_core.stability.comparison import Comparison
 from fvlc_core.stability.perturbations import Perturbation
 

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import plotly.graph_objects as go
 
-from fvlc_core.looks import NEUTRAL, VARIANTS
-from fvlc_core.models.bottleneck import Bottleneck
 from fvlc_core.models.explanation import Explanation, Ranking
+from fvlc_core.models.model import Bottleneck
+from fvlc_core.palette import NEUTRAL, VARIANTS
 
 from ..text import percent
 from .layout import bar_chart, signed_bars

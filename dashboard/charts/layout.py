@@ -8,7 +8,7 @@ from textwrap import wrap
 import plotly.graph_objects as go
 from rich.cells import cell_len
 
-from fvlc_core.looks import NEUTRAL, VARIANTS
+from fvlc_core.palette import NEUTRAL, VARIANTS
 
 ROW_HEIGHT = 32
 LABEL_WIDTH = 30

@@ -8,7 +8,7 @@ from PIL import Image, ImageEnhance
 from scipy.ndimage import binary_erosion
 
 from fvlc_core.arrays import Floats
-from fvlc_core.data.pixels import Preprocessing, to_image, to_pixels
+from fvlc_core.data.images import Preprocessing, to_image, to_pixels
 
 LONGEST_SIDE, HEAT_SIDE = 640, 448
 # It grows lighter all the way, so it reads in any colour vision.

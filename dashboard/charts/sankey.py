@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import plotly.graph_objects as go
 
-from fvlc_core.looks import NEUTRAL
-from fvlc_core.models.bottleneck import Head
 from fvlc_core.models.checkpoint import Checkpoint
+from fvlc_core.models.layers import Head
+from fvlc_core.palette import NEUTRAL
 
 from .layout import tick
 

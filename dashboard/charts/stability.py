@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import plotly.graph_objects as go
 
 from fvlc_core.arrays import Floats
-from fvlc_core.looks import NEUTRAL, VARIANTS
+from fvlc_core.palette import NEUTRAL, VARIANTS
 from fvlc_core.stability.comparison import Comparison
 
 from .explanation import activation_axis

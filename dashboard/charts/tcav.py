@@ -4,8 +4,8 @@ from collections.abc import Mapping
 
 import altair as alt
 
-from fvlc_core.concepts.tcav import Scores
-from fvlc_core.looks import NEUTRAL
+from fvlc_core.evaluation.tcav import Scores
+from fvlc_core.palette import NEUTRAL
 
 from .curves import DASHED
 from .layout import numbered_ticks

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 import altair as alt
 
-from fvlc_core.looks import VARIANTS
-from fvlc_core.options import LOSSES
+from fvlc_core.config import LOSSES
+from fvlc_core.palette import VARIANTS
 
 from .layout import numbered_ticks
 
-MOST_CLASSES, CELL = 20, 26
+MAX_CLASSES, CELL = 20, 26
 
 
 def loss_curves(losses: Sequence[Sequence[float]], steps: int) -> dict[str, alt.Chart]:
@@ -32,7 +32,7 @@ def most_confused(confusion: Sequence[tuple[int, int, int]], classes: int) -> li
     """All the classes, or of many, those in the commonest mistakes."""
     mistakes = sorted(confusion, key=lambda cell: (cell[0] == cell[1], -cell[2]))
     ranked = dict.fromkeys([*(index for *pair, _ in mistakes for index in pair), *range(classes)])
-    return sorted(list(ranked)[:MOST_CLASSES])
+    return sorted(list(ranked)[:MAX_CLASSES])
 
 
 def confusion_matrix(

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import plotly.graph_objects as go
 
-from fvlc_core.looks import NEUTRAL, VARIANTS
+from fvlc_core.palette import NEUTRAL, VARIANTS
 
 from .layout import LEGEND, bar_chart, signed_bars, span_of
 

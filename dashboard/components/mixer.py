@@ -9,9 +9,9 @@ import numpy as np
 import streamlit as st
 
 from fvlc_core.arrays import Floats
-from fvlc_core.data.pixels import to_image
-from fvlc_core.looks import VARIANTS
+from fvlc_core.data.images import to_image
 from fvlc_core.models.explanation import Explanation
+from fvlc_core.palette import VARIANTS
 
 from ..charts.explanation import RESIDUAL, RESIDUAL_COLOUR
 from ..charts.photo import data_url
@@ -96,6 +96,6 @@ def model_data(result: Explanation) -> dict[str, Any]:
         "residual": {"name": RESIDUAL, "colour": RESIDUAL_COLOUR},
         "low": low.tolist(),
         "high": high.tolist(),
-        "absent": bottleneck.marks.absent.round(2).tolist(),
-        "present": bottleneck.marks.present.round(2).tolist(),
+        "absent": bottleneck.calibration.absent.round(2).tolist(),
+        "present": bottleneck.calibration.present.round(2).tolist(),
     }

@@ -4,7 +4,7 @@ from functools import cache
 
 import msgspec
 
-from fvlc_core import settings
+from fvlc_core import storage
 from fvlc_core.evaluation.report import shipped_study
 from fvlc_core.models.card import Measurement, read_card
 from fvlc_core.models.registry import find_model
@@ -84,5 +84,5 @@ class Lesson(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 @cache
 def lessons() -> list[Lesson]:
-    files = sorted((settings.assets() / "lessons").glob("*.toml"))
+    files = sorted((storage.assets() / "lessons").glob("*.toml"))
     return [msgspec.toml.decode(file.read_bytes(), type=Lesson) for file in files]

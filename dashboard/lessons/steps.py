@@ -7,13 +7,11 @@ from functools import lru_cache
 import streamlit as st
 
 from fvlc_core.arrays import Floats
-from fvlc_core.data.pixels import to_image
-from fvlc_core.evaluation.mending import Mending
+from fvlc_core.data.images import to_image
+from fvlc_core.evaluation.editing import Editor
 from fvlc_core.models.explanation import Explanation
-from fvlc_core.stability.cheat import cheated, usual_concepts
-from fvlc_core.stability.comparison import Comparison
+from fvlc_core.stability.comparison import Comparison, Thresholds, cheated, usual_concepts
 from fvlc_core.stability.metrics import TOP_K
-from fvlc_core.stability.properties import Thresholds
 
 from .. import figures, library, text
 from ..charts.explanation import activation_bars, class_bars, concept_bars
@@ -63,7 +61,7 @@ def four_properties(example: Example) -> None:
 
 
 def prune(example: Example) -> None:
-    start = Mending(example.choice.model, library.validation_of(example.model))
+    start = Editor(example.choice.model, library.validation_of(example.model))
     weights = start.weights(example.label)
     concept = st.radio(f"Prune from “{example.label}”", [NOTHING, *weights], horizontal=True)
     mending = start if concept == NOTHING else pruned(example, concept)
@@ -108,12 +106,12 @@ def without_top(result: Explanation, count: int) -> Explanation:
 
 
 @lru_cache(maxsize=8)
-def pruned(example: Example, concept: str) -> Mending:
-    start = Mending(example.choice.model, library.validation_of(example.model))
+def pruned(example: Example, concept: str) -> Editor:
+    start = Editor(example.choice.model, library.validation_of(example.model))
     return start.prune(example.label, concept, normalize=True)
 
 
-def answer_of(example: Example, mending: Mending) -> Explanation:
+def answer_of(example: Example, mending: Editor) -> Explanation:
     return replace(example.choice.result, bottleneck=mending.bottleneck)
 
 
@@ -127,7 +125,7 @@ def _usual(example: Example) -> Floats:
     photos, bottleneck = library.validation_of(example.model), example.choice.model.bottleneck
     assert photos, "Every shipped model has validation photos."
     return usual_concepts(
-        bottleneck.concept_map(photos.features), bottleneck.logits(photos.features)
+        bottleneck.activations(photos.features), bottleneck.logits(photos.features)
     )
 
 

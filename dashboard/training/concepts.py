@@ -13,20 +13,15 @@ import pandas as pd
 import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
-from fvlc_core.concepts.candidates import BUILT_IN, TYPED, Candidate, Shortlist
 from fvlc_core.concepts.filters import check_enough
-from fvlc_core.concepts.lists import MOST_MEGABYTES, read_concepts
-from fvlc_core.concepts.sources import Endpoint, Sources
-from fvlc_core.data.choices import Choices
-from fvlc_core.data.examples import Dataset
-from fvlc_core.data.names import distinct, english_only
-from fvlc_core.data.text import as_text
-from fvlc_core.encoders.catalogue import load_backbone
-from fvlc_core.encoders.clip import as_clip
+from fvlc_core.concepts.proposal import BUILT_IN, TYPED, Candidate, Shortlist
+from fvlc_core.concepts.vocabulary import MAX_MEGABYTES, Endpoint, Sources, read_concepts
+from fvlc_core.config import Options
+from fvlc_core.data.photos import Dataset
+from fvlc_core.data.text import Choices, as_text, distinct, english_only
+from fvlc_core.encoders.pretrained import load_encoder
 from fvlc_core.errors import FvlcError
-from fvlc_core.options import Options
-from fvlc_core.training.material import classes_of, splits_of
-from fvlc_core.training.suggestion import ask, suggest
+from fvlc_core.training.pipeline import ask_sources, classes_of, splits_of, suggest
 
 from .. import text, uploads
 from ..waiting import progress_bar
@@ -69,7 +64,7 @@ def _sources(draft: OpenDraft) -> Sources:
         )
         st.text_area("Your own, one a line", height=150, **own)
         label, key = "Or from a text file", uploads.key("concept-file")
-        if file := st.file_uploader(label, key=key, max_upload_size=MOST_MEGABYTES):
+        if file := st.file_uploader(label, key=key, max_upload_size=MAX_MEGABYTES):
             _take(draft, file)
         if problem := state.pop("concept-problem", None):
             text.notice(problem)
@@ -130,12 +125,14 @@ def _change(draft: OpenDraft, edit: Callable[[Shortlist], Shortlist]) -> None:
 
 def _suggest(draft: OpenDraft, sources: Sources, options: Options) -> list[Candidate]:
     with progress_bar():
-        encoder = as_clip(load_backbone(options.encoder))
+        encoder = as_clip(load_encoder(options.encoder))
         if isinstance(draft.material, Dataset):
             splits = draft.assignment(draft.material, options).splits(encoder)
         else:
             splits = splits_of(draft.material, encoder, options)
-        return suggest(splits, ask(sources, splits.classes), sources.built_in, encoder, options)
+        return suggest(
+            splits, ask_sources(sources, splits.classes), sources.built_in, encoder, options
+        )
 
 
 @dataclass

@@ -8,15 +8,12 @@ from pathlib import Path
 import streamlit as st
 
 from fvlc_core.data import archives
-from fvlc_core.data.choices import Choices
 from fvlc_core.data.datasets import as_folder, read_dataset, without_unreadable
-from fvlc_core.data.material import ClassNames
-from fvlc_core.data.names import distinct
-from fvlc_core.data.photos import files_under
+from fvlc_core.data.photos import ClassNames, files_under
+from fvlc_core.data.text import Choices, distinct
 from fvlc_core.errors import FvlcError
-from fvlc_core.jobs.drafts import Answer, Draft, StoredDraft, all_drafts
-from fvlc_core.jobs.records import all_runs
-from fvlc_core.jobs.uploads import delete_upload
+from fvlc_core.jobs.drafts import Answer, Draft, StoredDraft, all_drafts, delete_upload
+from fvlc_core.jobs.runs import all_runs
 
 from .. import confirm, review, text, uploads
 from ..waiting import progress_bar

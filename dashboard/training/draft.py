@@ -9,15 +9,12 @@ from uuid import uuid4
 
 import streamlit as st
 
+from fvlc_core.concepts.cav import ConceptExamples
+from fvlc_core.config import Options
 from fvlc_core.data import tables
-from fvlc_core.data.concept_examples import ConceptExamples
-from fvlc_core.data.concept_labels import ConceptLabels
-from fvlc_core.data.cub_attributes import BY_CLASS, BY_PHOTO
-from fvlc_core.data.examples import Dataset
-from fvlc_core.data.material import Material
-from fvlc_core.data.photos import files_under
+from fvlc_core.data.concept_labels import BY_CLASS, BY_PHOTO, ConceptLabels
+from fvlc_core.data.photos import Dataset, TrainingSet, files_under
 from fvlc_core.jobs.drafts import Draft, StoredDraft
-from fvlc_core.options import Options
 from fvlc_core.training.splits import Assignment, assign_splits
 
 Read: TypeAlias = ConceptLabels | ConceptExamples
@@ -29,7 +26,7 @@ state = st.session_state
 class OpenDraft:
     stored: StoredDraft
     title: str
-    material: Material
+    material: TrainingSet
     folder: Path | None = None
     saved: Draft = Draft()  # As this tab last saw it on disk.
     is_shown: bool = False

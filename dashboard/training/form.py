@@ -7,21 +7,18 @@ from typing import Any
 
 import streamlit as st
 
-from fvlc_core.concepts.candidates import kept_vocabulary
-from fvlc_core.concepts.lists import concepts_of
-from fvlc_core.data.examples import Dataset
-from fvlc_core.encoders.catalogue import load_backbone
-from fvlc_core.encoders.clip import as_clip
-from fvlc_core.encoders.weights import encoder_names
+from fvlc_core.concepts.proposal import kept_vocabulary
+from fvlc_core.concepts.vocabulary import concepts_of
+from fvlc_core.config import PLAIN_CLASSIFIER, PRESETS, Options, Setting, Supervision
+from fvlc_core.data.photos import Dataset
+from fvlc_core.encoders.pretrained import encoder_names, load_encoder
 from fvlc_core.errors import FvlcError
-from fvlc_core.jobs import queue, roster
+from fvlc_core.jobs import queue
 from fvlc_core.jobs.drafts import Draft
-from fvlc_core.jobs.estimate import count_encodings, estimate_seconds
-from fvlc_core.jobs.records import Run
-from fvlc_core.options import PRESETS, Options, Setting, Teacher
-from fvlc_core.settings import PLAIN_CLASSIFIER
-from fvlc_core.training.material import classes_of
+from fvlc_core.jobs.runs import Run
+from fvlc_core.jobs.tasks import count_encodings, estimate_seconds
 from fvlc_core.training.methods import all_methods, method_named
+from fvlc_core.training.pipeline import classes_of
 
 from .. import confirm, text
 from ..waiting import progress_bar
@@ -66,7 +63,7 @@ def show(started: Callable[[Run], None]) -> None:
             )
         with st.expander("Every setting"):
             options = _settings(draft, method)
-    roster.expect(options.encoder)
+    queue.expect(options.encoder)
     if isinstance(draft.material, Dataset):
         with splits, progress_bar():
             report.splits(draft.assignment(draft.material, options), draft.folder)
@@ -100,7 +97,7 @@ def show(started: Callable[[Run], None]) -> None:
         started(run)
 
 
-def _method(draft: OpenDraft) -> tuple[str, Teacher]:
+def _method(draft: OpenDraft) -> tuple[str, Supervision]:
     photos, saved = isinstance(draft.material, Dataset), draft.saved
     offered = [name for name, method in all_methods().items() if photos or not method.needs_photos]
     name = saved.method if saved.method in offered else offered[0]
@@ -161,7 +158,7 @@ def _widget(draft: OpenDraft, setting: Setting, default: Any, key: str) -> objec
 
 def _encodings(draft: OpenDraft, options: Options) -> int:
     if state.get("encodings", [None])[0] != (draft.id, options):
-        encoder = load_backbone(options.encoder)
+        encoder = load_encoder(options.encoder)
         state.encodings = (draft.id, options), count_encodings(draft.material, encoder, options)
     return int(state.encodings[1])
 
@@ -187,6 +184,6 @@ def _outlook(encodings: int, concepts: int, options: Options) -> None:
 def _submit(name: str, draft: OpenDraft, given: Read | None, options: Options) -> Run:
     taught = given or kept_vocabulary(draft.saved.shortlist.offered())
     if isinstance(taught, dict):
-        as_clip(load_backbone(options.encoder)).check_texts(concepts_of(taught))
+        as_clip(load_encoder(options.encoder)).text.check(concepts_of(taught))
     state.pop("encodings", None)
     return queue.submit(name, draft.material, taught, options)

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import streamlit as st
 
+from fvlc_core.config import SETTINGS
 from fvlc_core.evaluation.tables import FIGURES
-from fvlc_core.jobs import roster
+from fvlc_core.jobs import queue
 from fvlc_core.jobs.queue import Status
-from fvlc_core.jobs.records import Run
-from fvlc_core.looks import title_of
+from fvlc_core.jobs.runs import Run
 from fvlc_core.models.card import CARD_FILE, read_card
-from fvlc_core.options import SETTINGS
+from fvlc_core.palette import title_of
 
 from .. import text
 from .runs import title
@@ -68,8 +68,8 @@ def workers() -> None:
             ", ".join(f"{speed:,.0f} with {name}" for name, speed in worker.speeds.items()),
             "Ready" if worker.alive else f"Silent for {text.duration(worker.silence)}",
         ]
-        for worker in roster.workers()
-        if worker.silence < roster.LISTED_SECONDS
+        for worker in queue.workers()
+        if worker.silence < queue.LISTED_SECONDS
     ]
     if rows:
         text.table(["Worker", "Device", "Images a second", "State"], rows, wrap=True)

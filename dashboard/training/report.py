@@ -8,8 +8,7 @@ import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from fvlc_core.data.datasets import cautions
-from fvlc_core.data.examples import SPLITS, Dataset
-from fvlc_core.data.photos import Photo
+from fvlc_core.data.photos import SPLITS, Dataset, Photo
 from fvlc_core.training.splits import Assignment
 
 from .. import review, text

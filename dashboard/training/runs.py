@@ -2,11 +2,11 @@
 
 import streamlit as st
 
-from fvlc_core.evaluation.figures import with_intervals
+from fvlc_core.evaluation.charts import with_intervals
 from fvlc_core.evaluation.tables import caption, grid
 from fvlc_core.jobs import queue
 from fvlc_core.jobs.queue import Status
-from fvlc_core.jobs.records import Progress, Run
+from fvlc_core.jobs.runs import Progress, Run
 from fvlc_core.models.registry import name_of
 from fvlc_core.training.methods import settings_used
 

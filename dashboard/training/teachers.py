@@ -9,16 +9,15 @@ from uuid import uuid4
 import streamlit as st
 from streamlit.runtime.uploaded_file_manager import UploadedFile
 
+from fvlc_core.concepts.cav import MIN_EXAMPLES, ConceptExamples
+from fvlc_core.config import Supervision
 from fvlc_core.data import tables
-from fvlc_core.data.choices import ChoiceError, Choices
-from fvlc_core.data.concept_examples import LEAST_EXAMPLES, ConceptExamples
 from fvlc_core.data.concept_labels import ConceptLabels
+from fvlc_core.data.text import ChoiceError, Choices
 from fvlc_core.errors import FvlcError
 from fvlc_core.evaluation.tables import csv_text
-from fvlc_core.options import Teacher
 from fvlc_core.storage import file_name
-from fvlc_core.training.concepts import read_bank, read_concept_labels
-from fvlc_core.training.material import classes_of
+from fvlc_core.training.pipeline import classes_of, read_bank, read_concept_labels
 
 from .. import figures, review, text, uploads
 from .draft import OpenDraft, Read
@@ -48,7 +47,7 @@ def labels(draft: OpenDraft) -> ConceptLabels | None:
     left, right = st.columns(2, gap="large")
     with left:
         asked = "A CSV or Excel table, with a class or an image column and one for each concept"
-        _upload(asked, draft, "labels", read_upload, tables.MOST_MEGABYTES)
+        _upload(asked, draft, "labels", read_upload, tables.MAX_MEGABYTES)
         blank = ([name, "", ""] for name in classes_of(draft.material))
         template = figures.BOM + csv_text(["class", "one concept", "another"], blank)
         st.download_button(
@@ -82,7 +81,7 @@ def examples(draft: OpenDraft) -> ConceptExamples | None:
     heading = st.empty()
     left, right = st.columns(2, gap="large")
     with left:
-        asked = f"A zip with a folder of {LEAST_EXAMPLES} or more photos for each concept"
+        asked = f"A zip with a folder of {MIN_EXAMPLES} or more photos for each concept"
         _upload(asked, draft, "examples", read_upload, None)
     with right:
         _path("Or such a folder on the server", draft, "examples", read)
@@ -102,7 +101,7 @@ def examples(draft: OpenDraft) -> ConceptExamples | None:
 def _upload(
     label: str,
     draft: OpenDraft,
-    teacher: Teacher,
+    teacher: Supervision,
     read: Callable[[UploadedFile, Choices], Read],
     most: int | None,
 ) -> None:
@@ -114,7 +113,7 @@ def _upload(
 
 
 def _path(
-    label: str, draft: OpenDraft, teacher: Teacher, read: Callable[[Path, Choices], Read]
+    label: str, draft: OpenDraft, teacher: Supervision, read: Callable[[Path, Choices], Read]
 ) -> None:
     key, unread = (f"{part}-{teacher}-{draft.id}" for part in ("path", "unread"))
 
@@ -142,7 +141,9 @@ def _path(
             st.rerun()
 
 
-def _take(draft: OpenDraft, teacher: Teacher, source: str, read: Callable[[Choices], Read]) -> bool:
+def _take(
+    draft: OpenDraft, teacher: Supervision, source: str, read: Callable[[Choices], Read]
+) -> bool:
     """False while a question is open.
 
     The last ones are dropped then, and after a mistake, or they would be trained on unnoticed.
@@ -159,7 +160,7 @@ def _take(draft: OpenDraft, teacher: Teacher, source: str, read: Callable[[Choic
     return bool(given) or "teacher-problem" in state
 
 
-def _given(draft: OpenDraft, teacher: Teacher) -> Read | None:
+def _given(draft: OpenDraft, teacher: Supervision) -> Read | None:
     try:
         return draft.stored.given(teacher)
     except FvlcError as error:

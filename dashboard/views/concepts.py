@@ -6,11 +6,11 @@ import numpy as np
 import streamlit as st
 
 from fvlc_core.arrays import Floats, top_indices
-from fvlc_core.data.names import english_only, tidy
 from fvlc_core.data.photos import Photo
-from fvlc_core.models.lookup import classes_using, highest_in, known_as, reader_of
+from fvlc_core.data.text import english_only, tidy
 from fvlc_core.models.model import Model
-from fvlc_core.models.validation import Validation
+from fvlc_core.models.records import Validation
+from fvlc_core.stability.attribution import classes_using, highest_in, known_as, reader_of
 
 from .. import figures, library, review, shelf, text, visitor
 from ..charts.explanation import activation_axis

@@ -3,7 +3,7 @@
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from fvlc_core.data.pixels import to_image
+from fvlc_core.data.images import to_image
 from fvlc_core.errors import FvlcError
 from fvlc_core.models.explanation import Explanation, Ranking
 

@@ -5,7 +5,7 @@ from urllib.parse import urlencode
 import segno
 import streamlit as st
 
-from fvlc_core.models.sharing import published_models
+from fvlc_core.models.registry import published_models
 
 from .. import links, network, seats, text
 from ..choice import model_name

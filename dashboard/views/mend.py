@@ -6,17 +6,16 @@ from dataclasses import replace
 
 import streamlit as st
 
-from fvlc_core import settings
-from fvlc_core.data.choices import Choices
+from fvlc_core import storage
 from fvlc_core.data.datasets import read_dataset
+from fvlc_core.data.text import Choices
 from fvlc_core.errors import FvlcError
-from fvlc_core.evaluation.mending import Changed, Mending, encode
+from fvlc_core.evaluation.editing import HEAVIEST, Changed, Editor, encode
 from fvlc_core.evaluation.report import shipped_study
 from fvlc_core.evaluation.tables import caption, grid
+from fvlc_core.models.records import Validation, if_kept
 from fvlc_core.models.registry import free_name
-from fvlc_core.models.validation import Validation, if_kept
 from fvlc_core.storage import file_name
-from fvlc_core.training.edits import HEAVIEST
 
 from .. import access, confirm, figures, review, shelf, text, uploads, visitor
 from ..charts.weights import weight_changes
@@ -55,7 +54,7 @@ def show(name: str) -> tuple[str, str]:
     return summary(name, mending)
 
 
-def summary(name: str, mending: Mending) -> tuple[str, str]:
+def summary(name: str, mending: Editor) -> tuple[str, str]:
     if not mending.edits or not mending.validation:
         return f"Mend “{name}”.", "Does a class lean on a concept that it should not? Take it away."
     preview = mending.preview()
@@ -67,7 +66,7 @@ def summary(name: str, mending: Mending) -> tuple[str, str]:
     )
 
 
-def _mending(name: str) -> Mending:
+def _mending(name: str) -> Editor:
     """Only the edits are kept of the other models, since an edited head can be large."""
     base = shelf.variants_of(name)["base"]
     if "mending" not in state or state.mending.original.card != base.card:
@@ -75,14 +74,14 @@ def _mending(name: str) -> Mending:
         if last := state.get("mending"):
             unsaved[last.original.card.weights_sha256] = last.validation, last.edits
         begun = unsaved.get(base.card.weights_sha256, (shelf.validation_of(name), ()))
-        state.mending = Mending(base, *begun)
+        state.mending = Editor(base, *begun)
     if state.mending.validation and not if_kept(state.mending.validation):
         state.mending = replace(state.mending, validation=shelf.validation_of(name))
-    mending: Mending = state.mending
+    mending: Editor = state.mending
     return mending
 
 
-def _editor(mending: Mending) -> None:
+def _editor(mending: Editor) -> None:
     model, digest = mending.original, mending.original.card.weights_sha256
     label = st.selectbox(
         "Class",
@@ -111,9 +110,9 @@ def _editor(mending: Mending) -> None:
             "Fine-tune",
             "Retrain the head on half of the validation photos. The other half is then previewed.",
             bool(mending.validation),
-            Mending.fine_tune,
+            Editor.fine_tune,
         )
-        _button("Undo", "Take back the last edit.", bool(mending.edits), Mending.undo)
+        _button("Undo", "Take back the last edit.", bool(mending.edits), Editor.undo)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         key, most = f"weight-{digest}-{label}-{concept}-{weight}", float(HEAVIEST)
         st.number_input("Weight", -most, most, weight, 0.1, "%.2f", key=key, width=160)
@@ -122,9 +121,9 @@ def _editor(mending: Mending) -> None:
         text.notice(problem)
 
 
-def _button(title: str, about: str | None, on: bool, edit: Callable[[Mending], Mending]) -> None:
+def _button(title: str, about: str | None, on: bool, edit: Callable[[Editor], Editor]) -> None:
     """It acts on the edits that were on show, so a second click on it adds or undoes no more."""
-    shown: Mending = state.mending
+    shown: Editor = state.mending
 
     def click() -> None:
         try:
@@ -150,11 +149,11 @@ def _changed(title: str, changed: Sequence[Changed], with_photos: bool) -> None:
             text.table(["True class", "Before", "After", "Photos"], rows, wrap=True)
 
 
-def _saver(mending: Mending, name: str) -> None:
+def _saver(mending: Editor, name: str) -> None:
     def save() -> str:
         if not owner:
             return shelf.keep(mending, name, called)
-        mending.save(settings.trained_models() / (free := free_name(file_name(called))))
+        mending.save(storage.trained_models() / (free := free_name(file_name(called))))
         return free
 
     owner = access.is_owner()
@@ -173,7 +172,7 @@ def _saver(mending: Mending, name: str) -> None:
         st.rerun()
 
 
-def _other_photos(mending: Mending) -> None:
+def _other_photos(mending: Editor) -> None:
     with st.expander("Check on other photos"):
         label = (
             "A zip with a folder for each class. Its own validation photos share any shortcut that "

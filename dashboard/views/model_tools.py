@@ -5,10 +5,9 @@ from functools import partial
 import streamlit as st
 
 from fvlc_core.errors import FvlcError
-from fvlc_core.models.exchange import MOST_MEGABYTES, SUFFIX, export_model, import_model
-from fvlc_core.models.registry import find_model, is_shipped
-from fvlc_core.models.removal import delete_model
-from fvlc_core.models.sharing import Sharing, share, sharing_of
+from fvlc_core.models.exchange import MAX_MEGABYTES, SUFFIX, export_model, import_model
+from fvlc_core.models.records import delete_model
+from fvlc_core.models.registry import Sharing, find_model, is_shipped, share, sharing_of
 
 from .. import confirm, text, uploads, visitor
 
@@ -58,7 +57,7 @@ def _delete(name: str) -> None:
 
 @st.dialog("Import a model")
 def _import() -> None:
-    label, limit = "An exported model. It stays private until you publish it.", MOST_MEGABYTES
+    label, limit = "An exported model. It stays private until you publish it.", MAX_MEGABYTES
     if file := st.file_uploader(
         label, key=uploads.key("model"), max_upload_size=sum(limit.values())
     ):

@@ -4,15 +4,14 @@ from collections.abc import Callable
 
 import streamlit as st
 
-from fvlc_core.evaluation.figures import is_trade_off, trade_off
-from fvlc_core.evaluation.mending import BEFORE
-from fvlc_core.evaluation.studies import curves
+from fvlc_core.evaluation.charts import curves, is_trade_off, trade_off
+from fvlc_core.evaluation.editing import BEFORE
 from fvlc_core.evaluation.tables import caption, grid
-from fvlc_core.looks import title_of
 from fvlc_core.models.card import Card, Measurement
 from fvlc_core.models.checkpoint import Checkpoint
 from fvlc_core.models.registry import model_cards
-from fvlc_core.training.corrections import CORRECTIONS
+from fvlc_core.palette import title_of
+from fvlc_core.training.interventions import CORRECTIONS
 
 from .. import access, figures, review, shelf, text, visitor
 from ..charts.sankey import COLOURS, concept_flows

@@ -4,12 +4,17 @@ from collections.abc import Mapping
 
 import streamlit as st
 
-from fvlc_core.looks import title_of
 from fvlc_core.models.model import Model
+from fvlc_core.palette import title_of
 from fvlc_core.stability.comparison import Comparison
-from fvlc_core.stability.effects import kinds_for, swapped_concepts
 from fvlc_core.stability.metrics import TOP_K
-from fvlc_core.stability.perturbations import KINDS, UNSEEN, Perturbation
+from fvlc_core.stability.perturbations import (
+    KINDS,
+    UNSEEN,
+    Perturbation,
+    kinds_for,
+    swapped_concepts,
+)
 
 from .. import text, visitor
 from ..choice import LARGEST_SEED, chosen, kept, perturbation_for

@@ -5,12 +5,17 @@ from dataclasses import dataclass, replace
 
 import streamlit as st
 
-from fvlc_core.looks import VARIANTS, title_of
-from fvlc_core.options import DELTA_RADIUS, RHO_RADIUS
+from fvlc_core.config import DELTA_RADIUS, RHO_RADIUS
+from fvlc_core.palette import VARIANTS, title_of
 from fvlc_core.progress import track
-from fvlc_core.stability.comparison import Comparison
+from fvlc_core.stability.comparison import (
+    Check,
+    Comparison,
+    Thresholds,
+    check_properties,
+    check_under,
+)
 from fvlc_core.stability.perturbations import Perturbation
-from fvlc_core.stability.properties import Check, Thresholds, check_properties, check_under
 
 from .. import figures, text
 from ..charts.curves import rank_changes, sweep_curves

@@ -5,9 +5,7 @@ from collections.abc import Mapping
 import streamlit as st
 from PIL import Image
 
-from fvlc_core.concepts.tcav import ALPHA, RUNS, Scores
-from fvlc_core.concepts.textures import TEXTURES
-from fvlc_core.evaluation.inside import Inside, usual_layer
+from fvlc_core.evaluation.tcav import ALPHA, RUNS, TEXTURES, Inside, Scores, usual_layer
 
 from .. import figures, insides, text
 from ..charts.photo import data_url
@@ -16,7 +14,7 @@ from ..picture_sets import PictureSet, uploaded_set
 from ..waiting import progress_bar
 
 YOURS = "Your own"
-MOST_CLASSES, SHOWN = 4, 6
+MAX_CLASSES, SHOWN = 4, 6
 ABOUT = f"""
 A **CAV** is the direction, at one inner layer, that tells a concept's examples from random photos.
 The **TCAV score** is the share of a class's photos for which a step that way raises the class's
@@ -99,7 +97,7 @@ def _classes(network: insides.Network) -> dict[str, PictureSet]:
         "Classes that there are photos of",
         list(known),
         list(known)[:3],
-        max_selections=MOST_CLASSES,
+        max_selections=MAX_CLASSES,
         key=f"tested-{network.id}",
         persist_state="session",
     )

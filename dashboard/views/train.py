@@ -5,12 +5,12 @@ from collections import Counter
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
-from fvlc_core import settings
-from fvlc_core.data.material import Demo
-from fvlc_core.jobs import queue, roster
+from fvlc_core import config
+from fvlc_core.config import Options
+from fvlc_core.data.photos import Demo
+from fvlc_core.jobs import queue
 from fvlc_core.jobs.queue import Status
-from fvlc_core.jobs.records import Run
-from fvlc_core.options import Options
+from fvlc_core.jobs.runs import Run
 
 from .. import access, confirm, text
 from ..training import data, form, overview, runs
@@ -61,8 +61,8 @@ def show() -> None:
         elif view == WORKERS:
             overview.workers()
         else:
-            if not roster.expected(within=roster.WARM_SECONDS / 2):
-                roster.expect(settings.DEFAULT_ENCODER)
+            if not queue.expected(within=queue.WARM_SECONDS / 2):
+                queue.expect(config.DEFAULT_ENCODER)
             form.show(started=_watch)
 
 

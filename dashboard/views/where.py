@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 
 import streamlit as st
 
-from fvlc_core.data.names import english_only, tidy
-from fvlc_core.looks import title_of
+from fvlc_core.data.text import english_only, tidy
+from fvlc_core.palette import title_of
+from fvlc_core.stability.attribution import TRIED, ConceptAttribution
 from fvlc_core.stability.perturbations import KINDS, UNSEEN
-from fvlc_core.stability.sighting import TRIED, Sighting
 
 from .. import figures, text
 from ..charts.photo import heat_rows, hottest_place, with_heat
@@ -16,7 +16,7 @@ from ..choice import Choice, chosen, kept
 LONGEST_LIST = 500
 
 
-def choose(choice: Choice, offered: Sequence[str]) -> dict[str, Sighting] | None:
+def choose(choice: Choice, offered: Sequence[str]) -> dict[str, ConceptAttribution] | None:
     concepts, words = choice.model.concepts, chosen()["concept"]
     listed = [
         *offered,
@@ -34,14 +34,14 @@ def choose(choice: Choice, offered: Sequence[str]) -> dict[str, Sighting] | None
     return choice.sightings(tidy(words)) if tidy(words or "") else None
 
 
-def heat_map(sighting: Sighting) -> None:
+def heat_map(sighting: ConceptAttribution) -> None:
     about = f"Where “{sighting.concept}” shows"
     with st.container(gap=None, key="heat"):
         st.image(with_heat(sighting.pixels, sighting.heat), width="stretch", alt=about)
         figures.tools(heat_rows(sighting.heat), about)
 
 
-def scores(sightings: Mapping[str, Sighting], variant: str) -> None:
+def scores(sightings: Mapping[str, ConceptAttribution], variant: str) -> None:
     sighting = sightings[variant]
     text.heading(*summary(sighting))
     if sighting.concept not in sighting.model.concepts and (
@@ -60,7 +60,7 @@ def scores(sightings: Mapping[str, Sighting], variant: str) -> None:
         text.table(["Its score", *map(title_of, sightings)], rows, about)
 
 
-def summary(sighting: Sighting) -> tuple[str, str]:
+def summary(sighting: ConceptAttribution) -> tuple[str, str]:
     own, score = sighting.concept in sighting.model.concepts, sighting.score
     if own and sighting.model.bottleneck.gives_probabilities:
         shown, about = f"is {text.percent(score)} likely", ""

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fvlc_core.cli.output import print_report
-from fvlc_core.evaluation.method_study import compare_methods
+from fvlc_core.evaluation.compare_methods import compare_methods
 
 
 def run(format: str, **options: Any) -> None:

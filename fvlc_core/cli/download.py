@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from fvlc_core.encoders.catalogue import weights_of
+from fvlc_core.config import PLAIN_CLASSIFIER
+from fvlc_core.encoders.pretrained import weights_of
 from fvlc_core.models.registry import model_cards
-from fvlc_core.settings import PLAIN_CLASSIFIER
 
 
 def run(encoders: Sequence[str]) -> None:

@@ -8,8 +8,7 @@ from pathlib import Path
 from fvlc_core.cli.output import print_json, print_table
 from fvlc_core.data.photos import files_under
 from fvlc_core.errors import FvlcError, NotAPhotoError
-from fvlc_core.evaluation.answers import Answer, answers_csv
-from fvlc_core.evaluation.tables import inert_path, printable
+from fvlc_core.evaluation.tables import Answer, answers_csv, inert_path, printable
 from fvlc_core.models.explanation import Explanation
 from fvlc_core.models.model import load
 from fvlc_core.progress import track

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
+from fvlc_core.config import LISTED
 from fvlc_core.errors import FvlcError
 from fvlc_core.models.exchange import CAUTION, SUFFIX, export_model
-from fvlc_core.settings import LISTED
 from fvlc_core.storage import write_lock, write_whole
 
 

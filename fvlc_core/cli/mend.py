@@ -6,7 +6,7 @@ from typing import Any
 
 from fvlc_core.cli.output import print_table
 from fvlc_core.errors import FvlcError
-from fvlc_core.evaluation.mending import Mending, mend
+from fvlc_core.evaluation.editing import Editor, mend
 from fvlc_core.models.registry import name_of
 
 
@@ -34,7 +34,7 @@ def run(
         print(f"Saved in {out}, and listed as {name_of(Path(out).expanduser())!r}.")
 
 
-def _edited(mending: Mending, flag: str, words: Sequence[str]) -> Mending:
+def _edited(mending: Editor, flag: str, words: Sequence[str]) -> Editor:
     if flag == "--fine-tune":
         return mending.fine_tune()
     label, concept, *weight = words
@@ -46,7 +46,7 @@ def _edited(mending: Mending, flag: str, words: Sequence[str]) -> Mending:
         raise FvlcError(f"A weight is a number, not {weight[0]!r}.") from None
 
 
-def _print_preview(mending: Mending) -> None:
+def _print_preview(mending: Editor) -> None:
     preview = mending.preview()
     rows = [
         [effect, str(c.photo.path) if c.photo.path.is_file() else "", c.label, c.before, c.after]

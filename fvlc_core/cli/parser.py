@@ -6,9 +6,8 @@ from itertools import groupby
 from keyword import iskeyword
 from typing import Any, NoReturn
 
+from fvlc_core.config import DEFAULT_METHOD, DEFAULT_MODEL, PRESETS, SETTINGS
 from fvlc_core.errors import FvlcError
-from fvlc_core.options import PRESETS, SETTINGS
-from fvlc_core.settings import DEFAULT_METHOD, DEFAULT_MODEL
 from fvlc_core.training.methods import NAMES
 
 PHOTOS = "a folder or a zip: a subfolder a class, photos with a table of labels, or a standard set"

@@ -3,7 +3,7 @@
 from typing import Any
 
 from fvlc_core.cli.output import print_report
-from fvlc_core.evaluation.tcav_report import tcav
+from fvlc_core.evaluation.tcav import tcav
 
 
 def run(format: str, **options: Any) -> None:

@@ -5,23 +5,27 @@ from pathlib import Path
 from typing import Any
 
 from fvlc_core.cli.output import print_measurement, print_table
-from fvlc_core.concepts.sources import Sources
-from fvlc_core.data.choices import taken_from
-from fvlc_core.data.concept_examples import ConceptExamples
+from fvlc_core.concepts.cav import ConceptExamples
+from fvlc_core.concepts.vocabulary import Sources
+from fvlc_core.config import Options
 from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.data.datasets import log_report, without_unreadable
-from fvlc_core.data.examples import SPLITS, Dataset
-from fvlc_core.data.material import Material
-from fvlc_core.encoders.catalogue import load_backbone
-from fvlc_core.encoders.clip import as_clip
+from fvlc_core.data.photos import SPLITS, Dataset, TrainingSet
+from fvlc_core.data.text import taken_from
+from fvlc_core.encoders.pretrained import load_encoder
 from fvlc_core.models.registry import name_of
-from fvlc_core.options import Options
 from fvlc_core.stability.protocol import TRADE_OFF
-from fvlc_core.training.material import classes_of, splits_of
 from fvlc_core.training.methods import options_for
+from fvlc_core.training.pipeline import (
+    ask_sources,
+    classes_of,
+    concepts_for,
+    material_of,
+    splits_of,
+    suggest,
+    train,
+)
 from fvlc_core.training.splits import assign_splits
-from fvlc_core.training.suggestion import ask, suggest
-from fvlc_core.training.train import concepts_for, material_of, train
 
 DATA = ("data", "classes", "demo")
 SOURCES = ("concepts", "concept_labels", "llm_url", "llm_model", "conceptnet")
@@ -66,9 +70,9 @@ def _check(given: dict[str, Any]) -> None:
         _check_words(material, sources, options)
 
 
-def _check_words(material: Material, sources: Sources, options: Options) -> None:
-    encoder = as_clip(load_backbone(options.encoder, options.device))
-    asked = ask(sources, classes_of(material))
+def _check_words(material: TrainingSet, sources: Sources, options: Options) -> None:
+    encoder = as_clip(load_encoder(options.encoder, options.device))
+    asked = ask_sources(sources, classes_of(material))
     splits = splits_of(material, encoder, options, checked=True)
     rows = (
         [c.text, ", ".join(c.classes), "yes" if c.kept else "no", c.filter, c.reason]

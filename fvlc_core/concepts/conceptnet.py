@@ -10,12 +10,12 @@ from pathlib import Path
 import msgspec
 
 from fvlc_core import progress
-from fvlc_core.data.names import plain_name
+from fvlc_core.data.text import plain_name
 from fvlc_core.errors import FvlcError, some
 
 log = logging.getLogger(__name__)
 
-MOST_PER_CLASS = 30
+MAX_PER_CLASS = 30
 RELATIONS = {"/r/HasA", "/r/HasProperty", "/r/IsA", "/r/MadeOf", "/r/PartOf"}
 
 
@@ -44,7 +44,7 @@ def _term(name: str) -> str:
 
 
 def _strongest(weights: dict[str, float]) -> list[str]:
-    return sorted(weights, key=lambda concept: (-weights[concept], concept))[:MOST_PER_CLASS]
+    return sorted(weights, key=lambda concept: (-weights[concept], concept))[:MAX_PER_CLASS]
 
 
 def _assertions(path: Path, terms: Container[str]) -> Iterator[tuple[str, str, float]]:

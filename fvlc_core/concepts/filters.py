@@ -15,12 +15,12 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from fvlc_core.arrays import Floats, unit_rows
-from fvlc_core.concepts.candidates import TYPED, Candidate
-from fvlc_core.concepts.embedding import embed_concepts, reference_concepts
-from fvlc_core.data.names import plain_name
-from fvlc_core.encoders.clip import Encoder
+from fvlc_core.concepts.proposal import TYPED, Candidate
+from fvlc_core.concepts.vocabulary import embed_concepts, reference_concepts
+from fvlc_core.config import Options
+from fvlc_core.data.text import plain_name
+from fvlc_core.encoders.encoder import Encoder
 from fvlc_core.errors import FvlcError
-from fvlc_core.options import Options
 
 # Each filter's name, and the setting that moves it.
 FILTERS = {
@@ -30,7 +30,7 @@ FILTERS = {
     "Not in the photos": "least_presence",
     "Not read reliably": "least_reliability",
 }
-LEAST_PHOTOS_FOR_RELIABILITY = 20
+MIN_PHOTOS_FOR_RELIABILITY = 20
 BLOCK = 500
 
 Reasons: TypeAlias = dict[int, str]
@@ -55,7 +55,7 @@ def filtered(
 ) -> list[Candidate]:
     """The same concepts, each with its verdict. What the user typed is kept, whatever that is."""
     texts, judged = [candidate.text for candidate in candidates], list(candidates)
-    encoder.check_texts([candidate.text for candidate in candidates if candidate.source == TYPED])
+    encoder.text.check([candidate.text for candidate in candidates if candidate.source == TYPED])
 
     def directions_of(texts: Sequence[str]) -> Floats:
         return unit_rows(embed_concepts(encoder, texts).astype(np.float32))
@@ -98,7 +98,7 @@ def check_enough(judged: Sequence[Candidate], options: Options) -> None:
 def too_long(texts: Sequence[str], encoder: Encoder, most: int) -> Reasons:
     return {
         place: f"{len(text)} characters, over {most}" if len(text) > most else "Too many tokens"
-        for place, (text, fits) in enumerate(zip(texts, encoder.fits(texts), strict=True))
+        for place, (text, fits) in enumerate(zip(texts, encoder.text.fits(texts), strict=True))
         if len(text) > most or not fits
     }
 
@@ -154,7 +154,7 @@ def not_present(glimpse: Glimpse, directions: Floats, reference: Floats, share: 
 def not_reliable(glimpse: Glimpse, directions: Floats, least: float) -> Reasons:
     """With CLIP as its own backbone there is no projection to fail, so the paper's score is
     taken between the two views of the same photos."""
-    if len(glimpse.plain) < LEAST_PHOTOS_FOR_RELIABILITY:
+    if len(glimpse.plain) < MIN_PHOTOS_FOR_RELIABILITY:
         return {}
     plain, softened = (
         cubed(torch.tensor(rows @ directions.T)) for rows in (glimpse.plain, glimpse.softened)

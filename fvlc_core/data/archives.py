@@ -17,16 +17,15 @@ from pathlib import Path
 from typing import IO, cast
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
-from fvlc_core import settings
+from fvlc_core import storage
 from fvlc_core.data import hub, tables
-from fvlc_core.data.choices import ChoiceError, Choices
-from fvlc_core.data.photos import MOST_FILES, files_under
-from fvlc_core.data.text import decoded, readings
+from fvlc_core.data.photos import MAX_FILES, files_under
+from fvlc_core.data.text import ChoiceError, Choices, decoded, readings
 from fvlc_core.errors import FvlcError, plain_errors
 from fvlc_core.progress import track
 from fvlc_core.storage import check_room, file_name, whole_folder
 
-MOST_GIGABYTES = 50
+MAX_GIGABYTES = 50
 # What Windows writes in Chinese, Japanese, Korean, and Western, Central and Eastern European.
 LIKELY_ENCODINGS = ("gbk", "big5", "cp932", "cp949", "cp850", "cp852", "cp866")
 UTF8_FLAG, ENCRYPTED_FLAG, UNICODE_PATH = 0x800, 0x1, 0x7075
@@ -65,7 +64,7 @@ def open_packs(root: Path, paths: Sequence[Path], encoding: str | None) -> Path:
     An upload is replaced by it, so that deleting the upload deletes all its photos.
     """
     state = [(path.resolve(), path.stat().st_size, path.stat().st_mtime_ns) for path in paths]
-    is_upload = root.resolve().parent == settings.stored_data().resolve()
+    is_upload = root.resolve().parent == storage.stored_data().resolve()
     is_upload = is_upload and paths == files_under(root)
     folder = root if is_upload else _folder(root.resolve().name, repr([state, encoding]))
 
@@ -99,7 +98,7 @@ def store(files: Mapping[str, bytes]) -> Path:
 
 def stored_folders() -> list[Path]:
     """What has been unpacked, newest first."""
-    folders = [path for path in settings.stored_data().glob("[!.]*") if path.is_dir()]
+    folders = [path for path in storage.stored_data().glob("[!.]*") if path.is_dir()]
     return sorted(folders, key=lambda path: -path.stat().st_mtime)
 
 
@@ -108,7 +107,7 @@ def title_of(folder: Path) -> str:
 
 
 def _folder(name: str, content: str) -> Path:
-    return settings.stored_data() / f"{file_name(name)}-{sha256(content.encode()).hexdigest()[:12]}"
+    return storage.stored_data() / f"{file_name(name)}-{sha256(content.encode()).hexdigest()[:12]}"
 
 
 def _member(name: str, data: bytes) -> Member:
@@ -234,9 +233,9 @@ def _place(name: str, archive: str) -> Path:
 
 
 def _check_limits(count: int, size: int, archive: str) -> None:
-    if count > MOST_FILES or size > MOST_GIGABYTES * 2**30:
+    if count > MAX_FILES or size > MAX_GIGABYTES * 2**30:
         raise FvlcError(
-            f"{archive} unpacks past the limit of {MOST_GIGABYTES} GB or {MOST_FILES:,} files."
+            f"{archive} unpacks past the limit of {MAX_GIGABYTES} GB or {MAX_FILES:,} files."
         )
 
 

@@ -1,22 +1,41 @@
-"""Reading a photo, whatever it was saved as."""
+"""From a photo, whatever it was saved as, to the square of pixels that an encoder sees."""
 
 import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from math import ceil, sqrt
+from dataclasses import asdict, dataclass
+from importlib import import_module
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from io import BytesIO
+from math import ceil, gcd, sqrt
 from pathlib import Path
-from typing import TypeAlias
+from types import SimpleNamespace
+from typing import Any, Protocol, TypeAlias, TypeVar
 
-from PIL import ExifTags, Image, ImageOps
+import numpy as np
+import PIL
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
-from fvlc_core.data.colour import to_eight_bits, to_srgb, white_level
-from fvlc_core.data.decoders import (
-    FORMATS,
-    MAX_MEGAPIXELS,
-    DecompressionBombError,
-    UnidentifiedImageError,
-    open_image,
-)
+from fvlc_core.arrays import Floats
 from fvlc_core.errors import FvlcError, ImageError, NotAPhotoError
+
+MAX_MEGAPIXELS = 250
+FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "GIF", "TIFF", "BMP", "PPM"]
+
+SRGB = ImageCms.createProfile("sRGB")
+
+# HEIF can name Display P3 by this code in place of embedding its profile.
+P3_PRIMARIES = 12
+LINEAR_P3_TO_SRGB = np.array(
+    [[1.2249, -0.2249, 0.0], [-0.0421, 1.0421, 0.0], [-0.0196, -0.0786, 1.0983]], np.float32
+)
+
+# A deep grey file does not say where white is: sensors put 10, 12 or 14 bits into 16.
+WHITES = tuple(2**bits - 1 for bits in (1, 8, 10, 12, 14, 16))
+OVERSHOOT = 1.25  # Resampling takes float and 32-bit values a little past white.
 
 MAX_MEGABYTES = 100
 
@@ -27,6 +46,118 @@ KEPT_PIXELS = 16_000_000  # For a long, thin strip.
 BAND_ROWS = 64
 
 Source: TypeAlias = str | os.PathLike[str] | bytes | Image.Image
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+DECODING_THREADS = min(os.cpu_count() or 1, 8)
+
+# Part of every cache key. Raise it when a file or an edit starts to give other pixels.
+PIXELS_VERSION = 2
+
+# Over squares of this side, noise averages out, while a small object still shows.
+BLANK_SQUARE = 8
+MAX_BLANK_CONTRAST = 0.04
+
+
+def _load_copy(*modules: str) -> list[Any]:
+    spec = spec_from_file_location("fvlc_pillow", PIL.__file__)
+    assert spec and spec.loader
+    sys.modules[spec.name] = module_from_spec(spec)
+    spec.loader.exec_module(sys.modules[spec.name])
+    return [import_module(f"{spec.name}.{module}") for module in modules]
+
+
+_image, _png, _jpeg, _tiff = _load_copy(
+    "Image", "PngImagePlugin", "JpegImagePlugin", "TiffImagePlugin"
+)
+DecompressionBombError: type[Exception] = _image.DecompressionBombError
+UnidentifiedImageError: type[Exception] = _image.UnidentifiedImageError
+
+# Pillow refuses at twice its setting, and only warns in between.
+_image.MAX_IMAGE_PIXELS = MAX_MEGAPIXELS * 1_000_000 // 2
+# An editor's history can swell the metadata past the 1 MB that Pillow allows a chunk.
+_png.MAX_TEXT_CHUNK = _png.MAX_TEXT_MEMORY
+# Their warnings are of sizes that are allowed, and of faults in metadata that is not used.
+for _module in (_image, _png, _jpeg, _tiff):
+    _module.warnings = SimpleNamespace(warn=lambda *_, **__: None)
+
+if find_spec("pillow_heif"):
+    from pillow_heif import HeifImageFile, is_supported
+
+    _image.register_open("HEIF", HeifImageFile, is_supported)
+    FORMATS.append("HEIF")
+
+
+def open_image(data: bytes) -> Image.Image:
+    """Not yet decoded. It has the methods of PIL's images, but is of the copy's own class."""
+    image: Image.Image = _image.open(BytesIO(data), formats=FORMATS)
+    return image
+
+
+def white_level(mode: str, bands: Iterable[Image.Image]) -> float:
+    """The stored value of white: the lowest usual one that the image's values allow."""
+    if not _is_deep_grey(mode):
+        return 255
+    peak, divisor = 0.0, 0
+    for values in map(_finite, bands):
+        peak = max(peak, float(values.max()))
+        divisor = 1 if mode == "F" else int(np.gcd.reduce(values, axis=None, initial=divisor))
+    # Eight bits that were shifted or stretched leave steps, which show white in a dark photo too.
+    step = 257 if divisor % 257 == 0 else gcd(divisor, 256)
+    reached = peak if mode.startswith("I;16") else peak / OVERSHOOT
+    least = reached if step == 1 else max(reached, 255 * step)
+    return next((white - white % step for white in WHITES if white >= least), peak)
+
+
+def to_eight_bits(image: Image.Image, white: float) -> Image.Image:
+    """The image in a mode that can be resampled, with any transparency as an alpha channel."""
+    if _is_deep_grey(image.mode):
+        return _from_deep_grey(image, white)
+    if image.has_transparency_data:
+        return image.convert("LA" if image.mode in ("1", "L", "LA") else "RGBA")
+    if image.mode in ("L", "RGB", "CMYK"):
+        return image
+    return image.convert("L" if image.mode == "1" else "RGB")
+
+
+def to_srgb(image: Image.Image, info: dict[str | tuple[int, int], object]) -> Image.Image:
+    """An 8-bit image in sRGB and on white. `info` is the metadata of its file."""
+    if image.mode not in ("LA", "RGBA"):
+        return _apply_profile(image, info)
+    colours = _apply_profile(image.convert(image.mode.removesuffix("A")), info)
+    return Image.composite(colours, Image.new("RGB", image.size, "white"), image.getchannel("A"))
+
+
+def _is_deep_grey(mode: str) -> bool:
+    return mode == "F" or mode.startswith("I")
+
+
+def _finite(image: Image.Image) -> NDArray[Any]:
+    return np.asarray(np.nan_to_num(np.asarray(image), posinf=0, neginf=0))
+
+
+def _from_deep_grey(image: Image.Image, white: float) -> Image.Image:
+    stored = _finite(image)
+    values = stored * np.float32(255 / white)
+    grey = Image.fromarray(values.clip(0, 255, out=values).round(out=values).astype(np.uint8))
+    if "transparency" in image.info:
+        grey.putalpha(Image.fromarray(stored != image.info["transparency"]))
+    return grey
+
+
+def _apply_profile(image: Image.Image, info: dict[str | tuple[int, int], object]) -> Image.Image:
+    profile, named = info.get("icc_profile"), info.get("nclx_profile")
+    if profile and isinstance(profile, bytes):
+        # Viewers ignore a profile that is damaged or made for another colour space.
+        with suppress(ImageCms.PyCMSError):
+            return (
+                ImageCms.profileToProfile(image, BytesIO(profile), SRGB, outputMode="RGB") or image
+            )
+    if isinstance(named, dict) and named["color_primaries"] == P3_PRIMARIES:
+        linear = (np.asarray(image.convert("RGB"), np.float32) / 255) ** 2.2 @ LINEAR_P3_TO_SRGB.T
+        return Image.fromarray((linear.clip(0, 1) ** (1 / 2.2) * 255).round().astype(np.uint8))
+    return image.convert("RGB")
 
 
 def read_image(source: Source, name: str | None = None) -> Image.Image:
@@ -109,3 +240,79 @@ def _why_unidentified(data: bytes) -> str:
     if start[4:8] == b"ftyp" and b"hei" in start[8:32] and "HEIF" not in FORMATS:
         return "is a HEIC photo, which needs the heic extra (pip install pillow-heif)"
     return f"is damaged, or is not a photo in one of these formats: {', '.join(FORMATS)}"
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """CLIP's bicubic resize and centre crop, apart from its normalisation by `mean` and `std`."""
+
+    size: int
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+
+    @property
+    def description(self) -> dict[str, object]:
+        return {"resize": "bicubic, shorter side", "crop": "centre", **asdict(self)}
+
+    def crop_box(self, width: int, height: int) -> tuple[float, float, float, float]:
+        """The part of a photo that is kept, rounded as the stock transform rounds it."""
+
+        def span(length: int) -> tuple[float, float]:
+            resized = self.size * length // min(width, height)
+            start = round((resized - self.size) / 2)
+            return start * length / resized, (start + self.size) * length / resized
+
+        (left, right), (top, bottom) = span(width), span(height)
+        return left, top, right, bottom
+
+    def crop(self, image: Image.Image) -> Image.Image:
+        box = self.crop_box(*image.size)
+        return image.resize((self.size, self.size), Image.Resampling.BICUBIC, box)
+
+    def pixels(self, image: Image.Image) -> Floats:
+        return to_pixels(self.crop(image))
+
+
+def decode_each(
+    decode: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result | ImageError]:
+    """Results in order, each as soon as it is ready, while threads go on with the rest."""
+
+    def attempt(item: Item) -> Result | ImageError:
+        try:
+            return decode(item)
+        except ImageError as error:
+            return type(error)(str(error))  # Its traceback would keep the file in memory.
+
+    with ThreadPoolExecutor(DECODING_THREADS) as pool:
+        yield from pool.map(attempt, items)
+
+
+def all_read(results: Iterable[Result | ImageError]) -> list[Result]:
+    """Raises the first error among them."""
+    read = []
+    for result in results:
+        if isinstance(result, ImageError):
+            raise result
+        read.append(result)
+    return read
+
+
+class Edit(Protocol):
+    """A change to a photo's pixels. Its repr must identify it, for it goes into cache keys."""
+
+    def apply(self, pixels: Floats, preprocessing: Preprocessing) -> Floats: ...
+
+
+def to_pixels(image: Image.Image) -> Floats:
+    return np.asarray(image, np.float32) / 255
+
+
+def to_image(pixels: Floats) -> Image.Image:
+    return Image.fromarray((pixels.clip(0, 1) * 255).round().astype(np.uint8))
+
+
+def is_blank(pixels: Floats) -> bool:
+    """Whether the picture is all one colour, but for noise."""
+    means = to_pixels(to_image(pixels).reduce(BLANK_SQUARE))
+    return bool(np.ptp(means, axis=(0, 1)).max() <= MAX_BLANK_CONTRAST)

@@ -7,14 +7,19 @@ from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
-from fvlc_core.data.choices import ChoiceError, Choices, as_list
-from fvlc_core.data.columns import GROUP, LABEL, MISSING, SPLIT, Column, Table
-from fvlc_core.data.examples import split_named
 from fvlc_core.data.folders import Folders, says_nothing
-from fvlc_core.data.grades import as_boolean
 from fvlc_core.data.listings import NAMED_FOR_GUESSES, Listing, Listings
-from fvlc_core.data.names import plain_name, spelling, usual_spellings, words_of
-from fvlc_core.data.tables import SEVERAL
+from fvlc_core.data.photos import split_named
+from fvlc_core.data.tables import GROUP, LABEL, MISSING, SEVERAL, SPLIT, Column, Table, as_boolean
+from fvlc_core.data.text import (
+    ChoiceError,
+    Choices,
+    as_list,
+    plain_name,
+    spelling,
+    usual_spellings,
+    words_of,
+)
 from fvlc_core.errors import FvlcError, some, unknown
 
 FOLDER_READINGS = {

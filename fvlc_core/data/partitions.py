@@ -7,14 +7,12 @@ from dataclasses import dataclass
 from itertools import combinations, permutations
 from pathlib import Path
 
-from fvlc_core.data.choices import ChoiceError, Choices
-from fvlc_core.data.columns import GROUP, MISSING, SPLIT, Column, is_heading
-from fvlc_core.data.examples import SPLITS, Split, split_named, split_of_word
 from fvlc_core.data.folders import Place
-from fvlc_core.data.grades import NUMBER, as_boolean
 from fvlc_core.data.labels import coincide
 from fvlc_core.data.listings import NAMED_FOR_GUESSES, Listing
-from fvlc_core.data.names import spelling, words_of
+from fvlc_core.data.photos import SPLITS, Split, split_named, split_of_word
+from fvlc_core.data.tables import GROUP, MISSING, NUMBER, SPLIT, Column, as_boolean, is_heading
+from fvlc_core.data.text import ChoiceError, Choices, spelling, words_of
 from fvlc_core.errors import some, unknown
 
 NONE, FOLDERS = "none", "folders"

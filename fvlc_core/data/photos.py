@@ -1,20 +1,26 @@
-"""Photo files: finding them under a folder, and knowing them by their content."""
+"""Photo files, known by their content, and the labelled data set that they make up."""
 
 import os
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from hashlib import sha256
+from itertools import cycle, islice
 from pathlib import Path
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
+from fvlc_core import storage
 from fvlc_core.arrays import Indices
 from fvlc_core.data.images import read_bytes, read_image
-from fvlc_core.errors import FvlcError, ImageError
+from fvlc_core.data.text import distinct, words_of
+from fvlc_core.errors import FvlcError, ImageError, some
 
-MOST_FILES = 500_000
+MAX_FILES = 500_000
 # What systems, network drives and photo managers keep for themselves, bins among it.
 CLUTTER = re.compile(
     r"\..*|~\$.*|__macosx|__pycache__|(eh)?thumbs\.db|desktop\.ini|lost\+found|_vti_cnf|__thumb"
@@ -26,6 +32,28 @@ PHOTO_SUFFIXES = {
     *(".jpg", ".jpeg", ".jfif", ".png", ".webp", ".avif", ".gif", ".tif", ".tiff", ".bmp"),
     *(".ppm", ".pgm", ".pbm", ".heic", ".heif"),
 }
+
+FOLDERS = ("gallery", "photos")
+CROP_SIDE = 224
+
+Split = Literal["train", "validation", "test"]
+SPLITS: tuple[Split, ...] = ("train", "validation", "test")
+SPLIT_NAMES: dict[str, Split] = {
+    "train": "train",
+    "training": "train",
+    "trainval": "train",
+    "val": "validation",
+    "valid": "validation",
+    "validation": "validation",
+    "validate": "validation",
+    "dev": "validation",
+    "test": "test",
+    "testing": "test",
+    "eval": "test",
+    "evaluation": "test",
+    "holdout": "test",
+}
+MAX_CLASSES = 1000
 
 
 @dataclass(frozen=True)
@@ -73,6 +101,95 @@ def files_under(folder: Path, clutter: list[Path] | None = None) -> list[Path]:
         # A pipe or a device would never end.
         paths = (Path(parent, name) for name in files if not is_clutter(name))
         found += [path for path in paths if path.is_file() or not path.exists()]
-        if len(found) > MOST_FILES:
-            raise FvlcError(f"{folder} is over the limit of {MOST_FILES:,} files.")
+        if len(found) > MAX_FILES:
+            raise FvlcError(f"{folder} is over the limit of {MAX_FILES:,} files.")
     return sorted(found)
+
+
+@cache
+def pool() -> tuple[Photo, ...]:
+    paths = (path for name in FOLDERS for path in sorted(storage.assets().glob(f"{name}/*.jpg")))
+    return tuple(map(Photo.at, paths))
+
+
+def crops(photos: Sequence[Photo], count: int) -> list[Image.Image]:
+    """Seeded squares, from each photo in turn, to stand in for more photos of the same thing."""
+    rng, images, cut = np.random.default_rng(0), [photo.read() for photo in photos], []
+    for image in islice(cycle(images), count):
+        side = rng.uniform(0.6, 0.95) * min(image.size)
+        left, top = rng.random(2) * (np.array(image.size) - side)
+        square = image.resize((CROP_SIDE, CROP_SIDE), box=(left, top, left + side, top + side))
+        cut.append(ImageOps.mirror(square) if rng.random() < 0.5 else square)
+    return cut
+
+
+class Listed(NamedTuple):
+    """A file that a layout or a table names, before it is read."""
+
+    path: Path
+    label: str
+    split: Split
+    group: str = ""
+
+
+@dataclass(frozen=True)
+class Example:
+    photo: Photo
+    label: str
+    split: Split
+    group: str = ""  # Such as a lesion or a patient, whose photos stay on one side of a split.
+
+
+@dataclass(frozen=True)
+class Dataset:
+    examples: Sequence[Example]
+    # Each of these holds sentences.
+    skipped: Sequence[str] = ()
+    duplicates: Sequence[str] = ()
+    notices: Sequence[str] = ()
+
+
+def split_of_word(word: str) -> Split | None:
+    return SPLIT_NAMES.get(re.sub("(set|data|images|list)$", "", word))
+
+
+def split_named(name: str) -> Split | None:
+    """The one split that the name of a table, or a cell, mentions."""
+    found = {split for word in words_of(name) if (split := split_of_word(word))}
+    return found.pop() if len(found) == 1 else None
+
+
+def training_classes(examples: Sequence[Example]) -> list[str]:
+    """The classes in order, once it is clear that they can be learned."""
+    counts = Counter(example.label for example in examples if example.split == "train")
+    if len(counts) < 2:
+        raise FvlcError(
+            "Training needs at least two classes: a subfolder of photos for each, or a table of "
+            f"labels. Found: {', '.join(counts) or 'none'}."
+        )
+    if len(counts) > MAX_CLASSES:
+        raise FvlcError(f"{len(counts):,} classes are over the limit of {MAX_CLASSES:,}.")
+    if untrained := sorted({example.label for example in examples} - set(counts)):
+        raise FvlcError(f"These classes have no training photos: {some(untrained)}.")
+    return sorted(counts)
+
+
+@dataclass(frozen=True)
+class ClassNames:
+    names: tuple[str, ...]
+
+    @classmethod
+    def of(cls, names: Iterable[str]) -> "ClassNames":
+        if isinstance(names, str):
+            raise FvlcError('The classes are a list, such as ["cat", "dog"].')
+        if not 2 <= len(classes := distinct(names)) <= MAX_CLASSES:
+            raise FvlcError(f"A model takes 2 to {MAX_CLASSES:,} classes, not {len(classes):,}.")
+        return cls(tuple(classes))
+
+
+@dataclass(frozen=True)
+class Demo:
+    """550 CIFAR-10 images, which ship as features."""
+
+
+TrainingSet: TypeAlias = Dataset | ClassNames | Demo

@@ -1,30 +1,34 @@
-"""A file of labels as rows of text, whichever program saved it."""
+"""Tables as people save them: their cells, what their headings mean, and their numbers."""
 
 import csv
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from io import BytesIO, StringIO
+from math import nan
 from pathlib import Path
 from typing import Any, TypeAlias
+from unicodedata import normalize
 from zipfile import ZipFile
 
+import numpy as np
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
+from fvlc_core.arrays import Floats
 from fvlc_core.data import hub
-from fvlc_core.data.names import tidy
-from fvlc_core.data.text import as_text, read_file
-from fvlc_core.errors import FvlcError
+from fvlc_core.data.text import as_text, read_file, tidy
+from fvlc_core.errors import FvlcError, some
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 JSON = (".json", ".jsonl", ".ndjson")
 LISTS = (".txt", ".lst", ".list", "")  # Their columns may be parted by spaces alone.
 SUFFIXES = (".csv", ".tsv", ".tab", *WORKBOOKS, *JSON, *hub.SUFFIXES)
 DELIMITERS = "\t;,|"
-MOST_MEGABYTES, MOST_CELLS = 50, 25_000_000
-MOST_UNPACKED_MEGABYTES = 20 * MOST_MEGABYTES  # A workbook is a zip.
+MAX_MEGABYTES, MAX_CELLS = 50, 25_000_000
+MAX_UNPACKED_MEGABYTES = 20 * MAX_MEGABYTES  # A workbook is a zip.
 SEVERAL = "|"  # Joins the values of a cell that has more than one.
 # A file's name, which may hold spaces, or else one word; then the rest.
 LISTED = re.compile(r"(.{1,1000}?\.[a-zA-Z]{3,4}|\S+)\s+(\S.*)")
@@ -34,10 +38,32 @@ UNCONFIRMED = ("predictions", "prediction", "drafts")
 
 Rows: TypeAlias = list[list[str]]
 
+PRESENT = ("yes", "y", "true", "t", "present", "x", "✓", "✔", "+", "wahr", "vrai", "ja", "是", "有")
+ABSENT = ("no", "n", "false", "f", "absent", "none", "✗", "✘", "falsch", "faux", "nein", "否", "无")
+UNKNOWN = ("", "?", "na", "n/a", "#n/a", "nan", "null", "unknown", "-", "\u2013", "—", ".")
+WORDS = dict.fromkeys(PRESENT, 1.0) | dict.fromkeys(ABSENT, 0.0) | dict.fromkeys(UNKNOWN, nan)
+MIN_CODE = 9  # Statistics programs mark an unknown value with 9, 99 or a negative number.
+NUMBER = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d{1,2})?) ?(%?)")
+
+# Headings, once they are in lower case and hold only letters.
+IMAGE = re.compile("(image|img|photo|picture|file|path|f)(file|name|filename|path|id|no|url)?")
+ID = re.compile("id|name|number|key")
+LABEL = re.compile(
+    "(class|label|categor(y|ies)|species|breed|diagnosis|dx|target|choice)(e?s|name)?"
+)
+SPLIT = re.compile("(data|dataset|traintest)?split|(sub|data)?set|partition|usage")
+SUBJECTS = "patient|subject|participant|individual|specimen|lesion|case|study|video|clip|slide"
+GROUP = re.compile(
+    f"({SUBJECTS}|group|person|animal|plant|object|observation|sequence|seq|burst|series)"
+    "(id|uid|no|nr|number|code)|patient|participant|individual|specimen|group"
+)
+HEADING_ROWS = 10
+MISSING = {"", "#N/A", "N/A", "n/a", "NaN", "nan", "NULL"}
+
 
 def read_sheets(path: Path, encoding: str | None = None) -> dict[str, Rows]:
     """By title, each sheet's rows, with no blank one, and all of one length. Text is one sheet."""
-    data, suffix = read_file(path, MOST_MEGABYTES), path.suffix.lower()
+    data, suffix = read_file(path, MAX_MEGABYTES), path.suffix.lower()
     if suffix in WORKBOOKS:
         sheets = _workbook(data, path)
     elif suffix in hub.SUFFIXES:
@@ -50,15 +76,15 @@ def read_sheets(path: Path, encoding: str | None = None) -> dict[str, Rows]:
 
 
 def _workbook(data: bytes, path: Path) -> dict[str, Rows]:
-    if _unpacked_size(data) > MOST_UNPACKED_MEGABYTES * 2**20:
-        raise FvlcError(f"{path} unpacks past the limit of {MOST_UNPACKED_MEGABYTES:,} MB.")
+    if _unpacked_size(data) > MAX_UNPACKED_MEGABYTES * 2**20:
+        raise FvlcError(f"{path} unpacks past the limit of {MAX_UNPACKED_MEGABYTES:,} MB.")
     try:
         book, merges = CalamineWorkbook.from_filelike(BytesIO(data)), path.suffix.lower() != ".ods"
         sheets, cells = {}, 0
         for name in book.sheet_names:
             sheet = book.get_sheet_by_name(name, load_merged_cells=merges)
             bottom, right = sheet.end or (0, 0)
-            if (cells := cells + (bottom + 1) * (right + 1)) > MOST_CELLS:
+            if (cells := cells + (bottom + 1) * (right + 1)) > MAX_CELLS:
                 raise _too_many_cells(path)
             sheets[name] = _rows(sheet, merges)
         return sheets
@@ -157,7 +183,7 @@ def _from_records(records: Iterable[Any], path: Path) -> Rows:
         for key, value in _leaves(record, ""):
             cells[places.setdefault(key, len(places))][value] = None
         rows.append([SEVERAL.join(cells.get(place, ())) for place in range(len(places))])
-        if len(rows) * len(places) > MOST_CELLS:
+        if len(rows) * len(places) > MAX_CELLS:
             raise _too_many_cells(path)
     return [list(places), *rows]
 
@@ -176,13 +202,151 @@ def _leaves(value: object, key: str) -> Iterator[tuple[str, str]]:
 
 def _squared(rows: Rows, path: Path) -> Rows:
     rows = [row for row in rows if any(map(tidy, row))]
-    if (width := max(map(len, rows), default=0)) * len(rows) > MOST_CELLS:
+    if (width := max(map(len, rows), default=0)) * len(rows) > MAX_CELLS:
         raise _too_many_cells(path)
     return [[*map(tidy, row), *[""] * (width - len(row))] for row in rows]
 
 
 def _too_many_cells(path: Path) -> FvlcError:
     return FvlcError(
-        f"{path} is over the limit of {MOST_CELLS:,} cells. If a stray one lies far below or "
+        f"{path} is over the limit of {MAX_CELLS:,} cells. If a stray one lies far below or "
         "beside the table, delete it."
     )
+
+
+def read_grades(
+    columns: Mapping[str, Sequence[str]], rows: Sequence[str], table: str
+) -> tuple[dict[str, Floats], list[str]]:
+    """The columns that hold a concept, and a sentence for each thing that was assumed."""
+    read = {name: _column(name, cells, rows, table) for name, cells in columns.items()}
+    grades = {name: values for name, values in read.items() if not np.isnan(values).all()}
+    notices = []
+    if not any((values <= 0).any() or np.nanmax(values) != 1 for values in grades.values()):
+        notices.append("The table only ticks what is present, so an empty cell means absent.")
+        for name, values in grades.items():
+            values[[not cell for cell in columns[name]]] = 0
+    scaled = []
+    for name, values in grades.items():
+        low, high = np.nanmin(values), np.nanmax(values)
+        if low < 0 or high > 1:
+            grades[name] = (values - low) / (high - low) if low < high else values.clip(0, 1)
+            scaled.append(f"{name!r} ({low:g} to {high:g})")
+    if scaled:
+        notices.append(f"The lowest grade means absent, and the highest present: {some(scaled)}.")
+    return grades, notices
+
+
+def as_boolean(cell: str) -> bool | None:
+    value = _value(cell)
+    return bool(value) if value in (0, 1) else None
+
+
+def _column(name: str, cells: Sequence[str], rows: Sequence[str], table: str) -> Floats:
+    """All NaN for a column of other text, such as notes."""
+    meanings = {cell: _value(cell) for cell in set(cells)}
+    odd = [place for place, cell in enumerate(cells) if meanings[cell] is None]
+    values = np.array([meanings[cell] for cell in cells], float)
+    known = values[~np.isnan(values)]
+    if len(odd) > len(known):
+        return np.full(len(cells), nan)
+    if odd:
+        raise FvlcError(
+            f"In {table}, {name!r} is {cells[odd[0]]!r} for {rows[odd[0]]!r}. Give a number, yes "
+            "or no, or leave the cell empty."
+        )
+    codes = [code for code in set(known) if code < 0 or code >= MIN_CODE]
+    if len(codes) == 1 and set(known) == {0, 1, *codes}:
+        raise FvlcError(
+            f"In {table}, {name!r} holds 0, 1 and {codes[0]:g}, which could be a grade or mean "
+            "unknown. Use 0 for absent and 1 for present, and leave an unknown cell empty."
+        )
+    return values
+
+
+def _value(cell: str) -> float | None:
+    plain = normalize("NFKC", cell).casefold().lstrip("'").replace("\u2212", "-")
+    if number := NUMBER.fullmatch(plain):
+        return float(number[1].replace(",", ".")) / (100 if number[2] else 1)
+    return WORDS.get(plain)
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    heading: str
+    name: str  # Its heading or, if that is blank or taken, its number.
+    cells: list[str]
+    parts: Sequence["Column"] = ()  # The columns that it sums up, if it is not the table's own.
+
+    def is_headed(self, *patterns: re.Pattern[str]) -> bool:
+        return is_heading(self.heading, *patterns)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    name: str
+    key: Column  # The photo, the class or the patient of each row.
+    columns: list[Column]
+
+    def headed(self, *patterns: re.Pattern[str]) -> list[Column]:
+        return [column for column in self.columns if column.is_headed(*patterns)]
+
+
+def is_heading(cell: str, *patterns: re.Pattern[str]) -> bool:
+    letters = re.sub("[^a-z]", "", cell.lower())
+    return any(pattern.fullmatch(letters) for pattern in patterns)
+
+
+def keyed(
+    rows: Rows, name: str, heading: re.Pattern[str], find: Callable[[str], object], least: int
+) -> Table | None:
+    """The table whose key is the column of things that `find` finds, if the sheet has one.
+
+    Without that `heading`, the column must name at least so many different things.
+    """
+
+    def meant(cell: str) -> object:
+        # A photo may itself be called "image".
+        return None if cell.isalpha() and is_heading(cell, heading, ID) else find(cell)
+
+    ranked = []
+    for place, cells in enumerate(zip(*rows, strict=True)):
+        is_named, is_label, is_id = (
+            any(is_heading(cell, pattern) for cell in cells[:HEADING_ROWS] if not meant(cell))
+            for pattern in (heading, LABEL, ID)
+        )
+        distinct = set(cells)
+        # Any column of numbers would match things that are named by number.
+        if not (is_named or is_id or (place == 0 and len(distinct) > len(cells) / 2)):
+            distinct = {cell for cell in distinct if not NUMBER.fullmatch(cell)}
+        count = len(set(filter(None, map(meant, distinct))))
+        if count >= (1 if is_named else least):
+            ranked.append(((is_named, not is_label, count, is_id), place))
+    if not ranked:
+        return None
+
+    best = max(rank for rank, _ in ranked)
+    key, *rivals = (place for rank, place in ranked if rank == best)
+    start = next(number for number, row in enumerate(rows) if meant(row[key]))
+    for row in rows[start:]:
+        if any(meant(row[rival]) not in (None, meant(row[key])) for rival in rivals):
+            raise FvlcError(f"Several columns of {name} could name its rows. Head one 'image'.")
+    return _headed_table(rows, name, key, start)
+
+
+def _headed_table(rows: Rows, name: str, key: int, start: int) -> Table:
+    def likelihood(row: Sequence[str]) -> tuple[bool, int]:
+        filled = sum(map(bool, row))  # A title fills fewer cells than the headings do.
+        return filled > 1 and any(is_heading(cell, IMAGE, LABEL) for cell in row), filled
+
+    headings = max(rows[:start], key=likelihood, default=[""] * len(rows[0]))
+    first = rows.index(headings) if start else 0
+    body = [row for row in rows[first:] if row != headings and row[key]]
+    columns = [
+        Column(
+            heading,
+            heading if heading and heading not in headings[:place] else f"column {place + 1}",
+            [row[place] for row in body],
+        )
+        for place, heading in enumerate(headings)
+    ]
+    return Table(name, columns.pop(key), columns)

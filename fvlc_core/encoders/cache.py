@@ -1,19 +1,55 @@
-"""The feature cache on disk, for training data. Photos that are only explained never reach it."""
+"""The feature cache, for training data. Photos that are only explained never reach it."""
 
-from collections.abc import Iterator, Sequence
+import sqlite3
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from hashlib import sha256
 from itertools import islice, product, zip_longest
+from pathlib import Path
+from time import time_ns
 from typing import TypeAlias
+from zlib import crc32
 
 import numpy as np
+import sqlalchemy as sql
+from numpy.typing import NDArray
 
+from fvlc_core import storage
 from fvlc_core.arrays import Floats
+from fvlc_core.data.images import PIXELS_VERSION, Edit, Preprocessing, all_read, decode_each
 from fvlc_core.data.photos import Photo
-from fvlc_core.data.pixels import PIXELS_VERSION, Edit, all_read, decode_each
-from fvlc_core.encoders.backbone import Backbone
-from fvlc_core.encoders.store import Store, key_for, open_store
-from fvlc_core.encoders.views import join
-from fvlc_core.errors import ImageError
+from fvlc_core.encoders.encoder import Encoder, join
+from fvlc_core.errors import DISK_FULL, FvlcError, ImageError
 from fvlc_core.progress import in_batches
+
+KEY_BYTES, CHECKSUM_BYTES = 48, 4
+# SQLite's other errors say that the file is not as it was written.
+NOT_DAMAGE = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
+
+WAIT = "PRAGMA busy_timeout = 60000"
+CREATE = (
+    "CREATE TABLE IF NOT EXISTS vectors "
+    "(key BYTEA PRIMARY KEY, added BIGINT, size INT, vector BYTEA)",
+    "CREATE INDEX IF NOT EXISTS by_age ON vectors (added, size)",
+)
+LOOK_UP = sql.text("SELECT key, vector FROM vectors WHERE key IN :keys").bindparams(
+    sql.bindparam("keys", expanding=True)
+)
+STORE = sql.text("""
+    INSERT INTO vectors VALUES (:key, :added, :size, :vector)
+    ON CONFLICT (key) DO UPDATE SET vector = excluded.vector
+""")
+DROP_BETWEEN = sql.text("DELETE FROM vectors WHERE key BETWEEN :first AND :last")
+# An earlier format's keys do not say which photo they are of, so they may be of any.
+DROP_UNTRACEABLE = sql.text(f"DELETE FROM vectors WHERE length(key) != {KEY_BYTES}")
+TOTAL = sql.text("SELECT coalesce(sum(size), 0) FROM vectors")
+DROP_OLDEST = sql.text("""
+    DELETE FROM vectors WHERE added <= (
+        SELECT max(added)
+        FROM (SELECT added, sum(size) OVER (ORDER BY added DESC) AS newer FROM vectors) AS sums
+        WHERE newer > :limit
+    )
+""")
 
 # Decoding runs this many batches ahead of the network.
 BATCHES_AHEAD = 4
@@ -21,9 +57,125 @@ KEYS_AT_ONCE = 500
 
 Item: TypeAlias = tuple[Photo, Edit | None]
 
+SIDE = 40
+BATCH = 256
+SQUARE = Preprocessing(SIDE, (), ())
+
+
+def key_for(digest: str, reading: object) -> bytes:
+    """It begins with the photo's digest, so that all of one photo's rows can be found."""
+    return (bytes.fromhex(digest) + sha256(repr(reading).encode()).digest())[:KEY_BYTES]
+
+
+class Store:
+    """Each step opens the database anew, so its file can be deleted at any time.
+
+    Damage only makes rows go missing: each has a checksum, and a broken file is started afresh.
+    """
+
+    def __init__(self) -> None:
+        self._engine = sql.create_engine(storage.database("features"), poolclass=sql.NullPool)
+        self._is_local = self._engine.name == "sqlite"
+        self._limit = storage.cache_limit()
+        self.has_grown = False
+
+    def get(self, keys: Sequence[bytes]) -> dict[bytes, bytes]:
+        rows = []
+        with self._surviving_damage(), self._transaction() as connection:
+            rows = list(connection.execute(LOOK_UP, {"keys": keys}))
+        return {key: row[:-CHECKSUM_BYTES] for key, row in rows if _is_intact(key, row)}
+
+    def put(self, rows: Mapping[bytes, bytes]) -> None:
+        added = time_ns()
+        self.has_grown = True
+        values = [
+            {"key": key, "added": added, "size": len(row), "vector": row + _checksum(key, row)}
+            for key, row in rows.items()
+        ]
+        with self._surviving_damage(), self._transaction() as connection:
+            connection.execute(STORE, values)
+
+    def trim(self) -> None:
+        with self._surviving_damage(), self._transaction() as connection:
+            if connection.execute(TOTAL).scalar_one() > self._limit:
+                connection.execute(DROP_OLDEST, {"limit": self._limit})
+
+    def forget(self, digests: Iterable[str]) -> None:
+        """Drop these photos' rows, for every encoder, view and perturbation."""
+        starts = map(bytes.fromhex, digests)
+        spans = [{"first": start, "last": start.ljust(KEY_BYTES, b"\xff")} for start in starts]
+        if spans:
+            with self._surviving_damage(erasing=True), self._transaction() as connection:
+                connection.execute(DROP_BETWEEN, spans)
+
+    def purge(self) -> None:
+        """Write the table anew, since a database leaves parts of dropped rows in its files."""
+        with self._surviving_damage(erasing=True):
+            with self._transaction() as connection:
+                connection.execute(DROP_UNTRACEABLE)
+            with self._engine.execution_options(isolation_level="AUTOCOMMIT").connect() as alone:
+                for statement in (WAIT, "VACUUM") if self._is_local else ("VACUUM FULL vectors",):
+                    alone.exec_driver_sql(statement)
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sql.Connection]:
+        # Each makes a second writer wait its turn.
+        if self._is_local:
+            opening = [WAIT, "PRAGMA secure_delete = ON"]
+        else:
+            opening = ["SELECT pg_advisory_xact_lock(1)"]
+        with self._engine.begin() as connection:
+            for statement in (*opening, *CREATE):
+                connection.exec_driver_sql(statement)
+            yield connection
+
+    @contextmanager
+    def _surviving_damage(self, erasing: bool = False) -> Iterator[None]:
+        """A damaged file is deleted. So is one in which `erasing` fails, as on a full disk."""
+        try:
+            yield
+        except UnicodeDecodeError:  # SQLite's message quotes the damage.
+            self._delete_file()
+        except sql.exc.DBAPIError as error:
+            code = getattr(error.orig, "sqlite_errorcode", 0)
+            if code == sqlite3.SQLITE_READONLY_DBMOVED:
+                return  # It was deleted in the middle of this step. The next starts a new one.
+            if code == sqlite3.SQLITE_FULL and not erasing:
+                raise FvlcError(DISK_FULL) from error
+            if not self._is_local or (code & 0xFF in NOT_DAMAGE and not erasing):
+                cause = str(error.orig).splitlines()[0]
+                raise FvlcError(f"The feature cache failed ({cause}).") from error
+            self._delete_file()
+
+    def _delete_file(self) -> None:
+        file = Path(str(self._engine.url.database))
+        try:
+            file.unlink(missing_ok=True)
+        except OSError as error:
+            raise FvlcError(f"The feature cache failed. It is safe to delete: {file}") from error
+
+
+@contextmanager
+def open_store() -> Iterator[Store]:
+    yield (store := Store())
+    if store.has_grown:
+        store.trim()
+
+
+def _checksum(key: bytes, vector: bytes) -> bytes:
+    """Of the key too, or a damaged index could lead to another photo's features."""
+    return crc32(vector, crc32(key)).to_bytes(CHECKSUM_BYTES)
+
+
+def _is_intact(key: object, row: object) -> bool:
+    # Damage can change even a value's type.
+    if not (isinstance(key, bytes) and isinstance(row, bytes)):
+        return False
+    return row[-CHECKSUM_BYTES:] == _checksum(key, row[:-CHECKSUM_BYTES])
+
 
 def encode_photos(
-    backbone: Backbone,
+    backbone: Encoder,
     photos: Sequence[Photo],
     edits: Sequence[Edit] | None = None,
     views: int = 1,
@@ -41,7 +193,7 @@ def encode_photos(
 
 
 def encode_all(
-    backbone: Backbone,
+    backbone: Encoder,
     photos: Sequence[Photo],
     edits: Sequence[Edit] | None = None,
     views: int = 1,
@@ -50,7 +202,7 @@ def encode_all(
     return np.stack(all_read(encode_photos(backbone, photos, edits, views)))
 
 
-def count_cached(backbone: Backbone, photos: Sequence[Photo]) -> int:
+def count_cached(backbone: Encoder, photos: Sequence[Photo]) -> int:
     keys = [_key(backbone, (photo, None), 0) for photo in photos]
     starts = range(0, len(keys), KEYS_AT_ONCE)
     with open_store() as store:
@@ -58,7 +210,7 @@ def count_cached(backbone: Backbone, photos: Sequence[Photo]) -> int:
 
 
 def _encode_chunk(
-    store: Store, backbone: Backbone, items: Sequence[Item], views: int
+    store: Store, backbone: Encoder, items: Sequence[Item], views: int
 ) -> list[Floats | ImageError]:
     keys = {(item, view): _key(backbone, item, view) for item, view in product(items, range(views))}
     known, errors = store.get(list(keys.values())), {}
@@ -94,7 +246,29 @@ def _encode_chunk(
     return [errors.get(item) or features(item) for item in items]
 
 
-def _key(backbone: Backbone, item: Item, view: int) -> bytes:
+def _key(backbone: Encoder, item: Item, view: int) -> bytes:
     photo, edit = item
     reading = backbone.name, backbone.preprocessing, PIXELS_VERSION, edit, view
     return key_for(photo.digest, reading)
+
+
+def thumbnails(photos: Sequence[Photo]) -> NDArray[np.uint8]:
+    """Photos x rows x columns x RGB. One that cannot be read is black."""
+    keys = {photo: key_for(photo.digest, ("thumbnail", SIDE, PIXELS_VERSION)) for photo in photos}
+    black, rows = bytes(3 * SIDE**2), bytearray()
+    with open_store() as store:
+        for batch in in_batches(photos, BATCH, "Looking for near copies", "photo"):
+            known = store.get([keys[photo] for photo in batch])
+            missing = [photo for photo in batch if keys[photo] not in known]
+            results = zip(missing, decode_each(_thumbnail, missing), strict=True)
+            if new := {keys[p]: row for p, row in results if not isinstance(row, ImageError)}:
+                store.put(new)
+                known |= new
+                # An upload may have been deleted meanwhile.
+                store.forget(photo.digest for photo in missing if not photo.path.exists())
+            rows += b"".join(known.get(keys[photo], black) for photo in batch)
+    return np.frombuffer(rows, np.uint8).reshape(-1, SIDE, SIDE, 3)
+
+
+def _thumbnail(photo: Photo) -> bytes:
+    return SQUARE.crop(photo.read()).tobytes()

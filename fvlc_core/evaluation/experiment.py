@@ -1,31 +1,41 @@
 """One seed of the paper's experiment: Label-free CBM and FVLC, clean and under each condition."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
+import safetensors.numpy
 
-from fvlc_core.arrays import Floats, Mask
+from fvlc_core import arrays as stored
+from fvlc_core.arrays import Floats, Mask, Tensors, to_bytes
 from fvlc_core.concepts.filters import peak
-from fvlc_core.encoders.clip import Encoder
+from fvlc_core.encoders.encoder import Encoder
+from fvlc_core.encoders.samples import Samples
 from fvlc_core.errors import FvlcError
-from fvlc_core.evaluation.presets import INTERPRETABILITY_CUTOFF, Preset
-from fvlc_core.evaluation.steps import Steps
-from fvlc_core.models import tensors as stored
-from fvlc_core.models.bottleneck import ConceptMap, FeatureStatistics, Head
-from fvlc_core.stability.perturbations import CONDITIONS, papers_noise_for
+from fvlc_core.evaluation.report import check_free
+from fvlc_core.models import migration as stored
+from fvlc_core.models.layers import ConceptMap, FeatureStatistics, Head
+from fvlc_core.stability.perturbations import CONDITIONS, jitter, papers_noise_for, swap_words
 from fvlc_core.stability.protocol import Outcome
-from fvlc_core.stability.samples import Samples
-from fvlc_core.stability.words import jitter, swap_words
-from fvlc_core.training import projection
+from fvlc_core.storage import write_whole
 from fvlc_core.training.fvlc import FvlcLosses, FvlcSettings, fit_change
-from fvlc_core.training.probe import fit_probe
-from fvlc_core.training.projection import Lessons, fit_projection
-from fvlc_core.training.sparse import ElasticNet, fit_head, targets_for
+from fvlc_core.training.methods import label_free
+from fvlc_core.training.methods.label_free import Lessons, fit_projection
+from fvlc_core.training.solvers import ElasticNet, fit_head, fit_probe, targets_for
 from fvlc_core.training.splits import Splits
+
+TEACHER = "ViT-B-16:openai"
+INTERPRETABILITY_CUTOFF = 0.45
+PUBLISHED_CONDITIONS = ("WP1 10%", "WP2", "IP")
+
+Pairs = tuple[tuple[float, float], ...]  # Base and FVLC, under each published condition.
+
+SETTINGS_FILE = "settings.json"
 
 CLEAN, NEW_SEED = "clean", "new seed only"
 # Retrained FVLC starts far from its target, so it trains longer and faster than by default.
@@ -33,6 +43,122 @@ STEPS, LEARNING_RATE = 600, 3e-3
 RETRAINING_SEEDS = 1_000_000  # Where they start, clear of the runs' own.
 
 Losses = tuple[int, ...]  # Which of FVLC's four are on. With none, the model is Label-free CBM.
+
+
+@dataclass(frozen=True)
+class Published:
+    standard: float
+    label_free: float
+    accuracy: Pairs
+    tcpc: Pairs
+    topc: Pairs
+
+
+@dataclass(frozen=True)
+class Preset:
+    backbone: str
+    presence_cutoff: float
+    strength: float  # The head's lambda.
+    classes: int
+    training_photos: int
+    vocabulary: str  # Stands in for the paper's concept list, which has no licence.
+    published: Published
+    departure: str = ""
+
+
+PRESETS = {
+    "cifar10": Preset(
+        backbone="RN50:openai",
+        presence_cutoff=0.25,
+        strength=0.0007,
+        classes=10,
+        training_photos=50_000,
+        vocabulary="cifar10",
+        published=Published(
+            standard=88.80,
+            label_free=86.32,
+            accuracy=((86.25, 86.39), (86.41, 86.22), (86.62, 86.88)),
+            tcpc=((0.199, 0.00119), (0.153, 0.0110), (0.168, 0.00802)),
+            topc=((0.0836, 0.00740), (0.0499, 0.00872), (0.0628, 0.00829)),
+        ),
+    ),
+    "cifar100": Preset(
+        backbone="RN50:openai",
+        presence_cutoff=0.25,
+        strength=0.0007,
+        classes=100,
+        training_photos=50_000,
+        vocabulary="cifar100",
+        published=Published(
+            standard=70.10,
+            label_free=65.42,
+            accuracy=((65.09, 64.90), (65.16, 65.34), (65.36, 65.29)),
+            tcpc=((0.194, 0.00367), (0.136, 0.00335), (0.138, 0.00324)),
+            topc=((0.131, 0.00455), (0.0667, 0.00455), (0.0881, 0.00456)),
+        ),
+    ),
+    "cub": Preset(
+        backbone="timm:resnet18.a1_in1k",
+        presence_cutoff=0.26,
+        strength=0.0002,
+        classes=200,
+        training_photos=5994,
+        vocabulary="birds",
+        published=Published(
+            standard=76.70,
+            label_free=74.23,
+            accuracy=((73.97, 73.92), (73.96, 74.44), (74.39, 74.01)),
+            tcpc=((0.232, 0.0119), (0.143, 0.0105), (0.171, 0.0104)),
+            topc=((0.341, 0.00153), (0.173, 0.00153), (0.223, 0.00159)),
+        ),
+        departure="the paper's ResNet-18 was trained on CUB, and timm has no such weights",
+    ),
+    "places365": Preset(
+        backbone="timm:resnet50.tv_in1k",
+        presence_cutoff=0.28,
+        strength=0.0003,
+        classes=365,
+        training_photos=1_803_460,
+        vocabulary="scenes",
+        published=Published(
+            standard=48.56,
+            label_free=43.63,
+            accuracy=((43.67, 43.62), (43.54, 44.55), (43.64, 43.71)),
+            tcpc=((0.226, 0.00139), (0.140, 0.00155), (0.173, 0.00150)),
+            topc=((0.114, 0.00125), (0.0637, 0.00129), (0.0809, 0.00125)),
+        ),
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Steps:
+    folder: Path
+
+    @classmethod
+    def begin(cls, out: Path, settings: Mapping[str, object]) -> "Steps":
+        """Start in an empty folder, or go on in one that was started with the same settings."""
+        steps = cls(out / "steps")
+        started = steps.folder / SETTINGS_FILE
+        check_free(out, overwrite=started.is_file())
+        if started.is_file():
+            earlier = json.loads(started.read_bytes())
+            # Early runs recorded fewer settings.
+            if differing := [name for name in earlier if earlier[name] != settings.get(name)]:
+                raise FvlcError(
+                    f"{out} holds a run with other {' and '.join(differing)}. Use a new folder."
+                )
+        write_whole(started, json.dumps(settings, indent=1).encode())
+        return steps
+
+    def once(self, name: str, fit: Callable[[], Tensors]) -> Tensors:
+        file = f"{name}.safetensors"
+        if not (self.folder / file).is_file():
+            write_whole(self.folder / file, to_bytes(fit()))
+        try:
+            return safetensors.numpy.load_file(self.folder / file)
+        except safetensors.SafetensorError as error:
+            raise FvlcError(f"{self.folder / file} is damaged. Delete it and run again.") from error
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +178,7 @@ class Experiment:
 
     @property
     def projected(self) -> bool:
-        return self.splits.train.backbone.name != self.teacher.name
+        return self.splits.train.encoder.name != self.teacher.name
 
     def same_model(self, losses: Losses, condition: str) -> Outcome:
         """One trained model meets the perturbation. A projection never reads the words again."""
@@ -76,7 +202,7 @@ class Experiment:
                 fit_probe(splits.train, splits.validation, len(splits.classes))
             ),
         )
-        return stored.to_head(tensors, splits.train.backbone.size)
+        return stored.to_head(tensors, splits.train.encoder.size)
 
     def model(self, losses: Losses, condition: str) -> Fitted:
         def fit() -> stored.Tensors:
@@ -175,11 +301,11 @@ class Experiment:
 
     @cached_property
     def _embeddings(self) -> dict[str, Floats]:
-        embeddings = {CLEAN: self.teacher.encode_texts(self.concepts)}
+        embeddings = {CLEAN: self.teacher.text.encode(self.concepts)}
         for name, perturbation in CONDITIONS.items():
             if perturbation.kind == "wp1":
                 reworded = swap_words(self.concepts, perturbation.amount, self.seed)
-                embeddings[name] = self.teacher.encode_texts(reworded)
+                embeddings[name] = self.teacher.text.encode(reworded)
             elif perturbation.kind == "wp2":
                 embeddings[name] = jitter(embeddings[CLEAN], perturbation.amount, self.seed)
         return embeddings
@@ -195,7 +321,7 @@ def fitting_settings(preset: Preset) -> dict[str, Any]:
         "interpretability_cutoff": INTERPRETABILITY_CUTOFF,
         "lambda": preset.strength,
         "head": _elastic_net(preset),
-        "projection": {"steps": projection.STEPS, "learning_rate": projection.LEARNING_RATE},
+        "projection": {"steps": label_free.STEPS, "learning_rate": label_free.LEARNING_RATE},
         "fvlc": _fvlc_settings((1, 2, 3, 4)),
         "perturbations": {name: condition.description for name, condition in CONDITIONS.items()},
     }

@@ -8,9 +8,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from fvlc_core import settings
-from fvlc_core.errors import OVERWRITE, FvlcError, check_writable, place_of
-from fvlc_core.evaluation.figures import figures_of
+from fvlc_core import storage
+from fvlc_core.errors import OVERWRITE, FvlcError, check_writable, index_of
+from fvlc_core.evaluation.charts import figures_of
 from fvlc_core.evaluation.tables import as_csv, as_latex
 from fvlc_core.models.card import Measurement
 from fvlc_core.storage import write_whole
@@ -36,7 +36,7 @@ class Report(msgspec.Struct, frozen=True):
         return iter(self.measurements)
 
     def __getitem__(self, title: str) -> Measurement:
-        return self.measurements[place_of("table", title, [m.title for m in self])]
+        return self.measurements[index_of("table", title, [m.title for m in self])]
 
     def to_json(self) -> str:
         return msgspec.json.format(msgspec.json.encode(self).decode(), indent=2) + "\n"
@@ -76,7 +76,7 @@ def _figures_in(folder: Path) -> list[Path]:
 
 
 def shipped_study(name: str) -> Report:
-    file = settings.assets() / "studies" / f"{name}.json"
+    file = storage.assets() / "studies" / f"{name}.json"
     return msgspec.json.decode(file.read_bytes(), type=Report)
 
 

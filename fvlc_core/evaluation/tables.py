@@ -1,13 +1,15 @@
-"""Measurements as rows of text. Names from users stay plain text in each format."""
+"""Measurements and answers as rows of text. Names from users stay plain text in each format."""
 
 import csv
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from io import StringIO
 from textwrap import wrap
 
-from fvlc_core.looks import title_of
 from fvlc_core.models.card import Measurement
+from fvlc_core.models.explanation import Explanation
+from fvlc_core.palette import title_of
 from fvlc_core.storage import file_name
 
 # A spreadsheet may run a cell that starts like this.
@@ -21,7 +23,7 @@ LATEX = str.maketrans(
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}"}
 )
-HEADING_WIDTH, MOST_COLUMNS = 12, 5
+HEADING_WIDTH, MAX_COLUMNS = 12, 5
 FIGURES = {
     "accuracy": "Accuracy",
     "balanced_accuracy": "Balanced accuracy",
@@ -100,9 +102,9 @@ def as_latex(measurement: Measurement) -> str:
     ]
     cells += [[name.translate(LATEX), *map(_over_its_interval, values)] for name, *values in rows]
     blocks = []
-    for start in range(1, len(headings), MOST_COLUMNS):
+    for start in range(1, len(headings), MAX_COLUMNS):
         first, *others = (
-            " & ".join([row[0], *row[start : start + MOST_COLUMNS]]) + r" \\" for row in cells
+            " & ".join([row[0], *row[start : start + MAX_COLUMNS]]) + r" \\" for row in cells
         )
         blocks += [r"\toprule", first, r"\midrule", *others]
     about = f"{measurement.title}. {caption(measurement)} Brackets hold 95% intervals."
@@ -111,7 +113,7 @@ def as_latex(measurement: Measurement) -> str:
         rf"\caption{{{about.translate(LATEX)}}}",
         rf"\label{{tab:{file_name(measurement.title.lower())}}}",
         r"\begin{adjustbox}{max width=\linewidth}",
-        rf"\begin{{tabular}}{{l{'r' * min(MOST_COLUMNS, len(headings) - 1)}}}",
+        rf"\begin{{tabular}}{{l{'r' * min(MAX_COLUMNS, len(headings) - 1)}}}",
         *blocks,
         r"\bottomrule",
         r"\end{tabular}\end{adjustbox}\end{table}",
@@ -162,3 +164,51 @@ def _escaped(character: re.Match[str]) -> str:
 
 def _number(value: float) -> str:
     return f"{value:#.3g}".rstrip(".") if value else "0"
+
+
+@dataclass(frozen=True)
+class Reason:
+    concept: str
+    activation: float
+    contribution: float
+
+
+@dataclass(frozen=True)
+class Answer:
+    image: str
+    label: str
+    probability: float
+    fits: bool
+    classes: dict[str, float]
+    concepts: list[Reason]
+    residual: float | None  # What CEM or PCBM-h adds that no concept explains.
+
+    @classmethod
+    def of(cls, image: str, result: Explanation, top: int) -> "Answer":
+        names, contributions = result.bottleneck.concepts, result.contributions
+        reasons = [
+            Reason(names[i], float(result.activations[i]), float(contributions[i]))
+            for i in result.ranked(top)
+        ]
+        classes = result.top_classes()
+        answer = result.label, classes[result.label], result.fits
+        return cls(image, *answer, classes, reasons, result.residual)
+
+
+def answers_csv(answers: Sequence[Answer]) -> str:
+    most = max(len(answer.concepts) for answer in answers)
+    headings = ["image", "label", "probability", "fits"]
+    bypassed = answers[0].residual is not None
+    headings += ["residual"] * bypassed
+    headings += [
+        f"{part}_{rank + 1}" for rank in range(most) for part in ("concept", "contribution")
+    ]
+    rows = []
+    for answer in answers:
+        reasons = [
+            cell for reason in answer.concepts for cell in (reason.concept, reason.contribution)
+        ]
+        row: list[object] = [answer.image, answer.label, answer.probability, answer.fits]
+        row += [answer.residual] * bypassed + reasons
+        rows.append(row + [""] * (len(headings) - len(row)))
+    return csv_text(headings, rows)

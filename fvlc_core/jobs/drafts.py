@@ -1,32 +1,39 @@
-"""A run that the owner is still putting together, kept on disk for each source of photos or names.
+"""What the owner has uploaded and drafted, and deleting it with all that came of it."""
 
-Every change is made to the draft as it stands on disk, so two tabs add to each other's work.
-"""
-
+import os
 import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import cache
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import msgspec
 from filelock import BaseFileLock, FileLock
 
-from fvlc_core import settings
-from fvlc_core.concepts.candidates import Shortlist
-from fvlc_core.data.concept_examples import ConceptExamples
+from fvlc_core import storage
+from fvlc_core.concepts.cav import ConceptExamples
+from fvlc_core.concepts.proposal import Shortlist
+from fvlc_core.config import DEFAULT_METHOD, Supervision
+from fvlc_core.data.archives import stored_folders
 from fvlc_core.data.concept_labels import ConceptLabels
-from fvlc_core.errors import FvlcError, plain_errors
-from fvlc_core.jobs.given import EXAMPLES, LABELS, read_concepts, write_concepts
-from fvlc_core.options import Teacher
-from fvlc_core.settings import DEFAULT_METHOD
+from fvlc_core.data.photos import Dataset, Photo, files_under
+from fvlc_core.encoders.cache import open_store
+from fvlc_core.errors import FvlcError, ImageError, plain_errors
+from fvlc_core.jobs import queue
+from fvlc_core.jobs.runs import EXAMPLES, LABELS, Run, all_runs, read_concepts, write_concepts
+from fvlc_core.models.records import reviewed_photos, validated_photos
+from fvlc_core.progress import track
 from fvlc_core.storage import located, portable, write_json
 
 FORMAT_VERSION = 1
 DRAFT_FILE = "draft.json"
+
+HALF_DELETED = ".deleted-"
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,7 @@ class Draft:
     answers: tuple[Answer, ...] = ()  # In order, since a later one may overrule an earlier.
     name: str | None = None  # Until the owner gives one, it follows the source.
     method: str = DEFAULT_METHOD
-    teacher: Teacher | None = None
+    teacher: Supervision | None = None
     preset: str = "standard"
     settings: dict[str, int | float | str] = field(default_factory=dict)  # Those that were changed.
     built_in: bool = True
@@ -74,7 +81,7 @@ class StoredDraft:
     @classmethod
     def for_photos(cls, folder: Path) -> "StoredDraft":
         """An upload is known by its place in the home folder, which may move."""
-        real, uploads = folder.resolve(), settings.stored_data()
+        real, uploads = folder.resolve(), storage.stored_data()
         if real.is_relative_to(uploads.resolve()):
             return cls(uploads / real.relative_to(uploads.resolve()))
         return cls(real)
@@ -106,11 +113,11 @@ class StoredDraft:
         """Make it the latest, which is the one that a new tab opens."""
         return self.change(lambda draft: draft)[1]
 
-    def given(self, teacher: Teacher) -> ConceptLabels | ConceptExamples | None:
+    def given(self, teacher: Supervision) -> ConceptLabels | ConceptExamples | None:
         given = read_concepts(self.folder / teacher)
         return None if isinstance(given, dict) else given
 
-    def give(self, teacher: Teacher, given: ConceptLabels | ConceptExamples | None) -> None:
+    def give(self, teacher: Supervision, given: ConceptLabels | ConceptExamples | None) -> None:
         with plain_errors(), _lock():
             self._check_source()
             if given:
@@ -150,8 +157,95 @@ def _read(file: Path) -> Draft:
 
 
 def _drafts() -> Path:
-    return settings.home() / "drafts"
+    return storage.home() / "drafts"
 
 
 def _lock() -> BaseFileLock:
     return FileLock(_drafts() / ".lock")
+
+
+class _Upload:
+    def __init__(self, folder: Path) -> None:
+        self._real = folder.resolve()
+        self._resolved = cache(Path.resolve)
+        # Records add to these, since a file may have been changed or removed since it was read.
+        self.digests: set[str] = set()
+        for path in track(files_under(folder), "Finding what was kept of them", "file"):
+            with suppress(ImageError):
+                self.digests.add(Photo.at(path).digest)
+
+    def is_among(self, photos: Iterable[Photo]) -> bool:
+        """Whether a record names any of its photos. Those are noted in `digests`."""
+        own = {p.digest for p in photos if self._resolved(p.path.parent).is_relative_to(self._real)}
+        self.digests |= own
+        return bool(own)
+
+
+def delete_upload(folder: Path) -> None:
+    """The photos go last, so that a deletion that was cut off can be asked for again."""
+    if folder not in stored_folders():
+        raise FvlcError("That upload has been deleted.")
+    upload = _Upload(folder)
+    runs = [run for run in all_runs() if upload.is_among(_photos_of(run))]
+    if runs and any(status.is_active and status.run in runs for status in queue.statuses()):
+        raise FvlcError("A run is reading these photos. Wait for it, or cancel it.")
+    records = (*reviewed_photos(), *validated_photos())
+    reviews = [file for file, photos in records if upload.is_among(photos)]
+    drafts = [draft for draft in all_drafts() if upload.is_among(_examples(draft))]
+    with open_store() as store:
+        store.forget(upload.digests)
+        for file in reviews:
+            for part in file.parent.glob(f"{file.stem}.*"):
+                part.unlink(missing_ok=True)
+        for run in runs:
+            _forget_photos(run, folder)
+        for draft in drafts:
+            (draft.folder / "examples" / EXAMPLES).unlink(missing_ok=True)
+        for draft in {StoredDraft.for_photos(folder), *_drafts_within(folder)}:
+            draft.discard()
+        _remove(folder)
+        store.forget(upload.digests)  # Another tab may have encoded some meanwhile.
+        store.purge()
+
+
+def _photos_of(run: Run) -> list[Photo]:
+    photos = []
+    with suppress(FvlcError):
+        if isinstance(material := run.material(), Dataset):
+            photos += [example.photo for example in material.examples]
+        photos += _listed(run.concepts())
+    return photos
+
+
+def _examples(draft: StoredDraft) -> list[Photo]:
+    with suppress(FvlcError):
+        return _listed(draft.given("examples"))
+    return []
+
+
+def _listed(concepts: object) -> list[Photo]:
+    if not isinstance(concepts, ConceptExamples):
+        return []
+    sides = *concepts.positives.values(), *concepts.negatives.values()
+    return [photo for side in sides for photo in side]
+
+
+def _drafts_within(folder: Path) -> list[StoredDraft]:
+    return [draft for draft in all_drafts() if draft.photos and folder in draft.photos.parents]
+
+
+def _forget_photos(run: Run, folder: Path) -> None:
+    """Its lists all go, so that it cannot be retried on less than was asked for."""
+    for log in run.folder.glob("*.log"):
+        lines = log.read_bytes().splitlines(keepends=True)
+        named = os.fsencode(Path(folder.parent.name, folder.name))
+        log.write_bytes(b"".join(line for line in lines if named not in line))
+    for name in (LABELS, EXAMPLES, "photos.json"):
+        (run.folder / name).unlink(missing_ok=True)
+
+
+def _remove(folder: Path) -> None:
+    # Renamed first, or half of it could pass for the whole when the same zip comes again.
+    folder.rename(folder.with_name(f"{HALF_DELETED}{uuid4().hex}"))
+    for hidden in storage.stored_data().glob(f"{HALF_DELETED}*"):
+        shutil.rmtree(hidden)

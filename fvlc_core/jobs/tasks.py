@@ -1,29 +1,52 @@
 """What a worker's training process does. Each task can be repeated, and gives the same result."""
 
 import logging
+from collections import Counter
 from time import perf_counter
 
 import numpy as np
 
-from fvlc_core.concepts.candidates import kept_vocabulary
-from fvlc_core.data.examples import Dataset
-from fvlc_core.encoders.backbone import Backbone
-from fvlc_core.encoders.cache import encode_photos
-from fvlc_core.encoders.catalogue import load_backbone
-from fvlc_core.encoders.clip import as_clip
-from fvlc_core.jobs.records import FITTING, SHARD, Progress, Run
-from fvlc_core.jobs.reporter import reporting
-from fvlc_core.jobs.roster import Worker
-from fvlc_core.training.fit import fit_and_save
-from fvlc_core.training.material import splits_of
-from fvlc_core.training.suggestion import suggest
+from fvlc_core.concepts.proposal import kept_vocabulary
+from fvlc_core.config import Options
+from fvlc_core.data.photos import SPLITS, Dataset, TrainingSet
+from fvlc_core.data.splits import capped, with_held_out
+from fvlc_core.encoders.cache import count_cached, encode_photos
+from fvlc_core.encoders.encoder import Encoder
+from fvlc_core.encoders.pretrained import load_encoder
+from fvlc_core.jobs.queue import Worker
+from fvlc_core.jobs.runs import FITTING, SHARD, Progress, Run, reporting
+from fvlc_core.training.methods import settings_used
+from fvlc_core.training.pipeline import fit_and_save, splits_of, suggest
 
 log = logging.getLogger(__name__)
 
 
+def count_encodings(material: TrainingSet, backbone: Encoder, options: Options) -> int:
+    """The images that the encoder has yet to see: photos, second views and perturbed copies."""
+    if not isinstance(material, Dataset):
+        return 0
+    examples = capped(material.examples, options.most_photos, options.most_measured)
+    new = len(examples) - count_cached(backbone, [example.photo for example in examples])
+    counts = Counter(e.split for e in with_held_out(examples, options.seed, options.most_measured))
+    trained, validated, tested = (counts[split] for split in SPLITS)
+    more = options.perturbed_among(tested or validated)
+    if "most_pairs" in settings_used(options):  # FVLC+ reads pairs, and all through two views.
+        more = 2 * more + 3 * min(trained, options.pairs_among(trained)) + validated + tested
+    # Photos that the concepts were chosen with are cached, but their perturbed copies are not.
+    return new + (more if new else 0)
+
+
+def estimate_seconds(encodings: int, speed: float, concepts: int, options: Options) -> float:
+    """`speed` is the worker's measured images a second. The fitting is timed for two cores."""
+    step = (0.008 + 3e-5 * concepts) * options.attack_steps / 10
+    used = settings_used(options)
+    fitting = used.get("steps", 0) * step + used.get("cem_steps", 0) * 5e-5 * concepts
+    return 3 + float(fitting) + 1.15 * encodings / speed
+
+
 def warm_up(name: str, worker: Worker) -> float:
     """Load an encoder, and return how many images it encodes a second."""
-    encoder = load_backbone(name, worker.device)
+    encoder = load_encoder(name, worker.device)
     side = encoder.preprocessing.size
     batch = [(np.zeros((side, side, 3), np.float32), 0)] * encoder.batch_size
     encoder.run(batch)
@@ -48,9 +71,7 @@ def fit(run_id: str, worker: Worker) -> None:
         encoder = _encoder(run, worker)
         log.info("%s trains on %s.", worker.name, encoder.device)
         splits = splits_of(run.material(), encoder, options)
-        concepts = run.concepts() or kept_vocabulary(
-            suggest(splits, {}, True, as_clip(encoder), options)
-        )
+        concepts = run.concepts() or kept_vocabulary(suggest(splits, {}, True, encoder, options))
         name = fit_and_save(splits, concepts, options, run.model_folder, overwrite=True)
         log.info("Finished. The model is listed as %r.", name)
     run.finish()
@@ -58,4 +79,4 @@ def fit(run_id: str, worker: Worker) -> None:
 
 def _encoder(run: Run, worker: Worker) -> Backbone:
     options = run.request.options
-    return load_backbone(options.encoder, "cpu" if options.device == "cpu" else worker.device)
+    return load_encoder(options.encoder, "cpu" if options.device == "cpu" else worker.device)

@@ -1,25 +1,114 @@
 """A worker: takes runs and shards from the queues, and those of any worker that has died."""
 
 import os
+import sys
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from logging import LogRecord
-from threading import Event, Thread, Timer
-from time import sleep
+from multiprocessing import Pipe
+from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+from pkgutil import resolve_name
+from threading import Event, RLock, Thread, Timer
+from time import monotonic, sleep
+from typing import Any
 
 from dbos import DBOS
 from dbos import error as dbos_errors
 
-from fvlc_core.errors import FvlcError
-from fvlc_core.jobs import database, roster
-from fvlc_core.jobs.records import Run
-from fvlc_core.jobs.roster import Worker
-from fvlc_core.jobs.trainer import Trainer
+from fvlc_core.errors import SAVE_MEMORY, FvlcError, plain_errors
+from fvlc_core.jobs import queue
+from fvlc_core.jobs.queue import Worker
+from fvlc_core.jobs.runs import Run
 from fvlc_core.storage import check_room
 
-MOST_RECOVERIES = 10
+ATTEMPTS = 3
+BELOW_NORMAL_PRIORITY_CLASS = 0x4000
+
+MAX_RECOVERIES = 10
 POLLING_SECONDS = 0.25
 TIMINGS, IDLE_SECONDS = 10, 3
+
+
+class Trainer:
+    """Started on first use, and kept, so that the next task finds its encoder loaded."""
+
+    def __init__(self) -> None:
+        self.last_used = monotonic()
+        self._child: tuple[BaseProcess, Connection] | None = None
+        self._lock = RLock()
+
+    def call(self, task: str, *arguments: object, wanted: Callable[[], bool] = lambda: True) -> Any:
+        """Run a function while it is `wanted`. It goes by name, so the worker holds no torch."""
+        with self._lock:
+            for _ in range(ATTEMPTS):
+                try:
+                    return self._attempt(task, arguments, wanted)
+                except (EOFError, ConnectionError):
+                    self.stop()
+                except FvlcError:
+                    self.stop()  # What it holds may be the very memory that ran out.
+                    raise
+                finally:
+                    self.last_used = monotonic()
+        raise FvlcError(
+            f"The training process was killed {ATTEMPTS} times, most likely because it ran out of "
+            f"memory. {SAVE_MEMORY}"
+        )
+
+    def stop(self, if_idle_for: float = 0) -> None:
+        with self._lock:
+            if self._child and monotonic() - self.last_used >= if_idle_for:
+                (process, pipe), self._child = self._child, None
+                process.kill()
+                process.join()
+                pipe.close()
+
+    def _attempt(self, task: str, arguments: object, wanted: Callable[[], bool]) -> Any:
+        if not self._child:
+            ours, theirs = Pipe()
+            with theirs:
+                self._child = queue.start(f"{__name__}:serve", theirs), ours
+        _, pipe = self._child
+        pipe.send((task, arguments))
+        while not pipe.poll(0.3):
+            if not wanted():
+                raise FvlcError("It was cancelled.")
+        result, failure = pipe.recv()
+        if failure:
+            raise FvlcError(failure)
+        return result
+
+
+def serve(pipe: Connection) -> None:
+    _give_way()
+    with suppress(EOFError):
+        while True:
+            task, arguments = pipe.recv()
+            try:
+                with plain_errors():
+                    result = resolve_name(f"fvlc_core.{task}")(*arguments)
+                pipe.send((result, ""))
+            except FvlcError as error:
+                pipe.send((None, str(error)))
+            except Exception as error:
+                sys.excepthook(*sys.exc_info())
+                pipe.send((None, f"Training met a fault: {type(error).__name__}: {error}"))
+
+
+def _give_way() -> None:
+    """To the pages: for the processor and, where Linux must end a process, for memory."""
+    if sys.platform == "win32":
+        from ctypes import c_void_p, windll
+
+        windll.kernel32.SetPriorityClass(c_void_p(-1), BELOW_NORMAL_PRIORITY_CLASS)
+    else:
+        os.nice(15)
+        with suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text("1000")
+
 
 # DBOS finds workflows by name, so what they work with belongs to the process.
 _trainer = Trainer()
@@ -27,10 +116,10 @@ _worker = Worker("", "cpu", "")
 _stranded = Event()
 
 
-@DBOS.workflow(name=database.TRAIN, max_recovery_attempts=MOST_RECOVERIES)
+@DBOS.workflow(name=queue.TRAIN, max_recovery_attempts=MAX_RECOVERIES)
 def train(run_id: str, kind: str) -> str:
     """Each workflow and step returns why it failed, or nothing."""
-    _, queue = database.queues(kind)
+    _, queue = queue.queues(kind)
     shards = [DBOS.enqueue_workflow(queue, encode, run_id, n) for n in range(count_shards(run_id))]
     for shard in shards:
         try:
@@ -43,7 +132,7 @@ def train(run_id: str, kind: str) -> str:
     return perform("jobs.tasks:fit", run_id)
 
 
-@DBOS.workflow(name="encode", max_recovery_attempts=MOST_RECOVERIES)
+@DBOS.workflow(name="encode", max_recovery_attempts=MAX_RECOVERIES)
 def encode(run_id: str, number: int) -> str:
     return perform("jobs.tasks:encode_shard", run_id, number)
 
@@ -67,9 +156,9 @@ def perform(task: str, *arguments: object) -> str:
 
 
 def work(device: str = "auto", announce: bool = False) -> None:
-    database.check()
+    queue.check()
     _worker.device, _worker.hardware = _trainer.call("encoders.devices:identify", device)
-    _worker.name, lock = roster.claim_name()
+    _worker.name, lock = queue.claim_name()
     _worker.announce()
     _launch()
     if announce:
@@ -79,7 +168,7 @@ def work(device: str = "auto", announce: bool = False) -> None:
     Thread(target=_keep_warm, daemon=True).start()
     with lock, suppress(KeyboardInterrupt):
         while True:
-            with suppress(OSError, FvlcError), database.reachable():
+            with suppress(OSError, FvlcError), queue.reachable():
                 _recover()
             sleep(1)
     # At once, and recording nothing: a run in hand is then taken up again, as after a kill.
@@ -88,7 +177,7 @@ def work(device: str = "auto", announce: bool = False) -> None:
 
 def _recover() -> None:
     """Queue again the work of dead workers, and this one's own that a full disk cut off."""
-    dead = [other.name for other in roster.workers(_worker.beat()) if not other.alive]
+    dead = [other.name for other in queue.workers(_worker.beat()) if not other.alive]
     if dead and DBOS.list_workflows(executor_id=dead, status="PENDING", limit=1):
         DBOS.recover_workflows(dead)
     if _stranded.is_set():
@@ -100,15 +189,15 @@ def _recover() -> None:
 def _launch() -> None:
     DBOS(
         config={
-            "name": database.APPLICATION,
-            "system_database_url": database.url(),
-            "application_version": database.VERSION,
+            "name": queue.APPLICATION,
+            "system_database_url": queue.url(),
+            "application_version": queue.VERSION,
             "executor_id": _worker.name,
-            "serializer": database.SERIALIZER,
+            "serializer": queue.SERIALIZER,
             "log_level": "ERROR",
         }
     )
-    queues = [queue for kind in {"cpu", _worker.kind} for queue in database.queues(kind)]
+    queues = [queue for kind in {"cpu", _worker.kind} for queue in queue.queues(kind)]
     DBOS.listen_queues(queues)
     DBOS.logger.addFilter(_notice)
     DBOS.launch()
@@ -129,8 +218,8 @@ def _keep_warm() -> None:
     """Load the encoder while the owner fills in the form, and free its memory afterwards."""
     timings = Counter[str]()
     while True:
-        if not (encoder := roster.expected(within=roster.WARM_SECONDS)):
-            _trainer.stop(if_idle_for=roster.WARM_SECONDS)
+        if not (encoder := queue.expected(within=queue.WARM_SECONDS)):
+            _trainer.stop(if_idle_for=queue.WARM_SECONDS)
             timings.clear()
         # The pages may be busy on the same cores just now, so the best of a few timings counts.
         elif timings[encoder] < TIMINGS:

@@ -1,15 +1,17 @@
 """A checkpoint's JSON file: everything about a model but its weights. Quick to import."""
 
 from functools import lru_cache
+from math import sqrt
 from pathlib import Path
 from typing import Any, Literal
 
 import msgspec
 from msgspec.structs import replace
 
+from fvlc_core.config import Supervision
 from fvlc_core.errors import CheckpointError
-from fvlc_core.models.wilson import wilson
-from fvlc_core.options import Teacher
+
+Z = 1.959964  # For 95%.
 
 FORMAT_VERSION = 1
 CARD_FILE = "model.json"
@@ -24,6 +26,27 @@ _MEANS = {
     *("over_probe", "class_accuracy", "recovered"),
 }
 MIN_BOOTSTRAP_PHOTOS = 500
+
+
+def wilson(share: float, count: int) -> tuple[float, float]:
+    variance = share * (1 - share) / count
+    return score_limit(share, variance, count, 0), score_limit(share, variance, count, 1)
+
+
+def score_limit(mean: float, variance: float, count: float, bound: float) -> float:
+    """How far toward `bound` the true mean may lie. `variance` is that of the measured mean.
+
+    A few trials can miss a rare outcome altogether. So a share t of all outcomes is supposed to
+    lie unseen at the bound, and t grows until the measured mean is Z standard errors away:
+    (t d)^2 = Z^2 (1 - t) (variance + t d^2 / count), where d is the distance to the bound.
+    For outcomes of 0 and 1, that is exactly Wilson's equation.
+    """
+    if (distance := bound - mean) == 0:
+        return bound
+    unseen, seen = Z**2 / count, Z**2 * variance / distance**2
+    slack = unseen - seen
+    share = (slack + sqrt(slack**2 + 4 * (1 + unseen) * seen)) / (2 * (1 + unseen))
+    return mean + share * distance
 
 
 class Measurement(msgspec.Struct, frozen=True):
@@ -64,7 +87,7 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     caution: str = ""  # Shown beside every answer.
     gallery: tuple[str, ...] = ()  # The gallery's photos that suit it.
     method: str
-    taught_by: Teacher = "words"  # Its concepts, that is.
+    taught_by: Supervision = "words"  # Its concepts, that is.
     support: Literal["concepts", "lead"] = "concepts"  # What says whether a class fits.
     encoder: str
     preprocessing: dict[str, Any]

@@ -12,12 +12,13 @@ import msgspec
 import numpy as np
 import safetensors.numpy
 
+from fvlc_core import arrays as stored
 from fvlc_core.arrays import Floats, Indices
 from fvlc_core.errors import OVERWRITE, CheckpointError, check_writable
-from fvlc_core.models import tensors as stored
-from fvlc_core.models.adjustments import Adjustment, rescaled
-from fvlc_core.models.bottleneck import Bottleneck, FeatureStatistics, Head, Marks, Reader
+from fvlc_core.models import migration as stored
 from fvlc_core.models.card import CARD_FILE, WEIGHTS_FILE, Card, damaged, read_card
+from fvlc_core.models.layers import Adjustment, FeatureStatistics, Head, Marks, Reader, rescaled
+from fvlc_core.models.model import Bottleneck
 from fvlc_core.storage import (
     file_name,
     patiently,
@@ -73,7 +74,7 @@ class Checkpoint:
             self.head.at_temperature(variant.temperature),
             Marks(lowest, absent, present, highest, 0 if variant.usual is None else variant.usual),
             variant.least_support,
-            variant.adjustment.bypass(*parts, self.head, variant.temperature),
+            variant.adjustment.residual(*parts, self.head, variant.temperature),
             gives_probabilities=variant.usual is not None,
             judged_by=self.statistics if self.card.support == "lead" else None,
         )

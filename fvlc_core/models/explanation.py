@@ -7,18 +7,44 @@ from numbers import Real
 from typing import Literal
 
 import numpy as np
+from scipy import sparse
+from scipy.optimize import linprog
 from scipy.special import softmax
 
 from fvlc_core.arrays import Floats, Indices, top_indices
-from fvlc_core.errors import FvlcError, place_of, unknown
-from fvlc_core.models.bottleneck import Bottleneck, Head, Reading
-from fvlc_core.models.counterfactual import smallest_move
+from fvlc_core.errors import FvlcError, index_of, unknown
+from fvlc_core.models.layers import Head
+from fvlc_core.models.model import Bottleneck, Reading
+
+# The new class's lead, in logits: enough to show in rounded percentages.
+MARGIN = 0.25
 
 Ranking = Literal["contribution", "activation"]
 
 # How far a slider goes past the values seen in training, in standard deviations.
 HEADROOM = 2.0
-LEAST_MOVE = 0.01
+MIN_MOVE = 0.01
+
+
+def smallest_move(
+    weights: Floats, logits: Floats, target: int, low: Floats, high: Floats
+) -> Floats | None:
+    """The move between `low` and `high` of least L1 norm, which also moves few concepts.
+
+    It is a linear programme in the move's rising and falling parts. None if no move will do.
+    """
+    rivals = np.arange(len(logits)) != target
+    rivals_gain = sparse.csr_array(weights[rivals] - weights[target])
+    solution = linprog(
+        np.ones(2 * len(low)),
+        A_ub=sparse.hstack([rivals_gain, -rivals_gain]),
+        b_ub=logits[target] - logits[rivals] - MARGIN,
+        bounds=np.column_stack([np.zeros(2 * len(low)), np.concatenate([high, -low])]),
+    )
+    if not solution.success:
+        return None
+    rise, fall = np.split(solution.x, 2)
+    return np.asarray((rise - fall).round(9))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -66,7 +92,7 @@ class Explanation:
     @property
     def residuals(self) -> Floats | None:
         """For CEM and PCBM-h, the part of each class's bias that comes from this photo."""
-        return self.head.bias - self.bottleneck.head.bias if self.bottleneck.bypass else None
+        return self.head.bias - self.bottleneck.head.bias if self.bottleneck.residual else None
 
     @property
     def residual(self) -> float | None:
@@ -82,7 +108,7 @@ class Explanation:
     @property
     def limits(self) -> tuple[Floats, Floats]:
         """The lowest and highest value that makes sense for each concept."""
-        marks = self.bottleneck.marks
+        marks = self.bottleneck.calibration
         if self.bottleneck.gives_probabilities:
             return marks.lowest, marks.highest
         return (
@@ -109,7 +135,7 @@ class Explanation:
 
     def activations_of(self, concepts: Iterable[str]) -> list[float]:
         return [
-            float(self.activations[place_of("concept", name, self.bottleneck.concepts)])
+            float(self.activations[index_of("concept", name, self.bottleneck.concepts)])
             for name in concepts
         ]
 
@@ -130,17 +156,17 @@ class Explanation:
                 )
             if self.bottleneck.gives_probabilities and not 0 <= value <= 1:
                 raise FvlcError(f"{concept!r} is a probability, from 0 to 1, so not {value!r}.")
-            activations[place_of("concept", concept, self.bottleneck.concepts)] = value
+            activations[index_of("concept", concept, self.bottleneck.concepts)] = value
         return replace(self, activations=activations)
 
     def smallest_change(self, label: str) -> dict[str, float]:
         """The intervention that makes `label` the answer with the least movement in all."""
-        target = place_of("class", label, self.bottleneck.classes)
+        target = index_of("class", label, self.bottleneck.classes)
         if target == self.class_index:
             return {}
         # A probability that is all but 0 is not worth listing as moved to 0.
         rooms = (limit - self.activations for limit in self.limits)
-        low, high = (room * (np.abs(room) >= LEAST_MOVE) for room in rooms)
+        low, high = (room * (np.abs(room) >= MIN_MOVE) for room in rooms)
         move = smallest_move(self.head.weights, self.logits, target, low, high)
         if move is None:
             raise FvlcError(f"No setting of the concepts within their range gives {label!r}.")

@@ -9,18 +9,16 @@ from itertools import islice
 from PIL import Image
 
 from fvlc_core.arrays import Floats
-from fvlc_core.data.images import Source, read_image
-from fvlc_core.data.pixels import all_read, decode_each, is_blank
-from fvlc_core.encoders.backbone import Backbone
-from fvlc_core.encoders.catalogue import load_backbone
+from fvlc_core.config import DEFAULT_MODEL, LISTED
+from fvlc_core.data.images import Source, all_read, decode_each, is_blank, read_image
 from fvlc_core.encoders.devices import choose_device
+from fvlc_core.encoders.encoder import Encoder
+from fvlc_core.encoders.pretrained import load_encoder
 from fvlc_core.errors import FvlcError, ImageError, unknown
-from fvlc_core.models.bottleneck import Bottleneck
 from fvlc_core.models.card import Card
 from fvlc_core.models.checkpoint import Checkpoint, read_checkpoint
 from fvlc_core.models.explanation import Explanation
 from fvlc_core.models.registry import find_model
-from fvlc_core.settings import DEFAULT_MODEL, LISTED
 
 # Photos whose pixels are held at once.
 BATCH = 64
@@ -31,7 +29,7 @@ class Model:
     checkpoint: Checkpoint
     variant: str
     device: str = "auto"
-    loaded_encoder: Backbone | None = None
+    loaded_encoder: Encoder | None = None
 
     def __post_init__(self) -> None:
         if self.variant not in self.checkpoint.variants:
@@ -58,7 +56,7 @@ class Model:
 
     @cached_property
     def encoder(self) -> Backbone:
-        return self.loaded_encoder or load_backbone(self.card.encoder, self.device)
+        return self.loaded_encoder or load_encoder(self.card.encoder, self.device)
 
     def edited(self, checkpoint: Checkpoint) -> "Model":
         """With a checkpoint that differs in its head alone. They share the large concept map."""
@@ -123,7 +121,7 @@ def load_variants(model: str | os.PathLike[str]) -> dict[str, Model]:
 
 
 def variants_of(
-    checkpoint: Checkpoint, device: str = "auto", encoder: Backbone | None = None
+    checkpoint: Checkpoint, device: str = "auto", encoder: Encoder | None = None
 ) -> dict[str, Model]:
     """Every variant of a model, from the least stable to the most."""
     return {name: Model(checkpoint, name, device, encoder) for name in checkpoint.variants}

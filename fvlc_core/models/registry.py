@@ -1,16 +1,19 @@
-"""Which models there are, by name."""
+"""Which models there are: finding, listing and publishing them by name."""
 
 import logging
 import os
 from contextlib import suppress
+from enum import IntEnum
 from itertools import count
 from pathlib import Path
 from unicodedata import normalize
 
-from fvlc_core import settings
+import msgspec
+
+from fvlc_core import config, storage
 from fvlc_core.errors import CheckpointError, FvlcError, unknown
 from fvlc_core.models.card import CARD_FILE, Card, read_card
-from fvlc_core.storage import read_whole, write_lock, write_whole
+from fvlc_core.storage import read_whole, remove, write_json, write_lock, write_whole
 
 # A model that was saved elsewhere is listed through a file with this suffix that holds its path.
 POINTER = ".path"
@@ -21,14 +24,14 @@ log = logging.getLogger(__name__)
 def model_folders() -> dict[str, Path]:
     """The default model, the other shipped ones, then those trained on this machine."""
     shipped = sorted(
-        settings.shipped_models().iterdir(), key=lambda p: (p.name != settings.DEFAULT_MODEL, p)
+        storage.shipped_models().iterdir(), key=lambda p: (p.name != config.DEFAULT_MODEL, p)
     )
     found: dict[str, Path] = {}
-    for entry in [*shipped, *sorted(settings.trained_models().glob("*"))]:
+    for entry in [*shipped, *sorted(storage.trained_models().glob("*"))]:
         with suppress(FileNotFoundError):  # It was deleted just now.
             name, folder = entry.name, entry
             if entry.suffix == POINTER and entry.is_file():
-                name, folder = entry.stem, settings.home() / os.fsdecode(read_whole(entry))
+                name, folder = entry.stem, storage.home() / os.fsdecode(read_whole(entry))
             if (folder / CARD_FILE).is_file() and not name.startswith("."):
                 found.setdefault(name, folder)
     return found
@@ -59,14 +62,14 @@ def listed_model(name: str) -> Path:
 
 def find_model(model: str | os.PathLike[str]) -> Path:
     """The folder of the model that a user means by a name or a path."""
-    if isinstance(model, str) and model.startswith(settings.LISTED):
-        return listed_model(model.removeprefix(settings.LISTED))
+    if isinstance(model, str) and model.startswith(config.LISTED):
+        return listed_model(model.removeprefix(config.LISTED))
     folder = Path(model).expanduser()
     if isinstance(model, str) and (listed := _listed(model)):
         if (folder / CARD_FILE).is_file() and not folder.samefile(listed):
             raise FvlcError(
                 f"{model!r} could mean two models. Write ./{model} for the one in this folder, "
-                f"or {settings.LISTED}{model} for the listed one."
+                f"or {config.LISTED}{model} for the listed one."
             )
         return listed
     if folder.is_dir():
@@ -83,7 +86,7 @@ def _listed(name: str) -> Path | None:
 
 def register(folder: Path) -> str:
     """List a newly saved model under its folder's name, numbered if that is taken."""
-    folder, home = folder.resolve(), settings.home().resolve()
+    folder, home = folder.resolve(), storage.home().resolve()
     # Relative, as another machine may have the home folder mounted elsewhere.
     path = folder.relative_to(home) if folder.is_relative_to(home) else folder
     with write_lock():
@@ -111,8 +114,50 @@ def _folded(name: str) -> str:
 
 
 def pointer_file(name: str) -> Path:
-    return settings.trained_models() / f"{name}{POINTER}"
+    return storage.trained_models() / f"{name}{POINTER}"
 
 
 def is_shipped(folder: Path) -> bool:
-    return folder.parent == settings.shipped_models()
+    return folder.parent == storage.shipped_models()
+
+
+class Sharing(IntEnum):
+    PRIVATE = 0
+    PUBLISHED = 1
+    WITH_PHOTOS = 2
+
+
+class _Consent(msgspec.Struct):
+    sharing: Sharing
+    # A model that is trained again under the same name is private again.
+    weights_sha256: str
+
+
+def sharing_of(name: str) -> Sharing:
+    return _sharing(name, listed_model(name))
+
+
+def _sharing(name: str, folder: Path) -> Sharing:
+    if is_shipped(folder):
+        return Sharing.PUBLISHED
+    try:
+        consent = msgspec.json.decode(read_whole(_file(name)), type=_Consent)
+        same = consent.weights_sha256 == read_card(folder).weights_sha256
+    except (OSError, msgspec.DecodeError, CheckpointError):
+        return Sharing.PRIVATE
+    return consent.sharing if same else Sharing.PRIVATE
+
+
+def share(name: str, sharing: Sharing) -> None:
+    if sharing:
+        write_json(_file(name), _Consent(sharing, read_card(listed_model(name)).weights_sha256))
+    else:
+        remove(_file(name))
+
+
+def published_models() -> list[str]:
+    return [name for name, folder in model_folders().items() if _sharing(name, folder)]
+
+
+def _file(name: str) -> Path:
+    return storage.home() / "published" / f"{name}.json"

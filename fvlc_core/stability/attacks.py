@@ -8,17 +8,31 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import kl_div
 
 from fvlc_core.arrays import Floats
 from fvlc_core.encoders.devices import on_device
-from fvlc_core.looks import title_of
-from fvlc_core.models.bottleneck import Decider
+from fvlc_core.models.layers import Decider
 from fvlc_core.models.model import Model
+from fvlc_core.palette import title_of
 from fvlc_core.progress import track
-from fvlc_core.stability.losses import divergence, top_k_distance
 from fvlc_core.stability.metrics import TOP_K
 
 CPU = torch.device("cpu")
+
+
+def divergence(reference: Tensor, other: Tensor) -> Tensor:
+    """KL(reference || other) between the class distributions of two batches of logits."""
+    return kl_div(
+        other.log_softmax(1), reference.log_softmax(1), reduction="batchmean", log_target=True
+    )
+
+
+def top_k_distance(first: Tensor, second: Tensor, k: int) -> Tensor:
+    """The mean absolute difference over both vectors' top k: a surrogate of -V_k."""
+    k = min(k, first.shape[1])
+    top = torch.cat([first.topk(k).indices, second.topk(k).indices], dim=1)
+    return (first.gather(1, top) - second.gather(1, top)).abs().mean()
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,21 @@
-"""One photo before and after a perturbation, as one model sees it."""
+"""One photo before and after a perturbation, and the four properties of a faithful model."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+import numpy as np
 from PIL import Image
+from scipy.special import log_softmax
 
 from fvlc_core.arrays import Floats
-from fvlc_core.data.images import Source
-from fvlc_core.data.pixels import to_image
-from fvlc_core.encoders.views import join
+from fvlc_core.config import RHO_RADIUS
+from fvlc_core.data.images import Source, to_image
+from fvlc_core.encoders.encoder import join
 from fvlc_core.models.explanation import Explanation
 from fvlc_core.models.model import Model
-from fvlc_core.stability.effects import perturb_model, perturb_pixels
+from fvlc_core.stability.attacks import attack_features
 from fvlc_core.stability.metrics import TOP_K, relative_change, top_k_overlap
-from fvlc_core.stability.perturbations import KINDS, Perturbation
+from fvlc_core.stability.perturbations import KINDS, Perturbation, perturb_model, perturb_pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +29,7 @@ class Comparison:
 
     @property
     def tcpc(self) -> float:
-        usual = self.before.bottleneck.marks.usual
+        usual = self.before.bottleneck.calibration.usual
         return float(relative_change(*(s.activations - usual for s in (self.before, self.after))))
 
     @property
@@ -80,3 +82,78 @@ def compare_variants(
         return Comparison(*images, *(model.result(f[0], a[0], seen) for (f, a), seen in shown))
 
     return {name: seen_by(model) for name, model in variants.items()}
+
+
+def usual_concepts(activations: Floats, logits: Floats) -> Floats:
+    """For each class, the mean activations of the photos that get it as their answer."""
+    answers, means = logits.argmax(axis=1), np.tile(activations.mean(axis=0), (logits.shape[1], 1))
+    for answer in np.unique(answers):
+        means[answer] = activations[answers == answer].mean(axis=0)
+    return means
+
+
+def cheated(comparison: Comparison, usual: Floats) -> Comparison:
+    before, after = (
+        replace(side, activations=usual[side.class_index])
+        for side in (comparison.before, comparison.after)
+    )
+    return replace(comparison, before=before, after=after)
+
+
+@dataclass(frozen=True)
+class Thresholds:
+    alpha: float = 0.1  # The most KL divergence between two answers.
+    beta: float = 0.7  # The least overlap between two lists of top concepts.
+    k1: int = TOP_K
+    k2: int = TOP_K
+
+
+@dataclass(frozen=True)
+class Check:
+    value: float
+    holds: bool
+    wording: str
+
+
+def same_answer(first: Explanation, second: Explanation, alpha: float) -> Check:
+    logs = log_softmax(first.logits) - log_softmax(second.logits)
+    divergence = max(0.0, float(first.probabilities @ logs))
+    holds = divergence <= alpha
+    return Check(divergence, holds, f"KL {divergence:.3f} {'≤' if holds else '>'} {alpha:g}")
+
+
+def same_concepts(first: Explanation, second: Explanation, k: int, beta: float) -> Check:
+    overlap = float(top_k_overlap(first.activations, second.activations, k))
+    holds = overlap >= beta - 1e-9
+    return Check(overlap, holds, f"overlap {overlap:.2f} {'≥' if holds else '<'} {beta:g}")
+
+
+def check_properties(
+    base: Model, model: Model, pixels: Floats, thresholds: Thresholds, seed: int = 0
+) -> dict[str, Check]:
+    """The last two hold for every change in a ball; a search can refute that, never prove it."""
+    alpha, beta, k1, k2 = vars(thresholds).values()
+    [reference], [own] = base.explain_pixels([pixels]), model.explain_pixels([pixels])
+    features = own.features[None]
+    under_delta, under_rho = (
+        model.result(seen[0], activations[0])
+        for seen, activations in (
+            perturb_model(model, features, Perturbation("delta", seed=seed)),
+            model.bottleneck.read(attack_features(model, features, RHO_RADIUS, seed, k2)),
+        )
+    )
+    return {
+        "Prediction closeness": same_answer(reference, own, alpha),
+        "Explanation similarity": same_concepts(reference, own, k1, beta),
+        "Prediction stability": same_answer(own, under_delta, alpha),
+        "Explanation stability": same_concepts(own, under_rho, k2, beta),
+    }
+
+
+def check_under(comparison: Comparison, thresholds: Thresholds) -> dict[str, Check]:
+    """The two kinds of stability, for one perturbation in place of the worst in a ball."""
+    before, after = comparison.before, comparison.after
+    return {
+        "Prediction": same_answer(before, after, thresholds.alpha),
+        "Explanation": same_concepts(before, after, thresholds.k2, thresholds.beta),
+    }

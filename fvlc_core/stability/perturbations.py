@@ -1,20 +1,173 @@
-"""Seeded changes to a photo or a model, each with one strength from 0 (none) to 1."""
+"""What any perturbation does to a model's activations, wherever in the model it strikes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+import tomllib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from importlib import import_module
+from math import ceil
 from numbers import Integral, Real
 
 import numpy as np
+from numpy.random import Generator
 
+from fvlc_core import storage
 from fvlc_core.arrays import Floats
-from fvlc_core.data.pixels import Preprocessing
+from fvlc_core.concepts.vocabulary import embed_concepts
+from fvlc_core.config import DELTA_RADIUS, RHO_RADIUS
+from fvlc_core.data.images import Preprocessing
+from fvlc_core.encoders.encoder import Encoder
 from fvlc_core.errors import FvlcError, unknown
 from fvlc_core.imports import modules_in
-from fvlc_core.stability import kinds
-from fvlc_core.stability.kinds import Kind, seen, unseen
+from fvlc_core.models.card import Card
+from fvlc_core.models.checkpoint import Checkpoint
+from fvlc_core.models.model import Model, Reading
+from fvlc_core.stability import corruptions
+from fvlc_core.stability.attacks import attack_concepts, attack_features, attack_pixels
+from fvlc_core.stability.corruptions import add_noise
 
-SEEN, UNSEEN = seen.KINDS, unseen.KINDS
+WORD = re.compile(r"(\w+(?:[-']\w+)*)")
+
+SEEN, UNSEEN = corruptions.SEEN_KINDS, corruptions.UNSEEN_KINDS
+
+
+@dataclass(frozen=True)
+class Kind:
+    """It has one of `change`, `attack` and `inside`. Each is given the amount, then a seed."""
+
+    title: str
+    amount: Callable[[float], float]  # From a strength to the kind's own unit.
+    wording: str  # A format for that amount.
+    # Of one photo's pixels, alike for every model.
+    change: Callable[[Floats, float, Generator], Floats] | None = None
+    # Of some photos' pixels, aimed at one variant.
+    attack: Callable[[Model, Sequence[Floats], float, int], Floats] | None = None
+    # Of how a variant reads rows of features.
+    inside: Callable[[Model, Floats, float, int], Reading] | None = None
+    note: str = ""  # What a reader must know to judge its results.
+    on_normalised_input: bool = False
+    needs_words: bool = False  # If so, it cannot reach concepts that were learned otherwise.
+    reword: Callable[[Sequence[str], float, int], list[str]] | None = None  # For a page to list.
+
+
+@cache
+def synonyms() -> dict[str, list[str]]:
+    return tomllib.loads((storage.assets() / "synonyms.toml").read_text("utf-8"))
+
+
+def swap_words(concepts: Sequence[str], share: float, seed: int) -> list[str]:
+    """The concepts in their order, with a share of all their words swapped for synonyms.
+
+    A larger share makes the same swaps, and more. It stops when no word has a synonym left.
+    """
+    # Splitting on a group leaves the words in the odd places.
+    pieces = [WORD.split(concept) for concept in concepts]
+    words = [(parts, place) for parts in pieces for place in range(1, len(parts), 2)]
+    known = [(parts, place) for parts, place in words if parts[place].lower() in synonyms()]
+    rng = np.random.default_rng(seed)
+    for index in rng.permutation(len(known))[: ceil(round(share * len(words), 6))]:
+        parts, place = known[index]
+        options = synonyms()[parts[place].lower()]
+        parts[place] = options[rng.integers(len(options))]
+    return ["".join(parts) for parts in pieces]
+
+
+def jitter(embeddings: Floats, deviation: float, seed: int) -> Floats:
+    return embeddings + np.random.default_rng(seed).normal(0, deviation, embeddings.shape)
+
+
+def _wp1(model: Model, features: Floats, share: float, seed: int) -> Reading:
+    return _along(_reworded(model.checkpoint, model.encoder, share, seed), model, features)
+
+
+def _wp2(model: Model, features: Floats, deviation: float, seed: int) -> Reading:
+    return _along(jitter(model.checkpoint.directions, deviation, seed), model, features)
+
+
+def _rho(model: Model, features: Floats, radius: float, seed: int) -> Reading:
+    return model.bottleneck.read(attack_features(model, features, radius, seed))
+
+
+def _delta(model: Model, features: Floats, radius: float, seed: int) -> Reading:
+    head, activations = model.bottleneck.decider(features), model.bottleneck.activations(features)
+    pushed = attack_concepts(head, activations, radius, seed)
+    return Reading(features, pushed.clip(0, 1) if model.bottleneck.gives_probabilities else pushed)
+
+
+def _along(directions: Floats, model: Model, features: Floats) -> Reading:
+    checkpoint = replace(model.checkpoint, directions=directions)
+    return checkpoint.bottleneck(model.variant).read(features)
+
+
+@lru_cache(maxsize=8)
+def _reworded(checkpoint: Checkpoint, encoder: Encoder, share: float, seed: int) -> Floats:
+    """The directions after a swap, which all the variants share."""
+    concepts, directions = checkpoint.card.concepts, checkpoint.directions.copy()
+    reworded = swap_words(concepts, share, seed)
+    if changed := [i for i, concept in enumerate(concepts) if concept != reworded[i]]:
+        directions[changed] = embed_concepts(encoder, [reworded[i] for i in changed])
+    return directions
+
+
+PAPER_KINDS = {
+    "ip": Kind(
+        "Input noise (IP)",
+        lambda s: 0.002 * s,
+        "noise of {:.4f} on the normalised input (the paper: 0.001)",
+        change=add_noise,
+        note="It is far less than one grey level, so no variant has much to resist.",
+        on_normalised_input=True,
+    ),
+    "wp1": Kind(
+        "Synonyms (WP1)",
+        lambda s: 0.1 * s,
+        "synonyms for {:.1%} of the concepts' words (the paper: 5% and 10%)",
+        inside=_wp1,
+        needs_words=True,
+        reword=swap_words,
+        note="The photo stays as it is, and a concept with no swapped word is unaffected by "
+        "construction. No variant is fitted against new words.",
+    ),
+    "wp2": Kind(
+        "Text noise (WP2)",
+        lambda s: 0.002 * s,
+        "noise of {:.4f} on the concepts' text embeddings (the paper: 0.001)",
+        inside=_wp2,
+        needs_words=True,
+        note="The photo stays as it is, so FVLC+'s second view plays no part.",
+    ),
+    "delta": Kind(
+        "Attack on concepts (delta)",
+        lambda s: 2 * DELTA_RADIUS * s,
+        "the worst push of up to {:.2f} on each activation (the paper: 0.1)",
+        inside=_delta,
+        note="It comes after the concept map, and the variants share one head. So by construction "
+        "none can resist it: they differ only in where they start.",
+    ),
+    "rho": Kind(
+        "Attack on features (rho)",
+        lambda s: 2 * RHO_RADIUS * s,
+        "the worst push of up to {:.3f} standard deviations on each feature (the paper: 0.05)",
+        inside=_rho,
+        note="FVLC is trained against exactly this. FVLC+ reads more features, so more can be "
+        "pushed.",
+    ),
+}
+
+
+ATTACK_KINDS = {
+    "attack": Kind(
+        "Attack on pixels (PGD)",
+        lambda s: 4 * s / 255,
+        "ten steps toward the worst change of up to {:.2%} in each pixel",
+        attack=attack_pixels,
+        note="Each variant is attacked on its own, through every view. None is fitted against "
+        "this.",
+    )
+}
+
+
 KINDS: dict[str, Kind] = {
     name: kind
     for module in modules_in(kinds.__path__, first=("seen", "unseen", "papers"))
@@ -72,3 +225,37 @@ def draw_for(digest: str, seed: int, among: Sequence[str] = tuple(SEEN)) -> Pert
 def papers_noise_for(digest: str) -> Perturbation:
     """IP at the paper's strength, with noise of its own for each photo."""
     return Perturbation("ip", 0.5, int(digest[:7], 16))
+
+
+def kinds_for(card: Card) -> list[str]:
+    """The perturbations that can reach a model."""
+    return [name for name in KINDS if card.taught_by == "words" or not KINDS[name].needs_words]
+
+
+def perturb_pixels(
+    model: Model, images: Sequence[Floats], perturbation: Perturbation
+) -> Sequence[Floats]:
+    """The images as the model then gets them. A perturbation inside the model leaves them be."""
+    if (attack := KINDS[perturbation.kind].attack) and perturbation.strength:
+        return list(attack(model, images, perturbation.amount, perturbation.seed))
+    return [perturbation.apply(pixels, model.encoder.preprocessing) for pixels in images]
+
+
+def perturb_model(model: Model, features: Floats, perturbation: Perturbation) -> Reading:
+    """How rows of features are read. A perturbation of pixels leaves the model be."""
+    if perturbation.kind not in kinds_for(model.card):
+        raise FvlcError(
+            f"{KINDS[perturbation.kind].title} changes the concepts' words, but this model learned "
+            f"its concepts from {model.card.taught_by}."
+        )
+    if (inside := KINDS[perturbation.kind].inside) and perturbation.strength:
+        return inside(model, features, perturbation.amount, perturbation.seed)
+    return model.bottleneck.read(features)
+
+
+def swapped_concepts(concepts: Sequence[str], perturbation: Perturbation) -> dict[str, str]:
+    """Each concept that the perturbation rewords, and its new wording."""
+    if not (reword := KINDS[perturbation.kind].reword):
+        return {}
+    reworded = reword(concepts, perturbation.amount, perturbation.seed)
+    return {old: new for old, new in zip(concepts, reworded, strict=True) if old != new}

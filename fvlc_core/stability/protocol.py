@@ -8,19 +8,17 @@ import numpy as np
 from scipy.special import softmax
 
 from fvlc_core.arrays import Floats, Mask
-from fvlc_core.models.adjustments import Filter
-from fvlc_core.models.bottleneck import Decider, Reading
+from fvlc_core.encoders.samples import Samples
 from fvlc_core.models.card import Measurement
-from fvlc_core.models.model import Model
+from fvlc_core.models.layers import Decider, Filter
+from fvlc_core.models.model import Model, Reading
 from fvlc_core.stability import metrics
-from fvlc_core.stability.accuracy import Scorer
-from fvlc_core.stability.cheat import usual_concepts
-from fvlc_core.stability.intervals import Estimate, Estimator, Figures
+from fvlc_core.stability.comparison import usual_concepts
+from fvlc_core.stability.metrics import Estimate, Estimator, Figures, Scorer
 from fvlc_core.stability.perturbations import KINDS, SEEN, UNSEEN, draw_for
-from fvlc_core.stability.samples import Samples
 
 STABILITY_PHOTOS = 1000
-LEAST_OF_A_KIND = 10  # Fewer photos say too little.
+MIN_OF_A_KIND = 10  # Fewer photos say too little.
 TRADE_OFF, CHEAT = "Stability against similarity", "Class means (a cheat)"
 TRADE_OFF_STRENGTHS = (0, 1, 4, 16, 64)
 GROUPS = {
@@ -77,7 +75,7 @@ class Trial:
     @cached_property
     def heads(self) -> dict[str, Decider]:
         return {
-            name: model.bottleneck.decider(self.samples.read(model.views))
+            name: model.bottleneck.decider(self.samples.features_for(model))
             for name, model in self.variants.items()
         }
 
@@ -91,14 +89,14 @@ class Trial:
 
     def read(self, samples: Samples) -> dict[str, Reading]:
         return {
-            name: model.bottleneck.read(samples.read(model.views))
+            name: model.bottleneck.read(samples.features_for(model))
             for name, model in self.variants.items()
         }
 
     def doubted(self, name: str) -> Mask:
         """The photos that a variant says fit no class."""
         model = self.variants[name]
-        reading = Reading(self.samples.read(model.views), self.clean[name])
+        reading = Reading(self.samples.features_for(model), self.clean[name])
         familiar = model.checkpoint.statistics.is_familiar(reading.features)
         return np.asarray(~(familiar & model.bottleneck.fits(reading, self.logits[name])))
 
@@ -178,12 +176,12 @@ def measure_kinds(trial: Trial) -> Measurement:
         met = np.array([edit.kind for edit in perturbed.edits])
         for name, outcome in trial.outcomes(trial.read(perturbed)).items():
             tcpc = outcome.tcpc
-            for kind in [kind for kind in kinds if (met == kind).sum() >= LEAST_OF_A_KIND]:
+            for kind in [kind for kind in kinds if (met == kind).sum() >= MIN_OF_A_KIND]:
                 estimate = trial.estimator.where(met == kind).tcpc(tcpc[met == kind])
                 rows[name][f"{KINDS[kind].title} ({group})"] = estimate
     protocol = (
         "Same model. The photos are shared out among the kinds, at strengths of 0.1 to 0.9. A kind "
-        f"that fewer than {LEAST_OF_A_KIND} met is left out."
+        f"that fewer than {MIN_OF_A_KIND} met is left out."
     )
     return trial.estimator.measurement("TCPC by kind", trial.photos, protocol, rows)
 
@@ -194,7 +192,7 @@ def measure_trade_off(trial: Trial) -> Measurement:
     outcomes = trial.outcomes(trial.read(perturbed))
     base, (*_, last) = outcomes["base"], trial.variants.values()
     if isinstance(plus := last.checkpoint.variants[last.variant].adjustment, Filter):
-        before, after = (s.read(plus.views) @ plus.basis.T for s in (trial.samples, perturbed))
+        before, after = (s.features_for(plus) @ plus.basis.T for s in (trial.samples, perturbed))
         for strength in TRADE_OFF_STRENGTHS:
             [damped] = plus.damped(last.checkpoint.directions, strength)
             outcomes[f"One filter, m = {strength}"] = Outcome(

@@ -1,19 +1,31 @@
-"""Making a variant's probabilities and doubts mean what they say."""
+"""From the fitted parts of a model that has one variant to its calibrated checkpoint."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import softmax
 
 from fvlc_core.arrays import Floats, Indices
-from fvlc_core.models.anonymous import rounded_down
-from fvlc_core.models.bottleneck import ConceptMap, Head
-from fvlc_core.stability.accuracy import beats_chance
+from fvlc_core.config import Options, Supervision
+from fvlc_core.data.photos import fingerprints
+from fvlc_core.models.card import Card
+from fvlc_core.models.checkpoint import Checkpoint, Variant
+from fvlc_core.models.exchange import rounded_down
+from fvlc_core.models.layers import Adjustment, ConceptMap, FeatureStatistics, Head, Marks
+from fvlc_core.stability.metrics import beats_chance
+from fvlc_core.training.methods import settings_used
+from fvlc_core.training.solvers import targets_for
+from fvlc_core.training.splits import Splits
 
 PHOTOS_AT_ONCE = 1000
 # Only logits that are all but equal reach an end of this range.
 MIN_TEMPERATURE, MAX_TEMPERATURE = 1e-4, 1e8
 # Confidence is 1 / classes only where the logits are all equal, and no concept would count.
 OVER_A_GUESS = 1.02
+
+DOUBTED_SHARE, MARKED_PHOTOS = 0.05, 3000
 
 
 def fit_temperature(logits: Floats, targets: Floats, groups: Indices) -> float:
@@ -77,3 +89,49 @@ def fit_least_support(
     relative = head.support(held_out) / typical[head(held_out).argmax(axis=1)]
     # Weibull's quantile is unbiased for a new photo, where NumPy's default would doubt more.
     return rounded_down(typical * np.quantile(relative, doubted_share, method="weibull"))
+
+
+@dataclass(frozen=True, eq=False)
+class Parts:
+    concepts: Sequence[str]
+    taught_by: Supervision
+    directions: Floats
+    adjustment: Adjustment
+    head: Head
+    gives_probabilities: bool = False
+
+
+def package(parts: Parts, splits: Splits, options: Options) -> Checkpoint:
+    train, validation, classes = splits.train, splits.validation, len(splits.classes)
+    statistics = FeatureStatistics.of(train.features)
+    concept_map = parts.adjustment.concept_map(parts.directions, statistics)
+    usual = concept_map(train.drawn(MARKED_PHOTOS, options.seed).features)
+    variant = Variant(parts.adjustment, Marks.percentiles(usual), 1, np.zeros(classes))
+    if parts.gives_probabilities:
+        ends = np.outer([0.0, 0, 1, 1], np.ones(len(parts.concepts)))
+        variant = replace(variant, percentiles=ends, usual=usual.mean(axis=0))
+    card = Card(
+        description=f"{classes} classes, learned from {len(train):,} photos.",
+        method=options.method,
+        taught_by=parts.taught_by,
+        support="lead",
+        encoder=train.encoder.name,
+        preprocessing=train.encoder.preprocessing.description,
+        variants=("base",),
+        seed=options.seed,
+        settings={**settings_used(options), "balanced": True},
+        classes=tuple(splits.classes),
+        concepts=tuple(parts.concepts),
+    )
+    seen = [fingerprints(samples.photos) for samples in (train, validation)]
+
+    def built(variant: Variant) -> Checkpoint:
+        return Checkpoint(card, parts.directions, statistics, parts.head, {"base": variant}, *seen)
+
+    bottleneck = built(variant).bottleneck("base")
+    logits = bottleneck.logits(validation.features)
+    targets = targets_for(validation.labels, classes)
+    temperature = fit_temperature(logits, targets, validation.groups)
+    support = bottleneck.support(bottleneck.read(validation.features), logits / temperature)
+    least = np.full(classes, np.quantile(support, DOUBTED_SHARE, method="weibull"))
+    return built(replace(variant, temperature=temperature, least_support=rounded_down(least)))

@@ -8,13 +8,12 @@ from torch import Tensor
 from torch.nn.functional import embedding, linear
 
 from fvlc_core.arrays import Floats
+from fvlc_core.config import DELTA_RADIUS, LAMBDA, RHO_RADIUS
 from fvlc_core.encoders.devices import fast_kernels
-from fvlc_core.models.bottleneck import SMALLEST_VARIANCE, FeatureStatistics, Head
-from fvlc_core.options import DELTA_RADIUS, LAMBDA, RHO_RADIUS
+from fvlc_core.models.layers import SMALLEST_VARIANCE, FeatureStatistics, Head
 from fvlc_core.progress import plot, track
-from fvlc_core.stability.attacks import Pgd
-from fvlc_core.stability.losses import divergence, top_k_distance
-from fvlc_core.training.sparse import SparseRows
+from fvlc_core.stability.attacks import Pgd, divergence, top_k_distance
+from fvlc_core.training.solvers import SparseRows
 
 
 @dataclass(frozen=True)

@@ -18,8 +18,8 @@ from torch import Tensor
 from torch.nn.functional import affine_grid, grid_sample, normalize
 
 from fvlc_core.arrays import Floats, Indices
-from fvlc_core.data.examples import SPLITS, Example, Split
-from fvlc_core.encoders.thumbnails import SIDE, thumbnails
+from fvlc_core.data.photos import SPLITS, Example, Split
+from fvlc_core.encoders.cache import SIDE, thumbnails
 from fvlc_core.errors import some
 
 Thumbnails: TypeAlias = NDArray[np.uint8]

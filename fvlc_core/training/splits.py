@@ -1,18 +1,27 @@
-"""A data set made ready for fitting: encoded, with its unreadable files named and left out."""
+"""Photos with their classes and their concept labels, as tensors for CBM and CEM to fit."""
 
 import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
-from fvlc_core.data.draws import VALIDATION_SHARE, capped, with_held_out, with_validation
-from fvlc_core.data.examples import SPLITS, Dataset, Example, training_classes
-from fvlc_core.encoders.backbone import Backbone
+import numpy as np
+import torch
+from torch import Tensor
+
+from fvlc_core.arrays import Floats
+from fvlc_core.concepts.cav import concept_loss, shares
+from fvlc_core.config import Options
+from fvlc_core.data.concept_labels import ConceptLabels
+from fvlc_core.data.photos import SPLITS, Dataset, Example, training_classes
+from fvlc_core.data.splits import VALIDATION_SHARE, capped, with_held_out, with_validation
 from fvlc_core.encoders.cache import encode_photos
-from fvlc_core.errors import FvlcError, ImageError
-from fvlc_core.options import Options
-from fvlc_core.stability.samples import Samples
+from fvlc_core.encoders.encoder import Encoder
+from fvlc_core.encoders.samples import Samples
+from fvlc_core.errors import FvlcError, ImageError, some
 from fvlc_core.training.near_copies import group_near_copies
+from fvlc_core.training.solvers import targets_for
 
 TUNED = "Validation photos, which also tuned the model"
 COPIES = "Near copies of the training photos, which say nothing of new photos"
@@ -52,13 +61,13 @@ class Assignment:
         found = Counter((example.label, example.split) for example in self.examples)
         return {label: [found[label, split] for split in SPLITS] for label, _ in sorted(found)}
 
-    def splits(self, backbone: Backbone) -> Splits:
+    def splits(self, backbone: Encoder) -> Splits:
         splits = _splits(self.examples, backbone)
         return replace(splits, validates_on_copies=self.validates_on_copies)
 
 
 def encode_splits(
-    dataset: Dataset, backbone: Backbone, seed: int, share: float = VALIDATION_SHARE
+    dataset: Dataset, backbone: Encoder, seed: int, share: float = VALIDATION_SHARE
 ) -> Splits:
     """A published set, on the split that it came with."""
     training_classes(dataset.examples)  # Stops on a wrong layout before the slow part.
@@ -90,7 +99,7 @@ def _classes_validated(examples: Sequence[Example]) -> int:
     return len({example.label for example in examples if example.split == "validation"})
 
 
-def _splits(examples: Sequence[Example], backbone: Backbone) -> Splits:
+def _splits(examples: Sequence[Example], backbone: Encoder) -> Splits:
     classes = training_classes(examples)
     train, validation, test = (
         Samples.of(backbone, [example for example in examples if example.split == split], classes)
@@ -103,7 +112,7 @@ def _splits(examples: Sequence[Example], backbone: Backbone) -> Splits:
     return Splits(classes, train, validation, test)
 
 
-def readable(examples: Sequence[Example], backbone: Backbone) -> list[Example]:
+def readable(examples: Sequence[Example], backbone: Encoder) -> list[Example]:
     """The examples that can be encoded. The others are reported."""
     kept = []
     results = encode_photos(backbone, [example.photo for example in examples])
@@ -113,3 +122,37 @@ def readable(examples: Sequence[Example], backbone: Backbone) -> list[Example]:
         else:
             kept.append(example)
     return kept
+
+
+@dataclass(frozen=True, eq=False)
+class ConceptTargets:
+    inputs: Tensor
+    concepts: Tensor  # NaN where a label is not known.
+    targets: Tensor  # One-hot rows, in which every class weighs the same.
+
+    @classmethod
+    def of(
+        cls, samples: Samples, inputs: Floats, labels: ConceptLabels, splits: Splits
+    ) -> "ConceptTargets":
+        targets = targets_for(samples.labels, len(splits.classes), balanced=True)
+        device, arrays = samples.encoder.device, (inputs, truth(labels, samples, splits), targets)
+        return cls(*(torch.tensor(array, dtype=torch.float32, device=device) for array in arrays))
+
+    def loss(self, logits: Tensor) -> Tensor:
+        """Of the concepts. Classes weigh the same, or a rare one's would seldom be predicted."""
+        weights = ~self.concepts.isnan() * self.targets.sum(dim=1, keepdim=True)
+        return concept_loss(logits, self.concepts, shares(weights))
+
+
+def truth(labels: ConceptLabels, samples: Samples, splits: Splits) -> Floats:
+    return labels.of(samples.photos, (splits.classes[label] for label in samples.labels))
+
+
+def check_taught(labels: ConceptLabels, splits: Splits) -> None:
+    unknown = [np.isnan(column).all() for column in truth(labels, splits.train, splits).T]
+    if names := list(map(repr, compress(labels.concepts, unknown))):
+        raise FvlcError(f"No training photo has a label for these concepts: {some(names)}.")
+
+
+def array_of(tensor: Tensor) -> Floats:
+    return tensor.detach().cpu().double().numpy()

@@ -8,16 +8,16 @@ from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from fvlc_core.config import SETTINGS, Options, Setting, Supervision
 from fvlc_core.errors import FvlcError, unknown
 from fvlc_core.imports import modules_in
-from fvlc_core.options import SETTINGS, Options, Setting, Teacher
 
 if TYPE_CHECKING:
     from fvlc_core.models.checkpoint import Checkpoint
     from fvlc_core.training.splits import Splits
 
 NAMES = [module.replace("_", "-") for module in modules_in(__path__, first=["label_free"])]
-HOW_TO_GIVE: dict[Teacher, str] = {
+HOW_TO_GIVE: dict[Supervision, str] = {
     "words": "words (--concepts FILE, or none to have them proposed)",
     "labels": "a table of concept labels (--concept-labels FILE)",
     "examples": "a folder of example photos for each concept (--concepts DIR)",
@@ -29,7 +29,7 @@ class Method:
     title: str
     about: str
     train: Callable[["Splits", Any, Options], "Checkpoint"]  # The second is its concepts.
-    learns_from: tuple[Teacher, ...]
+    learns_from: tuple[Supervision, ...]
     groups: tuple[str, ...] = ()  # Of the settings that only some methods have.
     needs_photos: bool = True
 
@@ -37,7 +37,7 @@ class Method:
     def settings(self) -> list[Setting]:
         return [s for s in SETTINGS if s.group in ("Model", "Photos", *self.groups)]
 
-    def check_takes(self, teacher: Teacher) -> None:
+    def check_takes(self, teacher: Supervision) -> None:
         if teacher not in self.learns_from:
             ways = " or ".join(HOW_TO_GIVE[way] for way in self.learns_from)
             given = "" if teacher == "words" else f", and takes no concept {teacher}"

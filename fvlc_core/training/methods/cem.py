@@ -9,24 +9,22 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from fvlc_core.arrays import Floats
+from fvlc_core.config import Options
 from fvlc_core.data.concept_labels import ConceptLabels
-from fvlc_core.models.bottleneck import ConceptMap, Head
+from fvlc_core.encoders.samples import Samples
 from fvlc_core.models.checkpoint import Checkpoint
-from fvlc_core.models.families import EmbeddingMap, Embeddings, gains, mix
-from fvlc_core.options import Options
+from fvlc_core.models.layers import ConceptMap, EmbeddingMap, Embeddings, Head, gains, mix
 from fvlc_core.progress import track
-from fvlc_core.stability.samples import Samples
+from fvlc_core.training.calibration import MARKED_PHOTOS, Parts, package
 from fvlc_core.training.methods import Method
-from fvlc_core.training.packaging import MARKED_PHOTOS, Parts, package
-from fvlc_core.training.splits import Splits
-from fvlc_core.training.supervision import Supervision, array_of
+from fvlc_core.training.splits import ConceptTargets, Splits, array_of
 
 SHARED_SIZE, BATCH, LEARNING_RATE, DECAY = 128, 128, 3e-3, 1.0
-MOST_NOISE = 2
+MAX_NOISE = 2
 
 
 class Network:
-    def __init__(self, lessons: Supervision, size: int, rng: torch.Generator) -> None:
+    def __init__(self, lessons: ConceptTargets, size: int, rng: torch.Generator) -> None:
         def drawn(*shape: int, inputs: int) -> Tensor:
             values: Tensor = (2 * torch.rand(shape, generator=rng) - 1) / inputs**0.5
             return values.to(lessons.inputs).requires_grad_()
@@ -68,18 +66,18 @@ def cem_after(
     train, rng = splits.train, torch.Generator().manual_seed(options.seed)
     whitening = _whitening(train)
     inputs = (train.features - train.features.mean(axis=0)) @ whitening
-    lessons = Supervision.of(train, inputs, labels, splits)
+    lessons = ConceptTargets.of(train, inputs, labels, splits)
     network = Network(lessons, options.embedding_size, rng)
     optimiser = torch.optim.AdamW(vars(network).values(), weight_decay=DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, LEARNING_RATE, options.cem_steps, pct_start=0.1
     )
     # The network has far more weights than a small set has photos, and noise stands in for more.
-    noise = min(MOST_NOISE, 3 * (inputs.shape[1] / len(inputs)) ** 0.5)
-    device, weight = train.backbone.device, options.cem_alpha / len(labels.concepts)
+    noise = min(MAX_NOISE, 3 * (inputs.shape[1] / len(inputs)) ** 0.5)
+    device, weight = train.encoder.device, options.cem_alpha / len(labels.concepts)
     for step in track(range(1, options.cem_steps + 1), "Fitting the embeddings", "step"):
         rows = torch.randint(len(inputs), [BATCH], generator=rng)
-        batch = Supervision(*(part[rows] for part in vars(lessons).values()))
+        batch = ConceptTargets(*(part[rows] for part in vars(lessons).values()))
         noisy = batch.inputs + noise * torch.randn(batch.inputs.shape, generator=rng).to(device)
         corrected = torch.rand(batch.concepts.shape, generator=rng).to(device) < options.randint
         scores, logits = network(noisy, batch.concepts.masked_fill(~corrected, torch.nan))

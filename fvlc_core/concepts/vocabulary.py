@@ -1,0 +1,157 @@
+"""Concept lists as people save them, and their directions in an encoder's feature space."""
+
+import os
+import tomllib
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+import safetensors.numpy
+
+from fvlc_core import storage
+from fvlc_core.arrays import Floats, Mask, unit_rows
+from fvlc_core.data.text import as_text, distinct, plain_name, read_file
+from fvlc_core.encoders.encoder import Encoder
+from fvlc_core.errors import FvlcError
+from fvlc_core.storage import write_whole
+
+MAX_CONCEPTS = 20_000
+MAX_MEGABYTES = 5
+CLASS_VOCABULARIES = ("everyday", "cifar10", "cifar100", "birds", "skin", "scenes")
+# The key in a vocabulary for the concepts that any class may take up.
+ANY_CLASS = ""
+
+Vocabulary: TypeAlias = Mapping[str, Sequence[str]]
+
+CLASS_PROMPTS = (
+    "a photo of a {}.",
+    "a close-up photo of a {}.",
+    "a photo of the {}.",
+    "a photo of my {}.",
+    "{}",
+)
+REFERENCE_CONCEPTS = 256
+
+
+def read_concepts(
+    source: str | os.PathLike[str] | Iterable[str], encoding: str | None = None
+) -> list[str]:
+    """One clean entry for each concept in a list, or in a text file that has one a line."""
+    if isinstance(source, Mapping):  # Its keys would pass for the concepts.
+        raise FvlcError("The concepts are one list, not a list for each class.")
+    if isinstance(source, str | os.PathLike):
+        path = Path(source).expanduser()
+        source = as_text(read_file(path, MAX_MEGABYTES), path, encoding).splitlines()
+    if not 2 <= len(concepts := distinct(source)) <= MAX_CONCEPTS:
+        raise FvlcError(
+            f"A model takes 2 to {MAX_CONCEPTS:,} concepts, one a line, not {len(concepts):,}."
+        )
+    return concepts
+
+
+def shipped_vocabulary(name: str) -> Vocabulary:
+    return tomllib.loads((storage.assets() / "vocabulary" / f"{name}.toml").read_text("utf-8"))
+
+
+@cache
+def built_in() -> tuple[Vocabulary, Vocabulary]:
+    """The shipped lists: by the plain name of their class, and by topic."""
+    lists: dict[str, list[str]] = defaultdict(list)
+    for name in CLASS_VOCABULARIES:
+        for label, concepts in shipped_vocabulary(name).items():
+            lists[plain_name(label)] = distinct([*lists[plain_name(label)], *concepts])
+    return dict(lists), shipped_vocabulary("general")
+
+
+def concepts_of(vocabulary: Vocabulary) -> list[str]:
+    return read_concepts(concept for concepts in vocabulary.values() for concept in concepts)
+
+
+def own_concepts(vocabulary: Vocabulary, classes: Sequence[str]) -> Mask:
+    """Classes x `concepts_of(vocabulary)`: whether the concept is listed for the class."""
+    places = {concept.casefold(): place for place, concept in enumerate(concepts_of(vocabulary))}
+    lists = {plain_name(name): listed for name, listed in vocabulary.items() if name != ANY_CLASS}
+    mask = np.zeros((len(classes), len(places)), bool)
+    for row, name in zip(mask, classes, strict=True):
+        listed = vocabulary.get(name, lists.get(plain_name(name), ()))
+        row[[places[concept.casefold()] for concept in listed]] = True
+    return mask
+
+
+def embed_classes(encoder: Encoder, classes: Sequence[str]) -> Floats:
+    """The vectors that zero-shot CLIP classifies with."""
+    texts = [prompt.format(plain_name(name)) for name in classes for prompt in CLASS_PROMPTS]
+    return unit_rows(
+        encoder.text.encode(texts).reshape(len(classes), len(CLASS_PROMPTS), -1).mean(axis=1)
+    )
+
+
+def embed_concepts(encoder: Encoder, concepts: Sequence[str]) -> Floats:
+    """Text embeddings less that of a typical concept, in the precision that they are stored in.
+
+    All of CLIP's texts share one large direction, which would make every concept rise and fall
+    together. It is taken from a fixed list, so a concept means the same beside any others.
+    """
+    known = shipped[1] if (shipped := _shipped(encoder.name)) else {}
+    if new := [concept for concept in concepts if concept not in known]:
+        directions = encoder.text.encode(new) - typical_concept(encoder)
+        known = known | dict(zip(new, directions, strict=True))
+    return np.array([known[concept] for concept in concepts], np.float16)
+
+
+def typical_concept(encoder: Encoder) -> Floats:
+    """What `embed_concepts` takes away."""
+    shipped = _shipped(encoder.name)
+    return shipped[0] if shipped else _typical_concept(encoder)
+
+
+def reference_concepts() -> list[str]:
+    """A fixed spread of concepts of all sorts."""
+    vocabulary = concepts_of(shipped_vocabulary("everyday"))
+    return vocabulary[:: len(vocabulary) // REFERENCE_CONCEPTS]
+
+
+def ship_embeddings(encoder: Encoder, concepts: Sequence[str]) -> None:
+    typical = _typical_concept(encoder)
+    tensors = {
+        "typical": typical,
+        "directions": (encoder.text.encode(concepts) - typical).astype(np.float16),
+        "concepts": np.frombuffer("\n".join(concepts).encode(), np.uint8),
+    }
+    write_whole(storage.shipped_for(encoder.name, "embeddings"), safetensors.numpy.save(tensors))
+
+
+@cache
+def _shipped(encoder: str) -> tuple[Floats, dict[str, Floats]] | None:
+    """The typical concept, and the built-in vocabulary's directions by their text."""
+    if not (file := storage.shipped_for(encoder, "embeddings")).is_file():
+        return None
+    stored = safetensors.numpy.load_file(file)
+    concepts = stored["concepts"].tobytes().decode().split("\n")
+    return stored["typical"], dict(zip(concepts, stored["directions"], strict=True))
+
+
+@cache
+def _typical_concept(encoder: Encoder) -> Floats:
+    return np.asarray(encoder.text.encode(reference_concepts()).mean(axis=0))
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """An OpenAI-compatible server."""
+
+    url: str
+    model: str
+    key: str = field(default="", repr=False)
+
+
+@dataclass(frozen=True)
+class Sources:
+    built_in: bool = True
+    typed: Sequence[str] = ()
+    endpoint: Endpoint | None = None
+    conceptnet: Path | None = None

@@ -1,0 +1,170 @@
+"""Every default and every setting. Python's keywords, the flags and the form come from here."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypeAlias, cast
+
+import msgspec
+from msgspec import Meta, inspect
+
+from fvlc_core.errors import FvlcError, unknown
+
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
+DEFAULT_MODEL = "everyday"
+# Before a model's name, it means the listed model, whatever the current folder holds.
+LISTED = "listed:"
+DEFAULT_METHOD = "label-free"
+DEFAULT_ENCODER = "ViT-B-32:openai"
+# A network with no concepts, which the Concepts page offers for TCAV.
+PLAIN_CLASSIFIER = "timm:resnet18.a1_in1k"
+
+Supervision: TypeAlias = Literal["words", "labels", "examples"]  # What concepts are learned from.
+
+# FVLC's published values.
+LAMBDA, DELTA_RADIUS, RHO_RADIUS = 0.01, 0.1, 0.05
+# Which of the four losses each of the paper's trainers uses.
+OBJECTIVES = {"full": (1, 2, 3, 4), "projection-only": (2, 4)}
+MIN_PAIRS = 100
+LOSSES = (
+    "Prediction closeness",
+    "Explanation similarity",
+    "Prediction stability",
+    "Explanation stability",
+)
+
+
+def _about(
+    group: str, description: str, low: float | None = None, high: float | None = None
+) -> Meta:
+    return Meta(title=group, description=description, ge=low, le=high)
+
+
+class Options(msgspec.Struct, frozen=True, kw_only=True):
+    method: str = DEFAULT_METHOD
+    encoder: Annotated[str, _about("Model", "Encoder, as architecture:tag or timm:NAME")] = (
+        DEFAULT_ENCODER
+    )
+    device: Annotated[str, _about("Model", "Device")] = "auto"
+    seed: Annotated[int, _about("Model", "Seed", 0, 2**32 - 1)] = 0
+    sparsity: Annotated[float, _about("Head", "Penalty on the head's weights", 0, 1)] = 0.001
+    most_borrowed: Annotated[
+        int, _about("Label-free", "Most concepts that a class may borrow from others", 0, 1000)
+    ] = 60
+
+    objective: Annotated[Literal["full", "projection-only"], _about("FVLC", "Objective")] = "full"
+    lambda1: Annotated[float, _about("FVLC", f"Lambda 1: {LOSSES[0].lower()}", 0, 1000)] = LAMBDA
+    lambda2: Annotated[float, _about("FVLC", f"Lambda 2: {LOSSES[1].lower()}", 0, 1000)] = LAMBDA
+    lambda3: Annotated[float, _about("FVLC", f"Lambda 3: {LOSSES[2].lower()}", 0, 1000)] = LAMBDA
+    lambda4: Annotated[float, _about("FVLC", f"Lambda 4: {LOSSES[3].lower()}", 0, 1000)] = LAMBDA
+    delta_radius: Annotated[float, _about("FVLC", "Radius of delta", 0, 10)] = DELTA_RADIUS
+    rho_radius: Annotated[float, _about("FVLC", "Radius of rho", 0, 10)] = RHO_RADIUS
+    k1: Annotated[int, _about("FVLC", "k1: top concepts kept like base's", 1, 1000)] = 10
+    k2: Annotated[int, _about("FVLC", "k2: top concepts kept steady", 1, 1000)] = 10
+    steps: Annotated[int, _about("FVLC", "Steps", 1, 100_000)] = 200
+    attack_steps: Annotated[int, _about("FVLC", "Steps of each inner attack", 1, 100)] = 10
+    learning_rate: Annotated[float, _about("FVLC", "Learning rate", 0, 1)] = 3e-4
+    most_pairs: Annotated[int, _about("FVLC", "Most photos to perturb for FVLC+", 10, 10_000)] = 500
+    pair_share: Annotated[float, _about("FVLC", "Share to perturb for FVLC+", 0, 1)] = 0.25
+
+    joint_lambda: Annotated[
+        float, _about("Joint CBM", "Lambda: weight of the concept loss", 0, 1000)
+    ] = 1.0
+
+    embedding_size: Annotated[int, _about("CEM", "Embedding size", 1, 64)] = 16
+    randint: Annotated[float, _about("CEM", "RandInt: share of concepts corrected", 0, 1)] = 0.25
+    cem_alpha: Annotated[float, _about("CEM", "Alpha: weight of the concept loss", 0, 1000)] = 5.0
+    cem_steps: Annotated[int, _about("CEM", "Steps", 20, 100_000)] = 1000
+
+    most_photos: Annotated[int, _about("Photos", "Most to train on", 10, 200_000)] = 100_000
+    most_measured: Annotated[
+        int, _about("Photos", "Most to validate on, and to test on", 10, 10_000)
+    ] = 1000
+
+    most_characters: Annotated[int, _about("Filters", "Longest concept", 1, 1000)] = 30
+    class_similarity: Annotated[float, _about("Filters", "Most likeness to a class", 0, 1)] = 0.6
+    concept_similarity: Annotated[
+        float, _about("Filters", "Most likeness to another concept", 0, 1)
+    ] = 0.8
+    least_presence: Annotated[
+        float, _about("Filters", "Share of random concepts to outscore in the photos", 0, 1)
+    ] = 0.2
+    least_reliability: Annotated[float, _about("Filters", "Least reliability", -1, 1)] = 0.45
+
+    def pairs_among(self, photos: int) -> int:
+        """How many of the training photos FVLC+ perturbs. Each costs three more encodings."""
+        return min(self.most_pairs, max(MIN_PAIRS, round(self.pair_share * photos)))
+
+    def perturbed_among(self, photos: int) -> int:
+        """How many of the held-out photos measure stability. Each costs two more."""
+        return min(photos, max(MIN_PAIRS, self.most_measured // 4))
+
+    @classmethod
+    def of(
+        cls, method: str = DEFAULT_METHOD, preset: str = "standard", **changes: object
+    ) -> "Options":
+        if preset not in PRESETS:
+            raise unknown("preset", preset, PRESETS)
+        known = {setting.name: setting for setting in SETTINGS}
+        for name, value in changes.items():
+            if name not in known:
+                raise unknown("setting", name, known)
+            if known[name].choices and value not in known[name].choices:
+                raise unknown(name, value, known[name].choices)
+        # NumPy's numbers are welcome too.
+        plain = {name: getattr(v, "item", lambda v=v: v)() for name, v in changes.items()}
+        try:
+            return msgspec.convert(PRESETS[preset].changes | plain | {"method": method}, cls)
+        except msgspec.ValidationError as error:
+            fault, _, name = str(error).replace("`", "").partition(" - at $.")
+            raise FvlcError(f"The setting {name} cannot be {plain[name]!r}. {fault}.") from None
+
+
+@dataclass(frozen=True)
+class Preset:
+    about: str
+    changes: dict[str, object]
+
+
+PRESETS = {
+    "quick": Preset(
+        "A first look, from at most 2,000 photos.",
+        {"most_photos": 2000, "most_measured": 300, "most_pairs": 100, "steps": 50},
+    ),
+    "standard": Preset("Every photo, and a sample of them perturbed.", {}),
+    "thorough": Preset(
+        "More perturbed photos and longer training of FVLC and CEM.",
+        {
+            "most_measured": 2000,
+            "most_pairs": 2000,
+            "pair_share": 1.0,
+            "steps": 1000,
+            "cem_steps": 4000,
+        },
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Setting:
+    name: str
+    group: str
+    about: str
+    default: Any
+    choices: tuple[str, ...]
+    low: Any
+    high: Any
+
+    @classmethod
+    def of(cls, field: inspect.Field) -> "Setting":
+        assert isinstance(field.type, inspect.Metadata) and field.type.extra_json_schema
+        kind, told = field.type.type, field.type.extra_json_schema
+        choices, low, high = (getattr(kind, name, ()) for name in ("values", "ge", "le"))
+        return cls(
+            field.name, told["title"], told["description"], field.default, choices, low, high
+        )
+
+
+SETTINGS = [
+    Setting.of(field)
+    for field in cast(inspect.StructType, inspect.type_info(Options)).fields
+    if isinstance(field.type, inspect.Metadata)
+]
