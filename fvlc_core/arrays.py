@@ -1,13 +1,18 @@
 """Names for the array types, and the array operations that several layers need."""
 
-from typing import TypeAlias
+from collections.abc import Mapping
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+import safetensors.numpy
 from numpy.typing import NDArray
+
+Value = TypeVar("Value")
 
 Floats: TypeAlias = NDArray[np.floating]
 Indices: TypeAlias = NDArray[np.integer]
 Mask: TypeAlias = NDArray[np.bool_]
+Tensors: TypeAlias = dict[str, NDArray[Any]]  # What a safetensors file holds.
 
 
 def top_indices(values: Floats, k: int) -> Indices:
@@ -25,15 +30,6 @@ def unit_rows(vectors: Floats) -> Floats:
     return np.asarray(vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(min=1e-12))
 
 
-def project(values: Floats, weights: Floats) -> Floats:
-    """`values @ weights.T`, for one photo's values or for rows of them."""
-    # For one photo, a matrix product would wake BLAS's threads, which then spin on the cores
-    # that the encoder needs.
-    if values.ndim == 1 or (len(values) == 1 and isinstance(values, np.ndarray)):
-        return np.asarray(np.vecdot(values[..., None, :], weights))
-    return values @ weights.T
-
-
 def pack_symmetric(matrix: Floats) -> Floats:
     """Its lower triangle, row by row."""
     return np.asarray(matrix[np.tril_indices(len(matrix))])
@@ -44,3 +40,27 @@ def unpack_symmetric(packed: Floats) -> Floats:
     matrix, lower = np.empty((size, size), packed.dtype), np.tril_indices(size)
     matrix[lower] = matrix.T[lower] = packed
     return matrix
+
+
+def to_bytes(tensors: Tensors) -> bytes:
+    # safetensors writes an array's memory as it lies, which would scramble a transposed one.
+    return safetensors.numpy.save({name: np.asarray(t, order="C") for name, t in tensors.items()})
+
+
+def under(prefix: str, tensors: Mapping[str, Value]) -> dict[str, Value]:
+    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
+
+
+def part(prefix: str, tensors: Tensors) -> Tensors:
+    start = f"{prefix}."
+    return {name.removeprefix(start): t for name, t in tensors.items() if name.startswith(start)}
+
+
+def to_levels(rows: Floats) -> Tensors:
+    """A byte a feature, which rounds by about a hundredth of its standard deviation."""
+    low, step = rows.min(axis=0), np.ptp(rows, axis=0) / 255
+    return {"low": low, "step": step, "levels": ((rows - low) / step).round().astype(np.uint8)}
+
+
+def from_levels(tensors: Tensors) -> Floats:
+    return np.asarray(tensors["low"] + tensors["step"] * tensors["levels"])

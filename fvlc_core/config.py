@@ -40,12 +40,24 @@ def _about(
 
 class Options(msgspec.Struct, frozen=True, kw_only=True):
     method: str = DEFAULT_METHOD
-    encoder: Annotated[str, _about("Model", "Encoder, as architecture:tag or timm:NAME")] = (
-        DEFAULT_ENCODER
-    )
+    encoder: Annotated[
+        str, _about("Model", "Encoder: architecture:tag, hf-hub:REPO or timm:NAME")
+    ] = DEFAULT_ENCODER
     device: Annotated[str, _about("Model", "Device")] = "auto"
     seed: Annotated[int, _about("Model", "Seed", 0, 2**32 - 1)] = 0
     sparsity: Annotated[float, _about("Head", "Penalty on the head's weights", 0, 1)] = 0.001
+    teacher: Annotated[str, _about("Label-free", "Teacher, if not the encoder itself or CLIP")] = ""
+    l1_ratio: Annotated[float, _about("Label-free", "Share of that penalty that is L1", 0, 1)] = 0.5
+    head_steps: Annotated[int, _about("Label-free", "Most steps for the head", 1, 100_000)] = 500
+    head_solver: Annotated[
+        Literal["auto", "exact"], _about("Label-free", "Solver for over 100 class names")
+    ] = "auto"
+    class_weights: Annotated[
+        Literal["balanced", "natural"], _about("Label-free", "Weight of each class")
+    ] = "balanced"
+    borrowing: Annotated[
+        Literal["as-needed", "always"], _about("Label-free", "When a class borrows concepts")
+    ] = "as-needed"
     most_borrowed: Annotated[
         int, _about("Label-free", "Most concepts that a class may borrow from others", 0, 1000)
     ] = 60
@@ -65,6 +77,11 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     most_pairs: Annotated[int, _about("FVLC", "Most photos to perturb for FVLC+", 10, 10_000)] = 500
     pair_share: Annotated[float, _about("FVLC", "Share to perturb for FVLC+", 0, 1)] = 0.25
 
+    pair_copies: Annotated[int, _about("FVLC", "Perturbed copies of each", 1, 10)] = 1
+    pair_prior: Annotated[
+        int, _about("FVLC", "Photos that FVLC+'s shipped statistics count as", 0, 100_000)
+    ] = 300
+    min_overlap: Annotated[float, _about("FVLC", "Least overlap of FVLC+ with base", 0, 1)] = 0.75
     joint_lambda: Annotated[
         float, _about("Joint CBM", "Lambda: weight of the concept loss", 0, 1000)
     ] = 1.0
@@ -79,6 +96,9 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         int, _about("Photos", "Most to validate on, and to test on", 10, 10_000)
     ] = 1000
 
+    rejected_share: Annotated[
+        float, _about("Photos", "Share of validation photos said to fit no class", 0, 0.9)
+    ] = 0.05
     most_characters: Annotated[int, _about("Filters", "Longest concept", 1, 1000)] = 30
     class_similarity: Annotated[float, _about("Filters", "Most likeness to a class", 0, 1)] = 0.6
     concept_similarity: Annotated[
@@ -88,6 +108,12 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         float, _about("Filters", "Share of random concepts to outscore in the photos", 0, 1)
     ] = 0.2
     least_reliability: Annotated[float, _about("Filters", "Least reliability", -1, 1)] = 0.45
+
+    @property
+    def lambdas(self) -> tuple[float, ...]:
+        """The weight of each of FVLC's four losses under the objective."""
+        given = enumerate((self.lambda1, self.lambda2, self.lambda3, self.lambda4), 1)
+        return tuple(weight if n in OBJECTIVES[self.objective] else 0 for n, weight in given)
 
     def pairs_among(self, photos: int) -> int:
         """How many of the training photos FVLC+ perturbs. Each costs three more encodings."""

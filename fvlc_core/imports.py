@@ -1,16 +1,18 @@
-"""Finding modules by their files, and not waiting for those that a command does not need."""
+"""Importing late: other packages' plugins, and modules that a command may not need."""
 
 import atexit
 import gc
-from collections.abc import Iterable, Sequence
+from functools import cache
 from importlib import import_module
-from pkgutil import iter_modules
+from importlib.metadata import entry_points
 from typing import Any
 
 
-def modules_in(package_path: Iterable[str], first: Sequence[str]) -> list[str]:
-    """Their names, in order after the `first`. None is imported."""
-    return list(dict.fromkeys([*first, *sorted(m.name for m in iter_modules(package_path))]))
+@cache
+def load_plugins() -> None:
+    """Import the modules that other packages list, so that they can register what they add."""
+    for plugin in entry_points(group="fvlc.plugins"):
+        plugin.load()
 
 
 class Lazy:

@@ -76,7 +76,7 @@ def shipped_models() -> Path:
 
 def shipped_for(encoder: str, kind: str) -> Path:
     """Where numbers of this kind lie if they ship for this encoder."""
-    return assets() / kind / f"{encoder.replace(':', '-')}.safetensors"
+    return assets() / kind / f"{file_name(encoder)}.safetensors"
 
 
 @cache
@@ -169,8 +169,8 @@ def file_name(words: str) -> str:
 
 def portable(path: Path) -> str:
     """For a record: relative to the home folder if inside it, as that may be mounted elsewhere."""
-    path, home = path.absolute(), home().absolute()
-    inside = path.relative_to(home) if path.is_relative_to(home) else path
+    path, root = path.absolute(), home().absolute()
+    inside = path.relative_to(root) if path.is_relative_to(root) else path
     # Quoted, since JSON cannot hold a file name that is not text.
     return quote(os.fsencode(inside.as_posix()))
 

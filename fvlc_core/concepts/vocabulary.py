@@ -16,7 +16,7 @@ from fvlc_core import storage
 from fvlc_core.arrays import Floats, Mask, unit_rows
 from fvlc_core.data.text import as_text, distinct, plain_name, read_file
 from fvlc_core.encoders.encoder import Encoder
-from fvlc_core.errors import FvlcError
+from fvlc_core.errors import FvlcError, unknown
 from fvlc_core.storage import write_whole
 
 MAX_CONCEPTS = 20_000
@@ -43,6 +43,8 @@ def read_concepts(
     """One clean entry for each concept in a list, or in a text file that has one a line."""
     if isinstance(source, Mapping):  # Its keys would pass for the concepts.
         raise FvlcError("The concepts are one list, not a list for each class.")
+    if not isinstance(source, Iterable | os.PathLike):
+        raise FvlcError(f"The concepts are a list or a file, not {type(source).__name__}.")
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser()
         source = as_text(read_file(path, MAX_MEGABYTES), path, encoding).splitlines()
@@ -51,6 +53,21 @@ def read_concepts(
             f"A model takes 2 to {MAX_CONCEPTS:,} concepts, one a line, not {len(concepts):,}."
         )
     return concepts
+
+
+def read_vocabulary(lists: Mapping[str, Iterable[str]], classes: Sequence[str]) -> Vocabulary:
+    """Under the classes' own spellings. The key "" holds concepts for any class."""
+    known = {plain_name(name): name for name in classes} | {name: name for name in classes}
+    vocabulary: dict[str, list[str]] = {}
+    for key, concepts in lists.items():
+        name = ANY_CLASS if key == ANY_CLASS else known.get(key, known.get(plain_name(str(key))))
+        if name is None:
+            raise unknown("class", key, classes)
+        if isinstance(concepts, str) or not isinstance(concepts, Iterable):
+            raise FvlcError(f'The concepts of {key!r} are a list, such as ["a hinge"].')
+        vocabulary[name] = distinct([*vocabulary.get(name, ()), *concepts])
+    concepts_of(vocabulary)  # Too few or too many are refused.
+    return vocabulary
 
 
 def shipped_vocabulary(name: str) -> Vocabulary:
@@ -135,7 +152,6 @@ def _shipped(encoder: str) -> tuple[Floats, dict[str, Floats]] | None:
     return stored["typical"], dict(zip(concepts, stored["directions"], strict=True))
 
 
-@cache
 def _typical_concept(encoder: Encoder) -> Floats:
     return np.asarray(encoder.text.encode(reference_concepts()).mean(axis=0))
 
@@ -152,6 +168,7 @@ class Endpoint:
 @dataclass(frozen=True)
 class Sources:
     built_in: bool = True
-    typed: Sequence[str] = ()
+    typed: Sequence[str] = ()  # For any class.
+    by_class: Vocabulary = field(default_factory=dict)
     endpoint: Endpoint | None = None
     conceptnet: Path | None = None

@@ -5,14 +5,14 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from importlib import import_module
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from io import BytesIO
 from math import ceil, gcd, sqrt
 from pathlib import Path
 from types import SimpleNamespace
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 import PIL
@@ -21,6 +21,9 @@ from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from fvlc_core.arrays import Floats
 from fvlc_core.errors import FvlcError, ImageError, NotAPhotoError
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 MAX_MEGAPIXELS = 250
 FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "GIF", "TIFF", "BMP", "PPM"]
@@ -45,7 +48,7 @@ KEPT_SIDE = 672
 KEPT_PIXELS = 16_000_000  # For a long, thin strip.
 BAND_ROWS = 64
 
-Source: TypeAlias = str | os.PathLike[str] | bytes | Image.Image
+Source: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image | NDArray[Any] | Tensor"
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -244,21 +247,24 @@ def _why_unidentified(data: bytes) -> str:
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """CLIP's bicubic resize and centre crop, apart from its normalisation by `mean` and `std`."""
+    """How an encoder's makers turn a photo into its input. The encoder applies `mean` and `std`."""
 
     size: int
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-
-    @property
-    def description(self) -> dict[str, object]:
-        return {"resize": "bicubic, shorter side", "crop": "centre", **asdict(self)}
+    mean: tuple[float, ...] = (0, 0, 0)
+    std: tuple[float, ...] = (1, 1, 1)
+    # The side that is scaled to `size`: the rest is cut off or padded. "squash" scales both.
+    resize_mode: Literal["shortest", "longest", "squash"] = "shortest"
+    interpolation: Literal["bicubic", "bilinear", "lanczos", "nearest"] = "bicubic"
+    crop_ratio: float = 1.0  # The share of the scaled side that is kept.
 
     def crop_box(self, width: int, height: int) -> tuple[float, float, float, float]:
-        """The part of a photo that is kept, rounded as the stock transform rounds it."""
+        """The part of a photo that is kept, rounded as the stock transforms round it."""
+        if self.resize_mode == "longest":
+            return 0, 0, width, height
+        side = int(self.size / self.crop_ratio)
 
         def span(length: int) -> tuple[float, float]:
-            resized = self.size * length // min(width, height)
+            resized = side if self.resize_mode == "squash" else side * length // min(width, height)
             start = round((resized - self.size) / 2)
             return start * length / resized, (start + self.size) * length / resized
 
@@ -266,10 +272,13 @@ class Preprocessing:
         return left, top, right, bottom
 
     def crop(self, image: Image.Image) -> Image.Image:
-        box = self.crop_box(*image.size)
-        return image.resize((self.size, self.size), Image.Resampling.BICUBIC, box)
+        square, resampling = (self.size, self.size), Image.Resampling[self.interpolation.upper()]
+        if self.resize_mode == "longest":
+            return ImageOps.pad(image, square, resampling)
+        return image.resize(square, resampling, self.crop_box(*image.size))
 
     def pixels(self, image: Image.Image) -> Floats:
+        """Rows x columns x RGB, from 0 to 1."""
         return to_pixels(self.crop(image))
 
 
@@ -299,7 +308,11 @@ def all_read(results: Iterable[Result | ImageError]) -> list[Result]:
 
 
 class Edit(Protocol):
-    """A change to a photo's pixels. Its repr must identify it, for it goes into cache keys."""
+    """A change to a photo's pixels."""
+
+    @property
+    def cache_key(self) -> object:
+        """Its repr must identify the change."""
 
     def apply(self, pixels: Floats, preprocessing: Preprocessing) -> Floats: ...
 

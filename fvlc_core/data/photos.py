@@ -3,7 +3,7 @@
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from hashlib import sha256
@@ -15,7 +15,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from fvlc_core import storage
-from fvlc_core.arrays import Indices
+from fvlc_core.arrays import Floats, Indices
 from fvlc_core.data.images import read_bytes, read_image
 from fvlc_core.data.text import distinct, words_of
 from fvlc_core.errors import FvlcError, ImageError, some
@@ -35,6 +35,11 @@ PHOTO_SUFFIXES = {
 
 FOLDERS = ("gallery", "photos")
 CROP_SIDE = 224
+
+DEMO_CLASSES = (
+    *("airplane", "automobile", "bird", "cat", "deer"),
+    *("dog", "frog", "horse", "ship", "truck"),
+)
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = ("train", "validation", "test")
@@ -147,6 +152,8 @@ class Dataset:
     skipped: Sequence[str] = ()
     duplicates: Sequence[str] = ()
     notices: Sequence[str] = ()
+    # By digest, where the photos come as pooled features alone.
+    features: Mapping[str, Floats] | None = None
 
 
 def split_of_word(word: str) -> Split | None:
@@ -177,6 +184,7 @@ def training_classes(examples: Sequence[Example]) -> list[str]:
 @dataclass(frozen=True)
 class ClassNames:
     names: tuple[str, ...]
+    photos: tuple[Photo, ...] = ()  # Unlabelled. Without any, the features that ship are used.
 
     @classmethod
     def of(cls, names: Iterable[str]) -> "ClassNames":

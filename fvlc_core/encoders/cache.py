@@ -18,7 +18,7 @@ from fvlc_core import storage
 from fvlc_core.arrays import Floats
 from fvlc_core.data.images import PIXELS_VERSION, Edit, Preprocessing, all_read, decode_each
 from fvlc_core.data.photos import Photo
-from fvlc_core.encoders.encoder import Encoder, join
+from fvlc_core.encoders.encoder import VIEWS, Encoder, Reads, View, join
 from fvlc_core.errors import DISK_FULL, FvlcError, ImageError
 from fvlc_core.progress import in_batches
 
@@ -59,7 +59,7 @@ Item: TypeAlias = tuple[Photo, Edit | None]
 
 SIDE = 40
 BATCH = 256
-SQUARE = Preprocessing(SIDE, (), ())
+SQUARE = Preprocessing(SIDE)
 
 
 def key_for(digest: str, reading: object) -> bytes:
@@ -175,81 +175,85 @@ def _is_intact(key: object, row: object) -> bool:
 
 
 def encode_photos(
-    backbone: Encoder,
+    encoder: Encoder,
     photos: Sequence[Photo],
     edits: Sequence[Edit] | None = None,
-    views: int = 1,
+    reads: Reads = "pooled",
 ) -> list[Floats | ImageError]:
     """For each photo, its features (after its edit, if given) or why it cannot be read."""
     items: list[Item] = list(zip_longest(photos, edits or ()))
     task = "Encoding perturbed photos" if edits else "Encoding photos"
-    task += ", both views" * (views > 1)
+    if reads == "two-view":
+        task += ", both views"
     with open_store() as store:
         return [
             result
-            for chunk in in_batches(items, BATCHES_AHEAD * backbone.batch_size, task, "photo")
-            for result in _encode_chunk(store, backbone, chunk, views)
+            for chunk in in_batches(items, BATCHES_AHEAD * encoder.batch_size, task, "photo")
+            for result in _encode_chunk(store, encoder, chunk, reads)
         ]
 
 
 def encode_all(
-    backbone: Encoder,
+    encoder: Encoder,
     photos: Sequence[Photo],
     edits: Sequence[Edit] | None = None,
-    views: int = 1,
+    reads: Reads = "pooled",
 ) -> Floats:
     """`encode_photos` as one array, for photos that must all be readable."""
-    return np.stack(all_read(encode_photos(backbone, photos, edits, views)))
+    return np.stack(all_read(encode_photos(encoder, photos, edits, reads)))
 
 
-def count_cached(backbone: Encoder, photos: Sequence[Photo]) -> int:
-    keys = [_key(backbone, (photo, None), 0) for photo in photos]
+def count_cached(encoder: Encoder, photos: Sequence[Photo]) -> int:
+    fingerprint = encoder.fingerprint
+    keys = [_key(fingerprint, (photo, None), View()) for photo in photos]
     starts = range(0, len(keys), KEYS_AT_ONCE)
     with open_store() as store:
         return sum(len(store.get(keys[start : start + KEYS_AT_ONCE])) for start in starts)
 
 
 def _encode_chunk(
-    store: Store, backbone: Encoder, items: Sequence[Item], views: int
+    store: Store, encoder: Encoder, items: Sequence[Item], reads: Reads
 ) -> list[Floats | ImageError]:
-    keys = {(item, view): _key(backbone, item, view) for item, view in product(items, range(views))}
+    fingerprint, views = encoder.fingerprint, VIEWS[reads]
+    keys = {(item, view): _key(fingerprint, item, view) for item, view in product(items, views)}
     known, errors = store.get(list(keys.values())), {}
     photos = {key: photo for ((photo, _), _), key in keys.items()}
     missing = list(dict.fromkeys(item for (item, _), key in keys.items() if key not in known))
 
     def pixels(item: Item) -> Floats:
         photo, edit = item
-        clean = backbone.preprocessing.pixels(photo.read())
-        return edit.apply(clean, backbone.preprocessing) if edit else clean
+        clean = encoder.preprocessing.pixels(photo.read())
+        return edit.apply(clean, encoder.preprocessing) if edit else clean
 
-    def pending() -> Iterator[tuple[bytes, tuple[Floats, int]]]:
+    def pending() -> Iterator[tuple[bytes, tuple[Floats, View]]]:
         for item, result in zip(missing, decode_each(pixels, missing), strict=True):
             if isinstance(result, ImageError):
                 errors[item] = result
             else:
-                wanted = (view for view in range(views) if keys[item, view] not in known)
+                wanted = (view for view in views if keys[item, view] not in known)
                 yield from ((keys[item, view], (result, view)) for view in wanted)
 
     # Each batch is stored at once, so a killed run loses only the one that it was in.
     waiting = pending()
-    while batch := dict(islice(waiting, backbone.batch_size)):
-        rows = zip(batch, backbone.run(list(batch.values())), strict=True)
+    while batch := dict(islice(waiting, encoder.batch_size)):
+        rows = zip(batch, encoder.run(list(batch.values())), strict=True)
         store.put(new := {key: row.tobytes() for key, row in rows})
         known |= new
         # An upload may have been deleted while its photos were in the network.
         store.forget({photos[key].digest for key in new if not photos[key].path.exists()})
 
     def features(item: Item) -> Floats:
-        outputs = [np.frombuffer(known[keys[item, view]], np.float32) for view in range(views)]
-        return join(outputs, backbone.size).copy()  # A slice would hold on to the inner layer.
+        outputs = [np.frombuffer(known[keys[item, view]], np.float32) for view in views]
+        if reads == "patches":
+            outputs = [output.reshape(-1, encoder.size) for output in outputs]
+        return join(outputs, reads, encoder.size).copy()  # A slice would keep the hidden features.
 
     return [errors.get(item) or features(item) for item in items]
 
 
-def _key(backbone: Encoder, item: Item, view: int) -> bytes:
+def _key(fingerprint: str, item: Item, view: View) -> bytes:
     photo, edit = item
-    reading = backbone.name, backbone.preprocessing, PIXELS_VERSION, edit, view
-    return key_for(photo.digest, reading)
+    return key_for(photo.digest, (fingerprint, PIXELS_VERSION, edit and edit.cache_key, view))
 
 
 def thumbnails(photos: Sequence[Photo]) -> NDArray[np.uint8]:

@@ -1,50 +1,316 @@
-"""A frozen CLIP model: pixels and texts in, unit vectors out."""
+"""A frozen encoder: pixels in, pooled and patch features out. It may read text too."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache, partial
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
+from copy import copy
+from functools import partial
 from hashlib import sha256
-from threading import Lock
-from typing import Any, TypeAlias, TypeVar
+from itertools import groupby
+from math import prod
+from threading import Lock, RLock
+from typing import Literal, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import torch
 from cachetools import LRUCache
-from torch import Tensor
+from torch import Tensor, nn
 from torch.func import functional_call
-from torch.nn.functional import layer_norm, normalize
+from torch.nn.functional import normalize
 
-from fvlc_core.arrays import Floats, unit_rows
+from fvlc_core.arrays import Floats
 from fvlc_core.data.images import Preprocessing
-from fvlc_core.encoders.devices import LINE, choose_device, fast_kernels
-from fvlc_core.encoders.pretrained import Pretrained, tokenize
-from fvlc_core.encoders.towers import Layer, numbered, timm_layers
+from fvlc_core.encoders import devices
+from fvlc_core.encoders.devices import fast_kernels, full_precision, on_device
+from fvlc_core.encoders.towers import Features, Layer, Tower
 from fvlc_core.errors import FvlcError
 from fvlc_core.imports import Lazy
-from fvlc_core.progress import in_batches
 
 transforms = Lazy("torchvision.transforms.functional")
 
 Rows = TypeVar("Rows", Floats, Tensor)
+
+# What a concept layer reads of each photo:
+# - "pooled": its pooled features.
+# - "two-view": pooled and hidden features, averaged over the photo and a softened copy of it.
+# - "patches": a row for its pooled features, then a row for each patch.
+Reads: TypeAlias = Literal["pooled", "two-view", "patches"]
 
 # Stored models depend on these three, so other values need a view of their own.
 BLUR = 1.5 / 224  # As a share of the width.
 CLIPPED = 0.01  # The share of pixels that turns black, and the share that turns white.
 FIRST_VIEW_SHARE = 0.6
 
-REMEMBERED_IMAGES = 2048
-
-# From normalised images to their features and the feature map of the layer before the last.
-Tower: TypeAlias = Callable[[Tensor], tuple[Tensor, Tensor]]
-Key: TypeAlias = tuple[bytes, int]  # An image's digest, and a view.
-
-TEXT_BATCH = 128
-REMEMBERED_TEXTS = 30_000  # The most concepts that a model takes, and all its classes' prompts.
+RECENT_BYTES = 32 * 2**20
 
 
-def softened(pixels: Tensor) -> Tensor:
+class View(NamedTuple):
+    """One pass over a photo."""
+
+    softened: bool = False
+    patches: bool = False
+
+
+VIEWS: dict[Reads, tuple[View, ...]] = {
+    "pooled": (View(),),
+    "two-view": (View(), View(softened=True)),
+    "patches": (View(patches=True),),
+}
+
+Key: TypeAlias = tuple[str, bytes, View]  # The encoder's fingerprint, an image's digest, a view.
+
+_recent: LRUCache[Key, Floats] = LRUCache(RECENT_BYTES, getsizeof=lambda row: row.nbytes)
+_recent_lock = Lock()
+_adapting = RLock()  # An adapter's weights stand in the shared network while it runs.
+
+
+class _Known(NamedTuple):
+    """A network's digests, which hold while its stamp stays the same."""
+
+    stamp: object
+    weights: str
+    structure: str
+
+
+class TextEncoder(ABC):
+    """Puts texts in the space of an encoder's features."""
+
+    @abstractmethod
+    def encode(self, texts: Sequence[str]) -> Floats:
+        """A unit vector for each."""
+
+    def fits(self, texts: Sequence[str]) -> list[bool]:
+        """Whether each can be read whole."""
+        return [True] * len(texts)
+
+    def check(self, texts: Sequence[str]) -> None:
+        """Refuse a text that is too long now, before slow work that would end in the same."""
+        for text, fits in zip(texts, self.fits(texts), strict=True):
+            if not fits:
+                raise FvlcError(f"'{text[:60]}...' is over the encoder's limit of tokens.")
+
+
+class Adapter(nn.Module):
+    """LoRA (Hu et al. 2022): W + up @ down for some of a network's weights W, which stay frozen."""
+
+    def __init__(self, shapes: Mapping[str, Sequence[int]], rank: int) -> None:
+        super().__init__()
+        self.shapes, self.rank = dict(shapes), rank
+        rng, widths = torch.Generator().manual_seed(0), [prod(s[1:]) for s in shapes.values()]
+        self.down = nn.ParameterList(torch.randn(rank, n, generator=rng) / n**0.5 for n in widths)
+        self.up = nn.ParameterList(torch.zeros(shape[0], rank) for shape in shapes.values())
+
+    @classmethod
+    def of(cls, tower: Tower, rank: int, targets: str | None) -> "Adapter":
+        matrices = {
+            name: list(weight.shape)
+            for name, weight in tower.named_parameters()
+            if name.endswith("weight") and weight.ndim > 1
+        }
+        last_quarter = list(matrices)[3 * len(matrices) // 4 :]
+        names = last_quarter if targets is None else [n for n in matrices if re.search(targets, n)]
+        if not names or rank < 1:
+            raise FvlcError("An adapter takes a rank of 1 or more, and targets that name weights.")
+        return cls({name: matrices[name] for name in names}, rank)
+
+    @property
+    def settings(self) -> dict[str, object]:
+        return {"shapes": self.shapes, "rank": self.rank}
+
+    def forward(self, tower: Tower) -> dict[str, Tensor]:
+        return {
+            name: (weight := tower.get_parameter(name)) + (up @ down).to(weight).view_as(weight)
+            for name, up, down in zip(self.shapes, self.up, self.down, strict=True)
+        }
+
+
+class Encoder(nn.Module):
+    """An image network with its preprocessing.
+
+    Called as a module, it is differentiable. `encode` gives the same features as arrays, and keeps
+    recent ones in memory under its `fingerprint`. Threads may share it.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(
+        self,
+        name: str,
+        tower: Tower,
+        preprocessing: Preprocessing,
+        text: TextEncoder | None = None,
+    ) -> None:
+        super().__init__()
+        self.name = name
+        self.tower = tower.eval().requires_grad_(False)
+        self.adapter: Adapter | None = None
+        self._text = text
+        self._set_preprocessing(preprocessing, next(tower.parameters(), torch.zeros(())).device)
+        self._known: _Known | None = None
+        self._max_batch_size = 128
+        self._as_loaded = self.fingerprint
+        self.loaded_sha256 = self.weights_sha256
+
+    def forward(self, pixels: Tensor, patches: bool = True) -> Features:
+        """From photos x RGB x rows x columns, between 0 and 1, to features of unit length."""
+        images = (pixels.to(self.mean) - self.mean) / self.std
+        with full_precision() if images.is_cuda else nullcontext():
+            if self.adapter is None:
+                pooled, tokens, hidden = self.tower(images, patches)
+            else:
+                with _adapting:
+                    adapted = self.adapter(self.tower)
+                    pooled, tokens, hidden = functional_call(self.tower, adapted, (images, patches))
+        tokens = None if tokens is None else normalize(tokens, dim=-1)
+        return Features(normalize(pooled), tokens, hidden)
+
+    def read(self, pixels: Tensor, reads: Reads) -> Tensor:
+        """What a concept layer reads of these photos, with gradients."""
+        views = VIEWS[reads]
+        shown = torch.cat([soften(pixels) if view.softened else pixels for view in views])
+        return join(self._outputs(shown, views[0].patches).chunk(len(views)), reads, self.size)
+
+    def encode(self, images: Sequence[Floats], reads: Reads = "pooled") -> Floats:
+        """`read` for arrays of rows x columns x RGB."""
+        fingerprint = self.fingerprint
+        digests = [sha256(pixels.tobytes()).digest() for pixels in images]
+        keys = [[(fingerprint, digest, view) for digest in digests] for view in VIEWS[reads]]
+        wanted = {key: image for row in keys for key, image in zip(row, images, strict=True)}
+        known = _recall(wanted)
+        pending = [(key, image) for key, image in wanted.items() if key not in known]
+        known.update(devices.scheduler.map(self._run_and_remember, pending, self.batch_size))
+        return join([np.array([known[key] for key in row]) for row in keys], reads, self.size)
+
+    def run(self, shown: Sequence[tuple[Floats, View]]) -> list[Floats]:
+        """The output for each image and view, with nothing kept."""
+        return devices.scheduler.map(self._run_within_memory, shown, self.batch_size)
+
+    def train(self, mode: bool = True) -> "Encoder":
+        """The network stays in evaluation mode, or a loop would move its batch statistics."""
+        self.training = mode
+        return self
+
+    def adapted(self, adapter: Adapter | None, preprocessing: Preprocessing) -> "Encoder":
+        """An encoder that shares this one's network, with this adapter and preprocessing."""
+        if adapter is self.adapter and preprocessing == self.preprocessing:
+            return self
+        other = copy(self)
+        other._modules, other._buffers = dict(self._modules), {}
+        other.adapter = adapter
+        on_device(self.device, partial(other._set_preprocessing, preprocessing, self.device))
+        return other
+
+    @property
+    def size(self) -> int:
+        """How many pooled features it gives."""
+        return self.tower.size
+
+    @property
+    def device(self) -> torch.device:
+        return self.mean.device
+
+    @property
+    def batch_size(self) -> int:
+        # A CPU is fastest while a batch's activations fit in its cache.
+        return min(self._max_batch_size, 8 if self.device.type == "cpu" else 128)
+
+    @property
+    def reads_text(self) -> bool:
+        return self._text is not None
+
+    @property
+    def text(self) -> TextEncoder:
+        if self._text is None:
+            raise FvlcError(
+                f"{self.name} reads no text. Choose a CLIP or SigLIP encoder, or a method that "
+                "learns its concepts from a teacher, from labels or from example photos."
+            )
+        return self._text
+
+    @property
+    def layers(self) -> dict[str, Layer]:
+        """The inner ones, by name."""
+        return on_device(self.device, partial(self.tower.inner_layers, self.preprocessing.size))
+
+    @property
+    def weights_sha256(self) -> str:
+        return self._network_now().weights
+
+    @property
+    def fingerprint(self) -> str:
+        """Of all that its features depend on. Both caches are keyed by it."""
+        network, adapter = self._network_now(), ""
+        if self.adapter is not None:
+            adapter = on_device(self.device, partial(checksum, self.adapter))
+        parts = network.weights, network.structure, adapter, self.preprocessing
+        return sha256(repr(parts).encode()).hexdigest()
+
+    @property
+    def is_as_loaded(self) -> bool:
+        """Whether features that ship under its name are its own."""
+        return self.fingerprint == self._as_loaded
+
+    def _network_now(self) -> _Known:
+        stamp = _stamp(self.tower)
+        if self._known is None or self._known.stamp != stamp:
+            weights = on_device(self.device, partial(checksum, self.tower))
+            self._known = _Known(stamp, weights, sha256(repr(self.tower).encode()).hexdigest())
+        return self._known
+
+    def _set_preprocessing(self, preprocessing: Preprocessing, device: torch.device) -> None:
+        self.preprocessing = preprocessing
+        for name, values in {"mean": preprocessing.mean, "std": preprocessing.std}.items():
+            channels = torch.tensor(values, dtype=torch.float32, device=device)
+            self.register_buffer(name, channels[:, None, None], persistent=False)
+
+    def _outputs(self, pixels: Tensor, patches: bool) -> Tensor:
+        features = self(pixels, patches)
+        if not patches:
+            return torch.cat([features.pooled, features.hidden], dim=1)
+        if features.patches is None:
+            raise FvlcError(f"{self.name} gives no patch features. Choose another encoder.")
+        return torch.cat([features.pooled[:, None], features.patches], dim=1)
+
+    def _run_and_remember(self, batch: Sequence[tuple[Key, Floats]]) -> list[tuple[Key, Floats]]:
+        # A class that follows a lesson asks for the same image at the same time.
+        known = _recall(key for key, _ in batch)
+        new = {key: (image, key[2]) for key, image in batch if key not in known}
+        known.update(zip(new, self._run_within_memory(list(new.values())), strict=True))
+        with _recent_lock:
+            _recent.update(known)
+        return [(key, known[key]) for key, _ in batch]
+
+    def _run_within_memory(self, shown: Sequence[tuple[Floats, View]]) -> list[Floats]:
+        """If a GPU runs out of memory, the batches halve."""
+        rows: list[Floats] = []
+        while batch := shown[len(rows) : len(rows) + self.batch_size]:
+            # Callers may share a batch, and only some of them want patches.
+            batch = list(next(groupby(batch, key=lambda item: item[1].patches))[1])
+            try:
+                rows += list(self._run(batch))
+            except torch.OutOfMemoryError:
+                if len(batch) == 1:
+                    raise
+                self._max_batch_size = len(batch) // 2
+        return rows
+
+    def _run(self, batch: Sequence[tuple[Floats, View]]) -> Floats:
+        with torch.inference_mode(), fast_kernels(self.device):
+            pinned = self.device.type == "cuda"
+            pixels = torch.empty((len(batch), *batch[0][0].shape), pin_memory=pinned)
+            np.stack([image for image, _ in batch], out=pixels.numpy())
+            images = pixels.to(self.device, non_blocking=pinned).permute(0, 3, 1, 2)
+            if softened := [index for index, (_, view) in enumerate(batch) if view.softened]:
+                images[softened] = soften(images[softened])
+            return self._outputs(images.contiguous(), batch[0][1].patches).float().cpu().numpy()
+
+
+def soften(pixels: Tensor) -> Tensor:
     """Mirrored, blurred and stretched to full contrast: it errs where the plain view does not.
 
-    Takes photos x RGB x rows x columns. It is written in torch so that attacks pass through it.
+    This is FVLC+'s test-time augmentation. It is in torch so that attacks pass through it.
     """
     sigma = BLUR * pixels.shape[-1]
     width = 2 * round(3 * sigma) + 1
@@ -59,214 +325,52 @@ def softened(pixels: Tensor) -> Tensor:
     return stretched.clamp(0, 1)
 
 
-VIEWS: tuple[Callable[[Tensor], Tensor], ...] = (lambda pixels: pixels, softened)
-
-
-def join(outputs: Sequence[Rows], size: int) -> Rows:
-    """One view gives its `size` features. Two give their weighted mean, with the inner layer."""
-    if len(outputs) == 1:
+def join(outputs: Sequence[Rows], reads: Reads, size: int) -> Rows:
+    """From the output for each of its `VIEWS` to what a concept layer reads."""
+    if reads != "two-view":
         return outputs[0][..., :size]
     first, second = outputs
     return FIRST_VIEW_SHARE * first + (1 - FIRST_VIEW_SHARE) * second
 
 
-def laid_over(maps: Tensor) -> Tensor:
-    """The sum of one map a view, each the same way round as the photo."""
-    return maps[0] + maps[1:].flip(-1).sum(dim=0)
+def pooled_part(features: Rows, reads: Reads, size: int) -> Rows:
+    """Of what a concept layer reads, for rows of photos."""
+    return features[:, 0] if reads == "patches" else features[:, :size]
 
 
-def second_of(joined: Floats, first: Floats) -> Floats:
-    """The second view's features, from those of both and of the first."""
-    return (joined[..., : first.shape[-1]] - FIRST_VIEW_SHARE * first) / (1 - FIRST_VIEW_SHARE)
+def softened_part(two_view: Floats, pooled: Floats) -> Floats:
+    """The pooled features of the softened view alone."""
+    return (two_view[:, : pooled.shape[1]] - FIRST_VIEW_SHARE * pooled) / (1 - FIRST_VIEW_SHARE)
 
 
-class Backbone:
-    """Safe to share between threads, whose images wait in one line and share its batches."""
-
-    def __init__(
-        self, name: str, tower: Tower, size: int, preprocessing: Preprocessing, device: torch.device
-    ) -> None:
-        self.name = name
-        self.size = size
-        self.preprocessing = preprocessing
-        self.device = device
-        # A CPU is fastest while a batch's activations fit in its cache.
-        self.batch_size = 8 if device.type == "cpu" else 128
-        self.layers: dict[str, Layer] = {}  # The inner ones, for TCAV.
-        self._tower = tower
-        self._mean, self._std = (
-            torch.tensor(values, device=device)[:, None, None]
-            for values in (preprocessing.mean, preprocessing.std)
-        )
-        self._recent: LRUCache[Key, Floats] = LRUCache(REMEMBERED_IMAGES)
-        self._lock = Lock()
-
-    def encode(self, images: Sequence[Floats], views: int = 1) -> Floats:
-        """Features of each image's pixels, read through one view or two."""
-        return join(list(self.outputs(images, range(views))), self.size)
-
-    def outputs(self, images: Sequence[Floats], views: Sequence[int]) -> Floats:
-        """Views x images x all that the network gives. Recent ones are kept, in memory only."""
-        digests = [sha256(pixels.tobytes()).digest() for pixels in images]
-        wanted = {(d, view): x for view in views for d, x in zip(digests, images, strict=True)}
-        known = self._recall(wanted)
-        pending = [(key, image) for key, image in wanted.items() if key not in known]
-        known.update(LINE.map(self._run_and_remember, pending, self.batch_size))
-        return np.array([[known[digest, view] for digest in digests] for view in views])
-
-    def run(self, shown: Sequence[tuple[Floats, int]]) -> list[Floats]:
-        """The output for each image and view."""
-        return LINE.map(self._run_within_memory, shown, self.batch_size)
-
-    def differentiable(self, pixels: Tensor, views: int) -> Tensor:
-        """`encode` for a tensor of images, with gradients. Call it through `on_device`."""
-        images = pixels.permute(0, 3, 1, 2)
-        shown = torch.cat([view(images) for view in VIEWS[:views]])
-        return join(self._forward(shown).chunk(views), self.size)
-
-    def _recall(self, keys: Iterable[Key]) -> dict[Key, Floats]:
-        with self._lock:
-            return {key: self._recent[key] for key in keys if key in self._recent}
-
-    def _run_and_remember(self, batch: Sequence[tuple[Key, Floats]]) -> list[tuple[Key, Floats]]:
-        # A class that follows a lesson asks for the same image at the same time.
-        known = self._recall(key for key, _ in batch)
-        new = {key: (image, key[1]) for key, image in batch if key not in known}
-        known.update(zip(new, self._run_within_memory(list(new.values())), strict=True))
-        with self._lock:
-            self._recent.update(known)
-        return [(key, known[key]) for key, _ in batch]
-
-    def _run_within_memory(self, shown: Sequence[tuple[Floats, int]]) -> list[Floats]:
-        """If a GPU runs out of memory, the batches halve."""
-        rows: list[Floats] = []
-        while batch := shown[len(rows) : len(rows) + self.batch_size]:
-            try:
-                rows += list(self._run(batch))
-            except torch.OutOfMemoryError:
-                if len(batch) == 1:
-                    raise
-                self.batch_size = len(batch) // 2
-        return rows
-
-    def _run(self, batch: Sequence[tuple[Floats, int]]) -> Floats:
-        with torch.inference_mode(), fast_kernels(self.device):
-            pinned = self.device.type == "cuda"
-            pixels = torch.empty((len(batch), *batch[0][0].shape), pin_memory=pinned)
-            np.stack([image for image, _ in batch], out=pixels.numpy())
-            images = pixels.to(self.device, non_blocking=pinned).permute(0, 3, 1, 2)
-            views = torch.tensor([view for _, view in batch])
-            for view in set(views.tolist()) - {0}:
-                images[views == view] = VIEWS[view](images[views == view])
-            return self._forward(images.contiguous()).cpu().numpy()
-
-    def _forward(self, images: Tensor) -> Tensor:
-        """The unit-length features, then the inner layer's mean over the photo."""
-        features, inner = self._tower((images - self._mean) / self._std)
-        places = inner.flatten(2).transpose(1, 2)
-        channels = places.shape[-1]
-        pooled = layer_norm(places, [channels]).mean(dim=1) / channels**0.5
-        return torch.cat([normalize(features), pooled], dim=1)
+def _recall(keys: Iterable[Key]) -> dict[Key, Floats]:
+    with _recent_lock:
+        return {key: _recent[key] for key in keys if key in _recent}
 
 
-class Encoder(Encoder):
-    """A backbone whose features share their space with texts."""
-
-    def __init__(
-        self,
-        name: str,
-        network: torch.nn.Module,
-        preprocessing: Preprocessing,
-        device: torch.device,
-    ) -> None:
-        self._network: Any = network.to(device).eval().requires_grad_(False)
-        size = network.get_parameter("text_projection").shape[1]
-        super().__init__(name, self._run_image_tower, size, preprocessing, device)
-        self._recent_texts: LRUCache[str, Floats] = LRUCache(REMEMBERED_TEXTS)
-        visual: Any = self._network.visual
-        if hasattr(visual, "transformer"):
-            self.layers = numbered("block", list(visual.transformer.resblocks))
-        elif hasattr(visual, "layer4"):
-            self.layers = numbered("stage", [getattr(visual, f"layer{n}") for n in (1, 2, 3, 4)])
-        else:
-            self.layers = timm_layers(visual.trunk, preprocessing.size)
-
-    def encode_texts(self, texts: Sequence[str]) -> Floats:
-        """Recent ones are kept in memory, since each step of training asks for the same."""
-        with self._lock:
-            known = {text: self._recent_texts[text] for text in texts if text in self._recent_texts}
-        new = list(dict.fromkeys(text for text in texts if text not in known))
-        tokens = self._tokenize(new)
-        # The end-of-text token has the highest id.
-        lengths = tokens.argmax(dim=1) + 1
-        order = lengths.argsort(stable=True).tolist()
-        for batch in in_batches(order, TEXT_BATCH, "Embedding texts", "text"):
-            longest = int(lengths[batch].max())
-            rows = LINE.call(partial(self._run_text_tower, tokens[batch, :longest]))
-            known.update((new[index], row.copy()) for index, row in zip(batch, rows, strict=True))
-        with self._lock:
-            self._recent_texts.update(known)
-        return np.stack([known[text] for text in texts])
-
-    def check_texts(self, texts: Sequence[str]) -> None:
-        """Refuse a text that is too long now, before slow work that would end in the same."""
-        self._tokenize(texts)
-
-    def fits(self, texts: Sequence[str]) -> list[bool]:
-        return [not last for last in self._padded(texts)[:, -1]]
-
-    def _tokenize(self, texts: Sequence[str]) -> torch.Tensor:
-        tokens = self._padded(texts)
-        for text, last in zip(texts, tokens[:, -1], strict=True):
-            if last:
-                most = self._network.context_length - 2
-                raise FvlcError(f"'{text[:60]}...' is over the encoder's limit of {most} tokens.")
-        return tokens[:, :-1]
-
-    def _padded(self, texts: Sequence[str]) -> torch.Tensor:
-        # One place more than the network has shows which texts the tokenizer would cut short.
-        return tokenize(texts, self._network.context_length + 1)
-
-    def _run_image_tower(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        outputs = self._network.visual.forward_intermediates(images, indices=[-2])
-        return outputs["image_features"], outputs["image_intermediates"][0]
-
-    def _run_text_tower(self, tokens: torch.Tensor) -> Floats:
-        # The tower is causal, so the padding after the longest text changes nothing.
-        length = tokens.shape[1]
-        with torch.inference_mode(), fast_kernels(self.device):
-            shortened = {
-                "positional_embedding": self._network.positional_embedding[:length],
-                "attn_mask": self._network.attn_mask[:length, :length],
-            }
-            outputs = functional_call(
-                self._network, shortened, kwargs={"text": tokens.to(self.device)}
-            )
-            return unit_rows(outputs[1].cpu().numpy())
+def checksum(module: nn.Module) -> str:
+    """Of its weights. Each row's bits are summed first, which is ten times as fast as hashing."""
+    digest = sha256()
+    for name, tensor in module.state_dict().items():
+        rows = tensor.float().reshape(len(tensor) if tensor.ndim > 1 else 1, -1).contiguous()
+        sums = rows.view(torch.int32).sum(dim=1, dtype=torch.int32)
+        digest.update(name.encode())
+        for part in (sums, rows[0]):
+            digest.update(part.cpu().numpy().tobytes())
+    return digest.hexdigest()
 
 
-def as_clip(backbone: Encoder) -> Encoder:
-    if not isinstance(backbone, Encoder):
-        raise FvlcError(
-            f"{backbone.name} reads no text. Choose a CLIP encoder, or a method that learns its "
-            "concepts from labels or from example photos."
-        )
-    return backbone
+def _stamp(module: nn.Module) -> object:
+    """Quick to take, and different once the weights are changed.
+
+    A change through `.data` leaves no trace in torch. So a value of each tensor is sampled, and
+    weights that are being trained never count as the same.
+    """
+    return [
+        object() if t.requires_grad else (t.data_ptr(), t._version, _first_value(t))
+        for t in (*module.parameters(), *module.buffers())
+    ]
 
 
-_loading = Lock()
-
-
-def load_encoder(name: str, device: str = "auto") -> Encoder:
-    """The process's one copy of a pretrained encoder."""
-    with _loading:
-        return _load(Pretrained.named(name), choose_device(device))
-
-
-@cache
-def _load(pretrained: Pretrained, device: torch.device) -> Encoder:
-    config, network = pretrained.config, pretrained.network()
-    size = network.visual.image_size
-    side = size if isinstance(size, int) else size[0]
-    preprocessing = Preprocessing(side, tuple(config["mean"]), tuple(config["std"]))
-    return LINE.call(partial(Encoder, pretrained.name, network, preprocessing, device))
+def _first_value(tensor: Tensor) -> float | None:
+    return tensor.as_strided((), ()).item() if tensor.is_cpu and tensor.numel() else None

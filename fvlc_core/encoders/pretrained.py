@@ -1,84 +1,391 @@
-"""Networks by name: "timm:" and any pretrained timm model, or an open_clip encoder."""
+"""Encoders by name: from open_clip, from timm, or registered. Cached weights need no request."""
 
+import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from pickle import UnpicklingError
+from threading import Lock
 from typing import TYPE_CHECKING, Any
 from urllib.request import getproxies
 
+import numpy as np
 import torch
+from cachetools import LRUCache
 from huggingface_hub import constants, file_exists, hf_hub_download, try_to_load_from_cache
 from safetensors import SafetensorError
-from torch import Tensor
+from torch import Tensor, nn
+from torch.func import functional_call
 from torch.overrides import TorchFunctionMode
 
+from fvlc_core.arrays import Floats, unit_rows
 from fvlc_core.data.images import Preprocessing
 from fvlc_core.encoders.devices import choose_device, on_device
-from fvlc_core.encoders.encoder import Encoder
-from fvlc_core.encoders.pretrained import load_encoder
-from fvlc_core.encoders.towers import Layer, timm_layers
+from fvlc_core.encoders.encoder import Encoder, TextEncoder
+from fvlc_core.encoders.towers import ClipTower, Layer, ModuleTower, TimmTower, Tower
 from fvlc_core.errors import FvlcError, plain_errors, unknown
-from fvlc_core.imports import Lazy
+from fvlc_core.imports import Lazy, load_plugins
+from fvlc_core.progress import in_batches
 
 if TYPE_CHECKING:
     import open_clip
+    import timm
 else:
-    open_clip = Lazy("open_clip")
+    open_clip, timm = Lazy("open_clip"), Lazy("timm")
 
-
+TIMM, HUB, FOLDER, MODULE = "timm:", "hf-hub:", "local-dir:", "module:"
+CONFIG_FILE = "open_clip_config.json"
 WEIGHT_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
 MISLABELLED = "ViT-B-16-plus-240:laion400m_e32"  # open_clip 4.3 gives it the weights of e31.
+TIMM_RESIZING: dict[str, Any] = {"center": "shortest", "squash": "squash", "border": "longest"}
+IMAGENET = Preprocessing(224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+
+TEXT_BATCH = 128
+RECENT_TEXTS = 30_000  # The most concepts that a model takes, and all its classes' prompts.
+
+_registered: dict[str, Callable[[], Encoder | nn.Module]] = {}
+_recent_texts: LRUCache[tuple[str, str], Floats] = LRUCache(RECENT_TEXTS)
+_texts_lock, _sharing_lock = Lock(), Lock()
+
+
+def register_encoder(name: str, factory: Callable[[], Encoder | nn.Module]) -> None:
+    """Let a name stand for your own encoder, so that a model that was trained on it can be opened.
+
+    Args:
+        name: What `encoder=` and `--encoder` call it.
+        factory: Builds it, with its weights: a module, or what `fvlc.make_encoder` gives.
+
+    Example:
+        >>> fvlc.register_encoder("my-net", lambda: torch.nn.Conv2d(3, 16, 32, stride=32))
+    """
+    _registered[name] = factory
+    _shared.cache_clear()
+
+
+def make_encoder(
+    module: nn.Module,
+    size: int = IMAGENET.size,
+    mean: Sequence[float] = IMAGENET.mean,
+    std: Sequence[float] = IMAGENET.std,
+    text: TextEncoder | None = None,
+) -> Encoder:
+    """Your own module as an encoder. A frozen copy is used, so yours stays as it is.
+
+    Args:
+        module: From normalised photos x 3 x `size` x `size` to a vector, tokens or a feature map
+            for each. It may also give a tuple of vectors and tokens.
+        size: The side of the centre crop that it takes.
+        mean: Each colour's mean, for values from 0 to 1. ImageNet's by default.
+        std: Each colour's standard deviation.
+        text: What puts texts in the same space, if anything does.
+
+    Returns:
+        An encoder for `fvlc.train` and `fvlc.load`.
+
+    Example:
+        >>> encoder = fvlc.make_encoder(torch.nn.Conv2d(3, 16, 8, stride=8), size=64)
+    """
+    return as_encoder(module, Preprocessing(size, tuple(mean), tuple(std)), text)
+
+
+def as_encoder(
+    module: nn.Module, preprocessing: Preprocessing = IMAGENET, text: TextEncoder | None = None
+) -> Encoder:
+    if isinstance(module, Encoder):
+        own = deepcopy(module)
+        if own.weights_sha256 != own.loaded_sha256:  # Its name no longer stands for it.
+            own.name, own.loaded_sha256 = (
+                MODULE + type(own.tower.network).__name__,
+                own.weights_sha256,
+            )
+        return own
+    if not isinstance(module, nn.Module):
+        raise FvlcError(f"An encoder is a torch module, not {type(module).__name__}.")
+    tower = ModuleTower(deepcopy(module), preprocessing.size)
+    return Encoder(MODULE + type(module).__name__, tower, preprocessing, text)
+
+
+def load_encoder(name: str, device: str = "auto") -> Encoder:
+    """The process's one copy of an encoder."""
+    with _sharing_lock:
+        return _shared(full_name(name), choose_device(device))
+
+
+@cache
+def _shared(name: str, device: torch.device) -> Encoder:
+    return new_encoder(name, device)
+
+
+def new_encoder(name: str, device: torch.device) -> Encoder:
+    """One that its owner may change. Its weights stay in their file, and are copied on writing."""
+    with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
+        if (name := full_name(name)) in _registered:
+            encoder = as_encoder(_registered[name]())
+            encoder.name = name
+        elif name.startswith(TIMM):
+            network, preprocessing = _timm_network(name, num_classes=0)
+            size = getattr(network, "head_hidden_size", network.num_features)
+            encoder = Encoder(name, TimmTower(network, size), preprocessing)
+        else:
+            encoder = _open_clip_encoder(name, device)
+        return on_device(device, lambda: encoder.to(device))
+
+
+def full_name(name: str) -> str:
+    """The one spelling of an encoder's name, which is the same from any folder."""
+    if not isinstance(name, str):
+        raise FvlcError(f"An encoder is a name or a torch module, not {type(name).__name__}.")
+    load_plugins()
+    if name.startswith(MODULE):
+        raise FvlcError(
+            f"This model reads photos through its trainer's own {name.removeprefix(MODULE)}. "
+            "Open it in Python, with fvlc.load(folder, encoder=module)."
+        )
+    if name in _registered or name.startswith((TIMM, HUB)):
+        return name
+    if name.startswith(FOLDER):
+        return FOLDER + str(Path(name.removeprefix(FOLDER)).expanduser().resolve())
+    architecture, _, tag = name.partition(":")
+    if (file := Path(tag).expanduser()).is_file() and architecture in open_clip.list_models():
+        return f"{architecture}:{file.resolve()}"
+    # The weights say which activation they need, so the suffix would only split the cache.
+    full = f"{architecture.removesuffix('-quickgelu')}:{tag or 'openai'}"
+    if full not in (names := encoder_names()):
+        raise unknown("encoder", name, [*names, *_registered])
+    return full
+
+
+def is_published(name: str) -> bool:
+    """Whether the name alone says which weights are meant."""
+    if name in _registered or name.startswith(MODULE):
+        return False
+    return name.startswith((TIMM, HUB)) or name in encoder_names()
+
+
+@cache
+def encoder_names() -> list[str]:
+    """The pretrained image models that open_clip lists, as architecture:tag."""
+    return [
+        name
+        for architecture, tag in open_clip.list_pretrained()
+        if "quickgelu" not in architecture
+        and "vision_cfg" in (open_clip.get_model_config(architecture) or {})
+        and open_clip.get_pretrained_cfg(architecture, tag)["hf_hub"]
+        and (name := f"{architecture}:{tag}") != MISLABELLED
+    ]
+
+
+def weights_of(name: str) -> str:
+    """The file of a network's weights, downloaded if this is their first use."""
+    if not (name := full_name(name)).startswith(TIMM):
+        return _locate(name).weights
+    bare = name.removeprefix(TIMM)
+    if bare.startswith(HUB):
+        return _fetch(bare.removeprefix(HUB), ["model.safetensors", "pytorch_model.bin"], name)
+    if bare not in (names := [*timm.list_pretrained(), *timm.list_models(pretrained=False)]):
+        raise unknown("timm model", bare, names)
+    config = timm.get_pretrained_cfg(bare)
+    if not (repository := config and config.hf_hub_id):
+        raise FvlcError(f"The weights of {name} are not on Hugging Face. Choose another model.")
+    return _fetch(repository, ["model.safetensors"], name)
 
 
 @dataclass(frozen=True)
-class Pretrained:
-    architecture: str
-    tag: str
+class _OpenClip:
+    architecture: str  # As `create_model` and `get_tokenizer` take it.
+    weights: str
+    config: dict[str, Any]  # What these weights need, beyond the architecture.
 
-    @classmethod
-    def named(cls, name: str) -> "Pretrained":
-        """Parse "architecture:tag", as open_clip names them. The tag defaults to "openai"."""
-        architecture, _, tag = name.partition(":")
-        # The weights say which activation they need, so the suffix would only split the cache.
-        found = cls(architecture.removesuffix("-quickgelu"), tag or "openai")
-        if found.name not in (names := encoder_names()):
-            raise unknown("encoder", name, names)
-        return found
 
-    @property
-    def name(self) -> str:
-        return f"{self.architecture}:{self.tag}"
+def _locate(name: str) -> _OpenClip:
+    if name.startswith(HUB):
+        weights = _fetch(repository := name.removeprefix(HUB), WEIGHT_FILES, name)
+        # As a folder, since open_clip would ask the hub about a repository at every start.
+        return _OpenClip(
+            FOLDER + str(Path(_fetch(repository, [CONFIG_FILE], name)).parent), weights, {}
+        )
+    if name.startswith(FOLDER):
+        folder = Path(name.removeprefix(FOLDER))
+        files = [folder / file for file in WEIGHT_FILES if (folder / file).is_file()]
+        if not files or not (folder / CONFIG_FILE).is_file():
+            raise FvlcError(f"{folder} needs an {CONFIG_FILE} and an {WEIGHT_FILES[0]}.")
+        return _OpenClip(name, str(files[0]), {})
+    architecture, _, tag = name.partition(":")
+    if Path(tag).is_absolute():
+        return _OpenClip(architecture, tag, {})
+    config = dict(open_clip.get_pretrained_cfg(architecture, tag))
+    repository, _, file = config["hf_hub"].rpartition("/")
+    return _OpenClip(
+        architecture, _fetch(repository, [file] if file else WEIGHT_FILES, name), config
+    )
 
-    @property
-    def config(self) -> dict[str, Any]:
-        return dict(open_clip.get_pretrained_cfg(self.architecture, self.tag))
 
-    @property
-    def size(self) -> int:
-        """How many features it gives."""
-        return int(open_clip.get_model_config(self.architecture)["embed_dim"])
-
-    def weights(self) -> str:
-        """The file of weights, downloaded if this is their first use."""
-        repository, _, named = self.config["hf_hub"].rpartition("/")
-        return fetch_weights(repository, [named] if named else WEIGHT_FILES, self.name)
-
-    def network(self) -> Any:
-        """Its weights stay in their file, so the server and a training process share one copy."""
-        weights, layout = self.weights(), open_clip.get_model_config(self.architecture)
+def _open_clip_network(name: str) -> Any:
+    source = _locate(name)
+    quiet = logging.getLogger("open_clip")  # It would warn that the weights are random.
+    level = quiet.level
+    quiet.setLevel(logging.ERROR)
+    try:
         with _Undrawn():
-            network = open_clip.CLIP(
-                **layout | {"quick_gelu": self.config.get("quick_gelu", False)}
+            network = open_clip.create_model(
+                source.architecture,
+                load_weights=False,
+                pretrained_text=False,
+                force_quick_gelu=source.config.get("quick_gelu", False),
+                force_preprocess_cfg=source.config,
             )
-        network.load_state_dict = partial(network.load_state_dict, assign=True)
-        with loading(weights):
-            open_clip.load_checkpoint(network, weights)
-        return network.float()
+    finally:
+        quiet.setLevel(level)
+    # Assigned, the weights stay in their file, and every process shares one copy.
+    network.load_state_dict = partial(network.load_state_dict, assign=True)
+    with _loading(source.weights):
+        open_clip.load_checkpoint(network, source.weights)
+    return network.float().eval().requires_grad_(False)
+
+
+def _open_clip_encoder(name: str, device: torch.device) -> Encoder:
+    visual = _open_clip_network(name).visual
+    config, size = (
+        visual.preprocess_cfg,
+        open_clip.get_model_config(_locate(name).architecture)["embed_dim"],
+    )
+    preprocessing = Preprocessing(
+        int(np.max(config["size"])),
+        tuple(config["mean"]),
+        tuple(config["std"]),
+        config["resize_mode"],
+        config["interpolation"],
+    )
+    tower: Tower = ClipTower(visual, size)
+    if hasattr(visual, "trunk"):
+        tower = TimmTower(visual.trunk, size, visual.head)
+    return Encoder(name, tower, preprocessing, _OpenClipText(name, device))
+
+
+@dataclass(frozen=True)
+class _OpenClipText(TextEncoder):
+    """Its network is loaded at its first use, and is no part of any model's weights."""
+
+    name: str
+    device: torch.device
+
+    def encode(self, texts: Sequence[str]) -> Floats:
+        """Recent ones are kept in memory, since each step of training asks for the same."""
+        with _texts_lock:
+            keys = [(self.name, text) for text in texts]
+            known = {key: _recent_texts[key] for key in keys if key in _recent_texts}
+        new = sorted({text for _, text in set(keys) - set(known)}, key=lambda t: (len(t), t))
+        self.check(new)
+        for batch in in_batches(new, TEXT_BATCH, "Embedding texts", "text"):
+            rows = on_device(self.device, partial(self._run, _tokenizer(self.name)(list(batch))))
+            known |= {(self.name, text): row.copy() for text, row in zip(batch, rows, strict=True)}
+        with _texts_lock:
+            _recent_texts.update(known)
+        return np.stack([known[key] for key in keys])
+
+    def fits(self, texts: Sequence[str]) -> list[bool]:
+        if not texts:
+            return []
+        # With one place more than the network has, only a text that is too long reaches the end.
+        tokenizer = _tokenizer(self.name)
+        *ends, padding = tokenizer([*texts, ""], tokenizer.context_length + 1)[:, -2:].tolist()
+        return [end == padding or (end[1] == padding[1] == 0) for end in ends]
+
+    @torch.inference_mode()
+    def _run(self, tokens: Tensor) -> Floats:
+        network, tokens = _text_network(self.name, self.device), tokens.to(self.device)
+        if getattr(network, "text_pool_type", "") != "argmax" or network.attn_mask is None:
+            return unit_rows(network.encode_text(tokens).cpu().numpy())
+        # CLIP's tower is causal and reads the highest token, so what follows that changes nothing.
+        length = int(tokens.argmax(dim=1).max()) + 1
+        shortened = {
+            "positional_embedding": network.positional_embedding[:length],
+            "attn_mask": network.attn_mask[:length, :length],
+        }
+        outputs = functional_call(network, shortened, kwargs={"text": tokens[:, :length]})
+        return unit_rows(outputs[1].cpu().numpy())
+
+
+@cache
+def _text_network(name: str, device: torch.device) -> Any:
+    with torch.inference_mode(False), torch.random.fork_rng(devices=[]):
+        network = _open_clip_network(name)
+        del network.visual
+        return network.to(device)
+
+
+@cache
+def _tokenizer(name: str) -> Any:
+    # For a repository, by its own name: its tokenizer may lie in another.
+    return open_clip.get_tokenizer(name if name.startswith(HUB) else _locate(name).architecture)
+
+
+def _timm_network(name: str, **changes: Any) -> tuple[Any, Preprocessing]:
+    with _loading(weights := weights_of(name)):
+        network: Any = timm.create_model(
+            name.removeprefix(TIMM),
+            pretrained=True,
+            pretrained_cfg_overlay={"file": weights},
+            **changes,
+        )
+    config = network.pretrained_cfg
+    preprocessing = Preprocessing(
+        config["input_size"][-1],
+        tuple(config["mean"]),
+        tuple(config["std"]),
+        TIMM_RESIZING[config.get("crop_mode", "center")],
+        config["interpolation"],
+        min(1.0, config.get("crop_pct", 1.0)),
+    )
+    return network.eval().requires_grad_(False), preprocessing
+
+
+@dataclass(frozen=True, eq=False)
+class Classifier:
+    """A whole network, for TCAV."""
+
+    classes: tuple[str, ...]
+    logits: Callable[[Tensor], Tensor]  # Of photos x RGB x rows x columns, between 0 and 1.
+    layers: dict[str, Layer]
+    preprocessing: Preprocessing
+    device: torch.device
+
+
+def load_classifier(name: str, device: str = "auto") -> Classifier:
+    """A timm network with its ImageNet classes."""
+    return _classifier(name, choose_device(device))
+
+
+@cache
+def _classifier(name: str, device: torch.device) -> Classifier:
+    from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
+
+    network, preprocessing = _timm_network(name)
+    if not (subset := infer_imagenet_subset(network)):
+        raise FvlcError(f"{name} is not an ImageNet classifier, so its classes have no names.")
+    about = ImageNetInfo(subset)
+    names = [about.index_to_description(n).partition(",")[0] for n in range(about.num_classes())]
+    # A crane is a bird, and a machine.
+    counts, ids = Counter(name.casefold() for name in names), about.label_names()
+    classes = tuple(
+        name if counts[name.casefold()] == 1 else f"{name} {id}"
+        for name, id in zip(names, ids, strict=True)
+    )
+
+    def logits(pixels: Tensor) -> Any:
+        mean, std = (
+            pixels.new_tensor(v)[:, None, None] for v in (preprocessing.mean, preprocessing.std)
+        )
+        return network((pixels - mean) / std)
+
+    tower = TimmTower(network, len(classes))
+    layers = on_device(device, lambda: tower.to(device).inner_layers(preprocessing.size))
+    return Classifier(classes, logits, layers, preprocessing, device)
 
 
 class _Undrawn(TorchFunctionMode):
@@ -96,23 +403,20 @@ class _Undrawn(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def tokenize(texts: Sequence[str], length: int) -> Tensor:
-    tokens: Tensor = open_clip.tokenize(list(texts), length)
-    return tokens
-
-
 @contextmanager
-def loading(weights: str) -> Iterator[None]:
+def _loading(weights: str) -> Iterator[None]:
     try:
         with plain_errors():
             yield
     except (SafetensorError, UnpicklingError, EOFError, OSError, RuntimeError) as error:
         # The cache's name for it is a link, which a download would only point at it again.
         file = Path(weights).resolve()
+        if not file.is_relative_to(Path(constants.HF_HUB_CACHE).resolve()):
+            raise FvlcError(f"{file} is damaged, or holds another network's weights.") from error
         raise FvlcError(f"{file} is damaged. Delete it, and it is downloaded again.") from error
 
 
-def fetch_weights(repository: str, files: Sequence[str], called: str) -> str:
+def _fetch(repository: str, files: Sequence[str], called: str) -> str:
     """The first of these files that a repository has."""
     for file in files:
         if isinstance(path := try_to_load_from_cache(repository, file), str):
@@ -139,138 +443,3 @@ def _why_not_downloaded(name: str, error: Exception) -> str:
     )
     # A visitor may read this, and a mirror's address may hold a password.
     return re.sub(r"//[^/\s]*@", "//", message)
-
-
-@cache
-def encoder_names() -> list[str]:
-    """The open_clip models that share CLIP's tokenizer, causal text tower and centre crop."""
-
-    def is_plain_clip(model: Pretrained) -> bool:
-        network = open_clip.get_model_config(model.architecture) or {}
-        text = network.get("text_cfg")
-        plain_text = text and text.keys() <= {
-            "context_length",
-            "vocab_size",
-            "width",
-            "heads",
-            "layers",
-        }
-        plain_image = "vision_cfg" in network and model.config.get("resize_mode") == "shortest"
-        return bool(
-            plain_text and plain_image and not network.get("custom_text") and model.config["hf_hub"]
-        )
-
-    models = (
-        Pretrained(*pair) for pair in open_clip.list_pretrained() if "quickgelu" not in pair[0]
-    )
-    return [model.name for model in models if is_plain_clip(model) and model.name != MISLABELLED]
-
-
-if TYPE_CHECKING:
-    import timm
-else:
-    timm = Lazy("timm")
-
-
-TIMM = "timm:"
-
-
-@dataclass(frozen=True, eq=False)
-class Classifier:
-    """A whole network, from pixels to logits with gradients."""
-
-    classes: tuple[str, ...]
-    logits: Any  # Takes a tensor of photos x rows x columns x RGB.
-    layers: dict[str, Layer]
-    preprocessing: Preprocessing
-    device: torch.device
-
-
-def load_encoder(name: str, device: str = "auto") -> Backbone:
-    if name.startswith(TIMM):
-        return _timm_backbone(name, choose_device(device))
-    return load_encoder(name, device)
-
-
-def load_classifier(name: str, device: str = "auto") -> Classifier:
-    return _timm_classifier(name, choose_device(device))
-
-
-def weights_of(name: str) -> str:
-    """The file of a network's weights, downloaded if this is their first use."""
-    if not name.startswith(TIMM):
-        return Pretrained.named(name).weights()
-    config = timm.get_pretrained_cfg(_timm_name(name))
-    if not (repository := config and config.hf_hub_id):
-        raise FvlcError(f"The weights of {name} are not on Hugging Face. Choose another model.")
-    return fetch_weights(repository, ["model.safetensors"], name)
-
-
-def count_features(name: str) -> int:
-    """It needs no weights."""
-    if not name.startswith(TIMM):
-        return Pretrained.named(name).size
-    with torch.device("meta"):
-        return _size(timm.create_model(_timm_name(name), num_classes=0))
-
-
-@cache
-def _timm_backbone(name: str, device: torch.device) -> Backbone:
-    network, preprocessing = _timm_network(name, num_classes=0)
-
-    def tower(images: Tensor) -> tuple[Tensor, Tensor]:
-        # Not every timm model shows its layers, and only FVLC+ would read one.
-        features = network(images)
-        return features, features[:, :1, None]
-
-    def placed() -> Backbone:
-        backbone = Encoder(name, tower, _size(network), preprocessing, device)
-        backbone.layers = timm_layers(network.to(device), preprocessing.size)
-        return backbone
-
-    return on_device(device, placed)
-
-
-@cache
-def _timm_classifier(name: str, device: torch.device) -> Classifier:
-    network, preprocessing = _timm_network(name)
-    from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
-
-    if not (subset := infer_imagenet_subset(network)):
-        raise FvlcError(f"{name} is not an ImageNet classifier, so its classes have no names.")
-    about = ImageNetInfo(subset)
-    names = [about.index_to_description(n).partition(",")[0] for n in range(about.num_classes())]
-    # A crane is a bird, and a machine.
-    counts, ids = Counter(name.casefold() for name in names), about.label_names()
-    classes = tuple(
-        name if counts[name.casefold()] == 1 else f"{name} {id}"
-        for name, id in zip(names, ids, strict=True)
-    )
-
-    def logits(pixels: Tensor) -> Any:
-        mean, std = (pixels.new_tensor(v) for v in (preprocessing.mean, preprocessing.std))
-        return network(((pixels - mean) / std).permute(0, 3, 1, 2))
-
-    layers = on_device(device, lambda: timm_layers(network.to(device), preprocessing.size))
-    return Classifier(classes, logits, layers, preprocessing, device)
-
-
-def _timm_network(name: str, **changes: Any) -> tuple[Any, Preprocessing]:
-    with loading(weights := weights_of(name)):
-        network: Any = timm.create_model(
-            _timm_name(name), pretrained=True, pretrained_cfg_overlay={"file": weights}, **changes
-        )
-    network.eval().requires_grad_(False)
-    config = network.pretrained_cfg
-    side, mean, std = config["input_size"][-1], config["mean"], config["std"]
-    return network, Preprocessing(side, tuple(mean), tuple(std))
-
-
-def _timm_name(name: str) -> str:
-    if (bare := name.removeprefix(TIMM)) not in (names := timm.list_pretrained()):
-        raise unknown("timm model", bare, names)
-    return bare
-
-
-def _size(network: Any) -> int:
-    return int(network.head_hidden_size)

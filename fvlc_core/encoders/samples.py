@@ -1,15 +1,15 @@
-"""Photos that ship as features alone: stock photos of all sorts, and the demonstration's."""
+"""Labelled photos as an encoder reads them, clean or perturbed. Some come as features alone."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import compress
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import safetensors.numpy
 
-from fvlc_core import config, storage
+from fvlc_core import storage
 from fvlc_core.arrays import (
     Floats,
     Indices,
@@ -21,45 +21,45 @@ from fvlc_core.arrays import (
     to_levels,
     under,
 )
+from fvlc_core.config import DEFAULT_ENCODER
+from fvlc_core.data.images import Edit
 from fvlc_core.data.photos import SPLITS, Example, Photo
 from fvlc_core.data.splits import sample, sample_classes
 from fvlc_core.encoders.cache import encode_all
-from fvlc_core.encoders.encoder import Encoder
+from fvlc_core.encoders.encoder import Encoder, Reads
 from fvlc_core.errors import FvlcError
-from fvlc_core.stability.perturbations import Perturbation, draw_for
-from fvlc_core.storage import write_whole
 
-DEMO_CLASSES = (
-    "airplane",
-    "automobile",
-    "bird",
-    "cat",
-    "deer",
-    "dog",
-    "frog",
-    "horse",
-    "ship",
-    "truck",
-)
+# How the file of shipped features names what is read.
+SHIPPED_READS: dict[Reads, int] = {"pooled": 1, "two-view": 2}
+
+
+class Reader(Protocol):
+    """A model, as far as its features go."""
+
+    @property
+    def encoder(self) -> Encoder: ...
+
+    @property
+    def reads(self) -> Reads: ...
 
 
 @dataclass(frozen=True, eq=False)
 class Samples:
-    backbone: Encoder
+    """They are encoded when their features are first read."""
+
+    encoder: Encoder
     photos: Sequence[Photo]
     labels: Indices
-    edits: Sequence[Perturbation] = ()
+    edits: Sequence[Edit] = ()
     group_names: Sequence[str] = ()  # Each photo's `Example.group`, if they are known.
-    _features: dict[int, Floats] = field(default_factory=dict, init=False)
+    _features: dict[tuple[str, Reads], Floats] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(
-        cls, backbone: Encoder, examples: Sequence[Example], classes: Sequence[str]
-    ) -> "Samples":
+    def of(cls, encoder: Encoder, examples: Sequence[Example], classes: Sequence[str]) -> "Samples":
         numbers = {name: number for number, name in enumerate(classes)}
         labels = np.array([numbers[example.label] for example in examples], int)
         photos = [example.photo for example in examples]
-        return cls(backbone, photos, labels, group_names=[example.group for example in examples])
+        return cls(encoder, photos, labels, group_names=[example.group for example in examples])
 
     def __len__(self) -> int:
         return len(self.photos)
@@ -75,27 +75,37 @@ class Samples:
         return np.unique(numbers, return_inverse=True)[1]
 
     @property
-    def features(self) -> Floats:
-        return self.read(views=1)
+    def can_be_perturbed(self) -> bool:
+        return True
 
-    def read(self, views: int) -> Floats:
-        if views not in self._features:
-            self._features[views] = encode_all(self.backbone, self.photos, self.edits, views)
-        return self._features[views]
+    @property
+    def features(self) -> Floats:
+        """The pooled ones."""
+        return self.read("pooled")
+
+    def features_for(self, model: Reader) -> Floats:
+        """What a model's concept layer reads, through its own adapter if it has one."""
+        return self.read(model.reads, model.encoder)
+
+    def read(self, reads: Reads, encoder: Encoder | None = None) -> Floats:
+        encoder = encoder or self.encoder
+        if (key := (encoder.fingerprint, reads)) not in self._features:
+            self._features[key] = encode_all(encoder, self.photos, self.edits, reads)
+        return self._features[key]
 
     def where(self, chosen: Mask) -> "Samples":
         """Some of the photos, unperturbed."""
-        photos = [photo for photo, keep in zip(self.photos, chosen, strict=True) if keep]
+        photos = list(compress(self.photos, chosen))
         names = list(compress(self.group_names, chosen))
-        some = Samples(self.backbone, photos, self.labels[chosen], group_names=names)
+        some = Samples(self.encoder, photos, self.labels[chosen], group_names=names)
         if photos and not self.edits:
-            some._features.update((views, rows[chosen]) for views, rows in self._features.items())
+            some._features.update((key, rows[chosen]) for key, rows in self._features.items())
         return some
 
     def mask(self, count: int, seed: int | str) -> Mask:
         """Marks a seeded draw of at most `count` of the photos."""
         chosen = set(sample(self.photos, count, seed))
-        return np.array([photo in chosen for photo in self.photos])
+        return np.array([photo in chosen for photo in self.photos], bool)
 
     def drawn(self, count: int, seed: int | str) -> "Samples":
         return self.where(self.mask(count, seed))
@@ -107,73 +117,86 @@ class Samples:
         chosen = set(sample_classes(examples, count))
         return self.where(np.array([example in chosen for example in examples]))
 
-    def perturbed(self, draw: Callable[[str], Perturbation]) -> "Samples":
+    def perturbed(self, draw: Callable[[str], Edit]) -> "Samples":
         """Each photo under the perturbation that `draw` gives for its digest."""
         return replace(self, edits=[draw(photo.digest) for photo in self.photos])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class StoredSamples(Samples):
-    """Each photo comes with one perturbed copy, of a seen kind, whatever is asked for."""
+class FeatureSamples(Samples):
+    """Features without their photos. Those that ship have one perturbed copy, of a seen kind."""
 
-    stored: dict[str, Floats]
-    state: str = "clean"
+    clean: Mapping[Reads, Floats]
+    copies: Mapping[Reads, Floats] = field(default_factory=dict)
 
-    def read(self, views: int) -> Floats:
-        return self.stored[f"{self.state}{views}"]
+    @property
+    def can_be_perturbed(self) -> bool:
+        return bool(self.copies)
 
-    def where(self, chosen: Mask) -> "StoredSamples":
+    def read(self, reads: Reads, encoder: Encoder | None = None) -> Floats:
+        if (
+            reads not in self.clean
+            or (encoder or self.encoder).fingerprint != self.encoder.fingerprint
+        ):
+            raise FvlcError("This takes the photos themselves, and only their features are here.")
+        return self.clean[reads]
+
+    def where(self, chosen: Mask) -> "FeatureSamples":
         some = super().where(chosen)
-        stored = {name: rows[chosen] for name, rows in self.stored.items()}
-        return StoredSamples(self.backbone, some.photos, some.labels, stored=stored)
+        clean, copies = (
+            {reads: rows[chosen] for reads, rows in state.items()}
+            for state in (self.clean, self.copies)
+        )
+        return FeatureSamples(self.encoder, some.photos, some.labels, clean=clean, copies=copies)
 
-    def perturbed(self, draw: Callable[[str], Perturbation]) -> "StoredSamples":
-        return replace(self, state="perturbed")
+    def perturbed(self, draw: Callable[[str], Edit]) -> "FeatureSamples":
+        return replace(self, clean=self.copies)
 
 
-def shipped_samples(backbone: Encoder, name: str) -> tuple[Samples, Samples, Samples]:
-    """To train, to validate and to test on."""
-    if not (file := storage.shipped_for(backbone.name, "features")).is_file():
+def shipped_file(encoder: Encoder, kind: str) -> Path | None:
+    """The numbers of this kind that ship for an encoder, while it is as it was loaded."""
+    file = storage.shipped_for(encoder.name, kind)
+    return file if file.is_file() and encoder.is_as_loaded else None
+
+
+def shipped_samples(encoder: Encoder, name: str) -> tuple[Samples, Samples, Samples]:
+    """To train, to validate and to test on: "stock" photos of all sorts, or the "demo"."""
+    if not (file := shipped_file(encoder, "features")):
         raise FvlcError(
-            f"Training with no photos needs the encoder {config.DEFAULT_ENCODER}, since only "
-            "its features ship. Choose that one, or give photos."
+            f"Training with no photos needs the encoder {DEFAULT_ENCODER}, since only its features "
+            "ship. Choose that one, or give photos."
         )
     tensors = safetensors.numpy.load_file(file)
-    train, validation, test = (_unpack(backbone, part(f"{name}.{s}", tensors)) for s in SPLITS)
+    train, validation, test = (_unpack(encoder, part(f"{name}.{s}", tensors)) for s in SPLITS)
     return train, validation, test
 
 
-def gallery(backbone: Encoder) -> Samples:
+def gallery(encoder: Encoder) -> Samples:
     photos = [Photo.at(path) for path in sorted(storage.assets().glob("gallery/*.jpg"))]
-    return Samples(backbone, photos, np.zeros(len(photos), int))
+    return Samples(encoder, photos, np.zeros(len(photos), int))
 
 
-def ordinary_photos(backbone: Encoder) -> Samples:
-    ships = storage.shipped_for(backbone.name, "features").is_file()
-    return shipped_samples(backbone, "stock")[0] if ships else gallery(backbone)
+def reference_samples(encoder: Encoder) -> Samples:
+    """Photos of all sorts, to tell what is usual."""
+    ships = shipped_file(encoder, "features")
+    return shipped_samples(encoder, "stock")[0] if ships else gallery(encoder)
 
 
-def ship_samples(sets: dict[str, Samples], encoder: str) -> None:
+def ship_samples(sets: Mapping[str, Samples], draw: Callable[[str], Edit], encoder: str) -> None:
     tensors: Tensors = {}
     for name, samples in sets.items():
-        tensors |= under(name, _pack(samples))
-    write_whole(storage.shipped_for(encoder, "features"), to_bytes(tensors))
+        digests = [np.frombuffer(bytes.fromhex(photo.digest), np.uint8) for photo in samples.photos]
+        tensors |= under(name, {"digests": np.stack(digests), "labels": samples.labels})
+        for state, shown in {"clean": samples, "perturbed": samples.perturbed(draw)}.items():
+            for reads, views in SHIPPED_READS.items():
+                tensors |= under(f"{name}.{state}{views}", to_levels(shown.read(reads)))
+    storage.write_whole(storage.shipped_for(encoder, "features"), to_bytes(tensors))
 
 
-def _pack(samples: Samples) -> Tensors:
-    digests = [np.frombuffer(bytes.fromhex(photo.digest), np.uint8) for photo in samples.photos]
-    tensors: Tensors = {"digests": np.stack(digests), "labels": samples.labels}
-    states = {"clean": samples, "perturbed": samples.perturbed(partial(draw_for, seed=0))}
-    for state, shown in states.items():
-        for views in (1, 2):
-            tensors |= under(f"{state}{views}", to_levels(shown.read(views)))
-    return tensors
-
-
-def _unpack(backbone: Encoder, tensors: Tensors) -> StoredSamples:
-    photos: Sequence[Photo] = [Photo(Path(), row.tobytes().hex()) for row in tensors["digests"]]
-    stored = {
-        name: from_levels(part(name, tensors))
-        for name in ("clean1", "clean2", "perturbed1", "perturbed2")
-    }
-    return StoredSamples(backbone, photos, tensors["labels"], stored=stored)
+def _unpack(encoder: Encoder, tensors: Tensors) -> FeatureSamples:
+    photos = [Photo(Path(), row.tobytes().hex()) for row in tensors["digests"]]
+    clean, copies = (
+        {reads: from_levels(part(f"{state}{n}", tensors)) for reads, n in SHIPPED_READS.items()}
+        for state in ("clean", "perturbed")
+    )
+    return FeatureSamples(encoder, photos, tensors["labels"], clean=clean, copies=copies)

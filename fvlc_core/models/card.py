@@ -13,7 +13,7 @@ from fvlc_core.errors import CheckpointError
 
 Z = 1.959964  # For 95%.
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CARD_FILE = "model.json"
 WEIGHTS_FILE = "weights.safetensors"
 AT_CHANCE = "This model did no better than chance when it was measured. Do not rely on its answers."
@@ -80,6 +80,11 @@ class Measurement(msgspec.Struct, frozen=True):
         return replace(self, intervals=intervals, groups=self.count)
 
 
+class StoredPart(msgspec.Struct, frozen=True):
+    type: str
+    settings: dict[str, Any] = {}
+
+
 class Card(msgspec.Struct, frozen=True, kw_only=True):
     format_version: int = FORMAT_VERSION
     description: str
@@ -88,9 +93,13 @@ class Card(msgspec.Struct, frozen=True, kw_only=True):
     gallery: tuple[str, ...] = ()  # The gallery's photos that suit it.
     method: str
     taught_by: Supervision = "words"  # Its concepts, that is.
-    support: Literal["concepts", "lead"] = "concepts"  # What says whether a class fits.
+    reads_words: bool = False  # Whether its concepts' directions are the encoder's for their words.
+    teacher: str = ""  # The encoder whose reading of those words it learned, if that is another.
+    score: Literal["concepts", "lead"] = msgspec.field(default="concepts", name="support")
     encoder: str
+    encoder_sha256: str = ""  # Of its weights, where its name does not say which they are.
     preprocessing: dict[str, Any]
+    parts: dict[str, StoredPart] = {}  # By the prefix of their tensors in the weights' file.
     variants: tuple[str, ...]  # The last is the default: the most stable.
     seed: int
     settings: dict[str, Any]
@@ -129,7 +138,9 @@ def _decoded(text: bytes, folder: Path) -> Card:
         )
     card = msgspec.json.decode(text, type=Card)
     card = replace(card, results=tuple(measurement.restated() for measurement in card.results))
-    return _without_unfitted_plus(card)
+    if version == 1:
+        card = _without_unfitted_plus(replace(card, reads_words=card.taught_by == "words"))
+    return card
 
 
 def _without_unfitted_plus(card: Card) -> Card:

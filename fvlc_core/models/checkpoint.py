@@ -4,21 +4,42 @@ import re
 import shutil
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 
 import msgspec
 import numpy as np
 import safetensors.numpy
+import torch
+from torch import nn
 
-from fvlc_core import arrays as stored
-from fvlc_core.arrays import Floats, Indices
+from fvlc_core.arrays import Indices, Tensors, part, to_bytes, under
+from fvlc_core.data.images import Preprocessing
+from fvlc_core.encoders.encoder import Adapter
 from fvlc_core.errors import OVERWRITE, CheckpointError, check_writable
-from fvlc_core.models import migration as stored
-from fvlc_core.models.card import CARD_FILE, WEIGHTS_FILE, Card, damaged, read_card
-from fvlc_core.models.layers import Adjustment, FeatureStatistics, Head, Marks, Reader, rescaled
-from fvlc_core.models.model import Bottleneck
+from fvlc_core.imports import load_plugins
+from fvlc_core.models.card import (
+    CARD_FILE,
+    FORMAT_VERSION,
+    WEIGHTS_FILE,
+    Card,
+    StoredPart,
+    damaged,
+    read_card,
+)
+from fvlc_core.models.explanation import Calibration
+from fvlc_core.models.layers import (
+    PART_TYPES,
+    ConceptLayer,
+    FeatureStatistics,
+    Head,
+    Part,
+    Residual,
+    as_tensor,
+)
+from fvlc_core.models.migration import from_format_1
 from fvlc_core.storage import (
     file_name,
     patiently,
@@ -31,84 +52,164 @@ from fvlc_core.storage import (
 # The folders in which a model waits to replace another. A killed process leaves them behind.
 STAGING = re.compile(r"\.?incoming-[0-9a-f]{16}(-\w+)?")
 READ_ATTEMPTS = 3
+CALIBRATION_ARRAYS = ("lowest", "absent", "present", "highest", "mean", "min_scores")
 
 
 @dataclass(frozen=True, eq=False)
 class Variant:
-    adjustment: Adjustment
-    percentiles: Floats
-    temperature: float
-    least_support: Floats
-    usual: Floats | None = None  # Each concept's mean, if its activations are probabilities.
-    scales: Floats | None = None  # In an export, they make up for the covariance that it lacks.
-
-    def concept_map(self, directions: Floats, statistics: FeatureStatistics) -> Reader:
-        concept_map = self.adjustment.concept_map(directions, statistics)
-        return concept_map if self.scales is None else rescaled(concept_map, self.scales)
+    concept_layer: ConceptLayer
+    calibration: Calibration
+    temperature: float = 1
+    adapter: Adapter | None = None
 
 
 @dataclass(frozen=True, eq=False)
 class Checkpoint:
+    """All of a model but its encoder. Its variants share the head and the residual."""
+
     card: Card
-    directions: Floats
-    statistics: FeatureStatistics
+    statistics: FeatureStatistics  # Of the training photos' pooled features.
     head: Head
+    residual: Residual | None
     variants: dict[str, Variant]
     # `fingerprints` of the photos that it has seen, so that it is never measured on them.
     fitted_on: Indices
     tuned_on: Indices
-    # False where an export has left the trainer's fingerprints behind.
-    knows_photos: bool = field(default=True, kw_only=True)
+    knows_photos: bool = True  # False where an export has left the trainer's fingerprints behind.
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return msgspec.convert(self.card.preprocessing, Preprocessing)
 
     def with_card(self, **changes: object) -> "Checkpoint":
         return replace(self, card=msgspec.structs.replace(self.card, **changes))
 
-    def bottleneck(self, name: str, concept_map: Reader | None = None) -> Bottleneck:
-        variant = self.variants[name]
-        lowest, absent, present, highest = variant.percentiles.astype(float)
-        parts = self.directions, self.statistics
-        return Bottleneck(
-            self.card.classes,
-            self.card.concepts,
-            concept_map or variant.concept_map(*parts),
-            self.head.at_temperature(variant.temperature),
-            Marks(lowest, absent, present, highest, 0 if variant.usual is None else variant.usual),
-            variant.least_support,
-            variant.adjustment.residual(*parts, self.head, variant.temperature),
-            gives_probabilities=variant.usual is not None,
-            judged_by=self.statistics if self.card.support == "lead" else None,
-        )
-
-    def feature_spread(self, name: str) -> Floats:
-        """The standard deviation of each feature that a variant reads."""
-        return self.variants[name].adjustment.feature_spread(self.statistics)
-
     def among(self, classes: Sequence[str]) -> "Checkpoint":
         """The same model, choosing among only these of its classes."""
         kept = [self.card.classes.index(name) for name in classes]
+
+        def narrowed(variant: Variant) -> Variant:
+            min_scores = variant.calibration.min_scores[kept]
+            return replace(variant, calibration=replace(variant.calibration, min_scores=min_scores))
+
         return replace(
             self.with_card(classes=tuple(classes)),
-            head=Head(self.head.weights[kept], self.head.bias[kept]),
-            variants={
-                name: replace(
-                    variant,
-                    adjustment=variant.adjustment.among(kept),
-                    least_support=variant.least_support[kept],
-                )
-                for name, variant in self.variants.items()
-            },
+            head=Head(self.head.weight[kept], self.head.bias[kept]),
+            residual=self.residual and self.residual.replace(weight=self.residual.weight[kept]),
+            variants={name: narrowed(variant) for name, variant in self.variants.items()},
         )
 
 
 def read_checkpoint(folder: Path) -> Checkpoint:
-    card, weights = _read_files(folder)
+    card, weights = read_files(folder)
     try:
-        return _from_tensors(card, safetensors.numpy.load(weights))
-    except (KeyError, IndexError, ValueError, safetensors.SafetensorError) as error:
+        tensors = safetensors.numpy.load(weights)
+        if card.format_version == 1:
+            card, tensors = from_format_1(card, tensors)
+        return _from_tensors(card, tensors)
+    except (LookupError, TypeError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
         raise damaged(folder, CARD_FILE) from error
 
 
-def _read_files(folder: Path) -> tuple[Card, bytes]:
+def checkpoint_files(checkpoint: Checkpoint) -> tuple[Card, dict[str, bytes]]:
+    """Its card as it will be stored, with the digest of its weights, and each file's content."""
+    parts, tensors = _to_tensors(checkpoint)
+    weights = to_bytes(tensors)
+    card = checkpoint.with_card(
+        format_version=FORMAT_VERSION, parts=parts, weights_sha256=sha256(weights).hexdigest()
+    ).card
+    text = msgspec.json.format(msgspec.json.encode(card), indent=1) + b"\n"
+    return card, {CARD_FILE: text, WEIGHTS_FILE: weights}
+
+
+def _to_tensors(checkpoint: Checkpoint) -> tuple[dict[str, StoredPart], Tensors]:
+    modules: dict[str, nn.Module | None] = {
+        "head": checkpoint.head,
+        "residual": checkpoint.residual,
+    }
+    seen = {"fitted_on": checkpoint.fitted_on, "tuned_on": checkpoint.tuned_on}
+    tensors = under("features", vars(checkpoint.statistics)) | under("photos", seen)
+    tensors["photos.are_all"] = np.array([checkpoint.knows_photos])
+    for name, variant in checkpoint.variants.items():
+        modules |= under(name, {"concept_layer": variant.concept_layer, "adapter": variant.adapter})
+        arrays = {field: getattr(variant.calibration, field) for field in CALIBRATION_ARRAYS}
+        tensors |= under(f"{name}.calibration", arrays)
+        tensors[f"{name}.temperature"] = np.array([variant.temperature], float)
+    parts = {}
+    for prefix, module in modules.items():
+        if module is not None:
+            parts[prefix] = _described(module)
+            state = {key: _compact(t.cpu().numpy()) for key, t in module.state_dict().items()}
+            tensors |= under(prefix, state)
+    return parts, tensors
+
+
+def _described(module: nn.Module) -> StoredPart:
+    if isinstance(module, Head):
+        return StoredPart("linear")
+    if isinstance(module, Adapter):
+        return StoredPart("lora", module.settings)
+    if not isinstance(module, Part) or not module.type_name:
+        kind = type(module).__name__
+        raise CheckpointError(f'To be saved, {kind} needs a name: class {kind}(..., name="mine").')
+    return StoredPart(module.type_name, module.settings)
+
+
+def _compact(values: Any) -> Any:
+    """In half the bytes, where that loses nothing."""
+    with np.errstate(over="ignore"):
+        half = values.astype(np.float16) if values.dtype == np.float32 else values
+    return half if np.array_equal(half, values) else values
+
+
+def _from_tensors(card: Card, tensors: Tensors) -> Checkpoint:
+    modules = {
+        prefix: _restored(kind, part(prefix, tensors)) for prefix, kind in card.parts.items()
+    }
+    variants = {}
+    for name in card.variants:
+        layer, arrays = modules[f"{name}.concept_layer"], part(f"{name}.calibration", tensors)
+        calibration = Calibration(
+            **arrays, score=card.score, of_probabilities=layer.gives_probabilities
+        )
+        temperature = tensors[f"{name}.temperature"].item()
+        variants[name] = Variant(layer, calibration, temperature, modules.get(f"{name}.adapter"))
+    shapes = {(len(v.calibration.min_scores), len(v.calibration.absent)) for v in variants.values()}
+    if {*shapes, modules["head"].weight.shape} != {(len(card.classes), len(card.concepts))}:
+        raise ValueError("The card does not describe these weights.")
+    msgspec.convert(card.preprocessing, Preprocessing)  # Now, while a fault can name the file.
+    return Checkpoint(
+        card,
+        FeatureStatistics(**part("features", tensors)),
+        modules["head"],
+        modules.get("residual"),
+        variants,
+        tensors["photos.fitted_on"],
+        tensors["photos.tuned_on"],
+        tensors["photos.are_all"].item(),
+    )
+
+
+def _restored(kind: StoredPart, arrays: Tensors) -> Any:
+    state = {
+        name: as_tensor(array) if array.dtype.kind == "f" else torch.tensor(array)
+        for name, array in arrays.items()
+    }
+    if kind.type == "linear":
+        return Head(**state)
+    if kind.type == "lora":
+        adapter = Adapter(**kind.settings)
+        adapter.load_state_dict(state)
+        return adapter
+    load_plugins()
+    if kind.type not in PART_TYPES:
+        raise CheckpointError(
+            f"This model has a part of type {kind.type!r}. Install or import what defines it."
+        )
+    return PART_TYPES[kind.type].restore(state, kind.settings)
+
+
+def read_files(folder: Path) -> tuple[Card, bytes]:
     for _ in range(READ_ATTEMPTS):  # The model may be replaced between one file and the other.
         card = read_card(folder)
         for place in (_staging(folder, card), folder):
@@ -133,7 +234,10 @@ def check_destination(folder: Path, overwrite: bool) -> None:
 
 
 def write_checkpoint(checkpoint: Checkpoint, folder: Path, overwrite: bool = False) -> None:
-    card, files = checkpoint_files(checkpoint)
+    write_files(*checkpoint_files(checkpoint), folder, overwrite)
+
+
+def write_files(card: Card, files: dict[str, bytes], folder: Path, overwrite: bool = False) -> None:
     try:
         with write_lock():
             check_destination(folder, overwrite)
@@ -143,14 +247,6 @@ def write_checkpoint(checkpoint: Checkpoint, folder: Path, overwrite: bool = Fal
                 _create(folder.resolve(), files)
     except OSError as error:
         raise CheckpointError(f"Cannot save to {folder}: {error.strerror}.") from error
-
-
-def checkpoint_files(checkpoint: Checkpoint) -> tuple[Card, dict[str, bytes]]:
-    """Its card as it will be stored, with the digest of its weights, and each file's content."""
-    weights = stored.to_bytes(_to_tensors(checkpoint))
-    card = checkpoint.with_card(weights_sha256=sha256(weights).hexdigest()).card
-    text = msgspec.json.format(msgspec.json.encode(card), indent=1) + b"\n"
-    return card, {CARD_FILE: text, WEIGHTS_FILE: weights}
 
 
 def _create(folder: Path, files: dict[str, bytes]) -> None:
@@ -186,56 +282,3 @@ def _settle(folder: Path) -> None:
 
 def _staging(folder: Path, card: Card) -> Path:
     return folder / f"incoming-{file_name(card.weights_sha256[:16])}"
-
-
-def _to_tensors(checkpoint: Checkpoint) -> stored.Tensors:
-    tensors: stored.Tensors = {
-        "directions": checkpoint.directions,
-        **stored.under("features", stored.from_statistics(checkpoint.statistics)),
-        **stored.under("head", stored.from_head(checkpoint.head)),
-    }
-    # Version 0.1.0 would ignore an export's scales, so it must refuse it: for lack of "photos".
-    seen = {"fitted_on": checkpoint.fitted_on, "tuned_on": checkpoint.tuned_on}
-    tensors |= stored.under("photos" if checkpoint.knows_photos else "later_photos", seen)
-    for name, variant in checkpoint.variants.items():
-        calibration = {
-            "percentiles": variant.percentiles,
-            "temperature": np.array([variant.temperature]),
-            "least_support": variant.least_support,
-        }
-        if variant.usual is not None:
-            calibration["usual_activations"] = variant.usual
-        if variant.scales is not None:
-            calibration["scales"] = variant.scales
-        tensors |= stored.under(name, calibration | stored.from_adjustment(variant.adjustment))
-    return tensors
-
-
-def _from_tensors(card: Card, tensors: stored.Tensors) -> Checkpoint:
-    head = stored.to_head(stored.part("head", tensors), len(card.concepts))
-    marked = {tensors[f"{name}.percentiles"].shape[1] for name in card.variants}
-    if len(head.bias) != len(card.classes) or marked != {len(card.concepts)}:
-        raise ValueError("The card does not describe these weights.")
-    variants = {
-        name: Variant(
-            stored.to_adjustment(stored.part(name, tensors)),
-            tensors[f"{name}.percentiles"],
-            tensors[f"{name}.temperature"].item(),
-            tensors[f"{name}.least_support"],
-            tensors.get(f"{name}.usual_activations"),
-            tensors.get(f"{name}.scales"),
-        )
-        for name in card.variants
-    }
-    knows_photos = "photos.fitted_on" in tensors
-    seen = stored.part("photos" if knows_photos else "later_photos", tensors)
-    return Checkpoint(
-        card,
-        tensors["directions"],
-        stored.to_statistics(stored.part("features", tensors)),
-        head,
-        variants,
-        seen["fitted_on"],
-        seen["tuned_on"],
-        knows_photos=knows_photos,
-    )

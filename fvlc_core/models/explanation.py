@@ -7,66 +7,97 @@ from numbers import Real
 from typing import Literal
 
 import numpy as np
-from scipy import sparse
-from scipy.optimize import linprog
+import scipy
 from scipy.special import softmax
 
-from fvlc_core.arrays import Floats, Indices, top_indices
+from fvlc_core.arrays import Floats, Indices, Mask, top_indices
 from fvlc_core.errors import FvlcError, index_of, unknown
-from fvlc_core.models.layers import Head
-from fvlc_core.models.model import Bottleneck, Reading
-
-# The new class's lead, in logits: enough to show in rounded percentages.
-MARGIN = 0.25
 
 Ranking = Literal["contribution", "activation"]
 
 # How far a slider goes past the values seen in training, in standard deviations.
 HEADROOM = 2.0
 MIN_MOVE = 0.01
+# The new class's lead after the smallest change, in logits: enough to show in rounded percentages.
+MARGIN = 0.25
+# A photo twice as far from the mean as the training photos are is out of their distribution. To a
+# model of skin lesions, a cat can score like a mole, but it lies far from any.
+MAX_DISTANCE = 4
+SCORE_BITS = 7
 
 
-def smallest_move(
-    weights: Floats, logits: Floats, target: int, low: Floats, high: Floats
-) -> Floats | None:
-    """The move between `low` and `high` of least L1 norm, which also moves few concepts.
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """Where a variant's activations lay over its training photos, and when it rejects a photo."""
 
-    It is a linear programme in the move's rising and falling parts. None if no move will do.
+    # Each concept's 0th, 5th, 95th and 100th percentile. For a probability: 0, 0, 1 and 1.
+    lowest: Floats
+    absent: Floats
+    present: Floats
+    highest: Floats
+    mean: Floats  # It is 0 unless the activations are probabilities.
+    min_scores: Floats  # For each class, the in-distribution score under which it does not fit.
+    score: Literal["concepts", "lead"] = "concepts"
+    of_probabilities: bool = False
+
+    def scores(
+        self, weights: Floats, activations: Floats, logits: Floats, distances: Floats
+    ) -> Floats:
+        """The in-distribution score: low for a photo of none of the classes.
+
+        A direction that was fitted to birds reads anything at all in a photo of a dam. So such a
+        model goes by the best logit's lead over the mean, less the further off the photo is.
+        """
+        if self.score == "concepts":
+            return concept_scores(weights, activations, logits)
+        return np.asarray((logits.max(axis=-1) - logits.mean(axis=-1)) / (distances + 1e-12))
+
+    def fits(self, weights: Floats, activations: Floats, logits: Floats, distances: Floats) -> Mask:
+        scores = self.scores(weights, activations, logits, distances)
+        high_enough = scores >= self.min_scores[logits.argmax(axis=-1)]
+        return np.asarray(high_enough & (distances <= MAX_DISTANCE))
+
+
+def rounded_down(min_scores: Floats) -> Floats:
+    """By under 2%, so that none equals the score of the photo that set it."""
+    mantissa, exponent = np.frexp(min_scores)
+    return np.asarray(np.ldexp(np.floor(mantissa * 2**SCORE_BITS), exponent - SCORE_BITS))
+
+
+def concept_scores(weights: Floats, activations: Floats, logits: Floats) -> Floats:
+    """An in-distribution score from the concepts.
+
+    Probability alone only ranks the classes, so it is joined by how far the best class's own
+    concepts stand out: their weighted mean activation over the root mean square of all.
     """
-    rivals = np.arange(len(logits)) != target
-    rivals_gain = sparse.csr_array(weights[rivals] - weights[target])
-    solution = linprog(
-        np.ones(2 * len(low)),
-        A_ub=sparse.hstack([rivals_gain, -rivals_gain]),
-        b_ub=logits[target] - logits[rivals] - MARGIN,
-        bounds=np.column_stack([np.zeros(2 * len(low)), np.concatenate([high, -low])]),
-    )
-    if not solution.success:
-        return None
-    rise, fall = np.split(solution.x, 2)
-    return np.asarray((rise - fall).round(9))
+    own = weights[logits.argmax(axis=-1)]
+    scale = np.abs(own).sum(axis=-1) * np.sqrt(np.square(activations).mean(axis=-1))
+    standing = (own * activations).sum(axis=-1) / scale.clip(min=1e-12)
+    return np.asarray(standing * np.sqrt(softmax(logits, axis=-1).max(axis=-1)))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Explanation:
-    """For each class, its logit is exactly its bias plus its contributions."""
+    """For every method, logits = offsets + weights @ activations. It holds no part of the model."""
 
-    bottleneck: Bottleneck
-    features: Floats
+    classes: tuple[str, ...]
+    concepts: tuple[str, ...]
+    calibration: Calibration
+    weights: Floats  # Classes x concepts. A CEM's depend on the photo.
+    offsets: Floats
     activations: Floats
-    familiar: bool = True  # Whether the photo is at all like the training photos.
+    features: Floats
+    distance: float = 1  # From the training photos' mean, where theirs averages 1.
+    blank: bool = False
+    residuals: Floats | None = None  # For CEM and PCBM-h, the part of `offsets` from this photo.
 
     def __repr__(self) -> str:
         return f"Explanation({self.label!r}, probability={self.probabilities.max():.2f})"
 
     @cached_property
-    def head(self) -> Head:
-        return self.bottleneck.head_for(self.features)
-
-    @cached_property
     def logits(self) -> Floats:
         # Summed as a caller sums contributions, since a matrix product would round differently.
-        return np.asarray((self.head.weights * self.activations).sum(axis=1) + self.head.bias)
+        return np.asarray((self.weights * self.activations).sum(axis=1) + self.offsets)
 
     @cached_property
     def probabilities(self) -> Floats:
@@ -78,21 +109,16 @@ class Explanation:
 
     @property
     def label(self) -> str:
-        return self.bottleneck.classes[self.class_index]
+        return self.classes[self.class_index]
 
     @property
     def contributions(self) -> Floats:
         """Each concept's weight times its activation, toward `label`."""
-        return np.asarray(self.head.weights[self.class_index] * self.activations)
+        return np.asarray(self.weights[self.class_index] * self.activations)
 
     @property
     def bias(self) -> float:
-        return float(self.head.bias[self.class_index])
-
-    @property
-    def residuals(self) -> Floats | None:
-        """For CEM and PCBM-h, the part of each class's bias that comes from this photo."""
-        return self.head.bias - self.bottleneck.head.bias if self.bottleneck.residual else None
+        return float(self.offsets[self.class_index])
 
     @property
     def residual(self) -> float | None:
@@ -102,23 +128,23 @@ class Explanation:
     @property
     def fits(self) -> bool:
         """False when the photo seems to show none of the classes."""
-        reading = Reading(self.features, self.activations)
-        return self.familiar and bool(self.bottleneck.fits(reading, self.logits))
+        evidence = self.weights, self.activations, self.logits, np.asarray(self.distance)
+        return not self.blank and bool(self.calibration.fits(*evidence))
 
     @property
     def limits(self) -> tuple[Floats, Floats]:
         """The lowest and highest value that makes sense for each concept."""
-        marks = self.bottleneck.calibration
-        if self.bottleneck.gives_probabilities:
-            return marks.lowest, marks.highest
+        calibration = self.calibration
+        if self.calibration.of_probabilities:
+            return calibration.lowest, calibration.highest
         return (
-            np.floor(np.minimum(marks.lowest, self.activations)),
-            np.ceil(np.maximum(marks.highest + HEADROOM, self.activations)),
+            np.floor(np.minimum(calibration.lowest, self.activations)),
+            np.ceil(np.maximum(calibration.highest + HEADROOM, self.activations)),
         )
 
     def top_classes(self, k: int = 5) -> dict[str, float]:
         best = top_indices(self.probabilities, k)
-        return {self.bottleneck.classes[i]: float(self.probabilities[i]) for i in best}
+        return {self.classes[i]: float(self.probabilities[i]) for i in best}
 
     def ranked(self, k: int, by: Ranking = "contribution") -> Indices:
         """The top concepts' indices. A concept with no weight for `label` is never a reason."""
@@ -126,25 +152,24 @@ class Explanation:
             return top_indices(self.activations, k)
         if by != "contribution":
             raise unknown("ranking", by, ["contribution", "activation"])
-        used = np.flatnonzero(self.head.weights[self.class_index])
+        used = np.flatnonzero(self.weights[self.class_index])
         return used[top_indices(self.contributions[used], k)]
 
     def top_concepts(self, k: int = 5, by: Ranking = "contribution") -> dict[str, float]:
         values = self.activations if by == "activation" else self.contributions
-        return {self.bottleneck.concepts[i]: float(values[i]) for i in self.ranked(k, by)}
+        return {self.concepts[i]: float(values[i]) for i in self.ranked(k, by)}
 
     def activations_of(self, concepts: Iterable[str]) -> list[float]:
         return [
-            float(self.activations[index_of("concept", name, self.bottleneck.concepts)])
-            for name in concepts
+            float(self.activations[index_of("concept", name, self.concepts)]) for name in concepts
         ]
 
     def levers(self, k: int = 8) -> list[str]:
         """The concepts that matter most: the top reasons, then the runner-up's strongest."""
-        weights, runner_up = self.head.weights, top_indices(self.logits, 2)[-1]
+        weights, runner_up = self.weights, top_indices(self.logits, 2)[-1]
         rival = top_indices(weights[runner_up] - weights[self.class_index], k // 4)
         chosen = dict.fromkeys([*self.ranked(k - k // 4), *rival])
-        return [self.bottleneck.concepts[i] for i in chosen]
+        return [self.concepts[i] for i in chosen]
 
     def intervene(self, values: Mapping[str, float]) -> "Explanation":
         """A new result with the named concepts set to these activations."""
@@ -154,22 +179,43 @@ class Explanation:
                 raise FvlcError(
                     f"The value for {concept!r} must be a number below a million, not {value!r}."
                 )
-            if self.bottleneck.gives_probabilities and not 0 <= value <= 1:
+            if self.calibration.of_probabilities and not 0 <= value <= 1:
                 raise FvlcError(f"{concept!r} is a probability, from 0 to 1, so not {value!r}.")
-            activations[index_of("concept", concept, self.bottleneck.concepts)] = value
+            activations[index_of("concept", concept, self.concepts)] = value
         return replace(self, activations=activations)
 
     def smallest_change(self, label: str) -> dict[str, float]:
         """The intervention that makes `label` the answer with the least movement in all."""
-        target = index_of("class", label, self.bottleneck.classes)
+        target = index_of("class", label, self.classes)
         if target == self.class_index:
             return {}
         # A probability that is all but 0 is not worth listing as moved to 0.
         rooms = (limit - self.activations for limit in self.limits)
         low, high = (room * (np.abs(room) >= MIN_MOVE) for room in rooms)
-        move = smallest_move(self.head.weights, self.logits, target, low, high)
+        move = _smallest_move(self.weights, self.logits, target, low, high)
         if move is None:
             raise FvlcError(f"No setting of the concepts within their range gives {label!r}.")
         moved = top_indices(np.abs(move), int(np.count_nonzero(move)))
         reached = (self.activations + move).clip(*self.limits)
-        return {self.bottleneck.concepts[i]: float(reached[i]) for i in moved}
+        return {self.concepts[i]: float(reached[i]) for i in moved}
+
+
+def _smallest_move(
+    weights: Floats, logits: Floats, target: int, low: Floats, high: Floats
+) -> Floats | None:
+    """The move between `low` and `high` of least L1 norm, which also moves few concepts.
+
+    It is a linear programme in the move's rising and falling parts. None if no move will do.
+    """
+    rivals = np.arange(len(logits)) != target
+    rivals_gain = scipy.sparse.csr_array(weights[rivals] - weights[target])
+    solution = scipy.optimize.linprog(
+        np.ones(2 * len(low)),
+        A_ub=scipy.sparse.hstack([rivals_gain, -rivals_gain]),
+        b_ub=logits[target] - logits[rivals] - MARGIN,
+        bounds=np.column_stack([np.zeros(2 * len(low)), np.concatenate([high, -low])]),
+    )
+    if not solution.success:
+        return None
+    rise, fall = np.split(solution.x, 2)
+    return np.asarray((rise - fall).round(9))

@@ -1,27 +1,49 @@
-"""The parts that CBM, CEM and PCBM-h have in place of, or beside, a linear concept map.
+"""The parts after the encoder: concept layers, the head and residuals, as torch modules."""
 
-Their arithmetic uses only what NumPy and torch share, so training and attacks run this same code.
-"""
-
-from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from math import e
-from typing import NamedTuple, Protocol, Self, TypeAlias
+from collections.abc import Mapping
+from dataclasses import dataclass
+from inspect import signature
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import scipy
-from scipy.special import softmax
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import leaky_relu, linear
 
-from fvlc_core.arrays import Floats, Indices, Mask, project, top_indices, top_mask, unit_rows
+from fvlc_core.arrays import Floats, Indices, Mask, top_indices, top_mask, unit_rows
+from fvlc_core.encoders.encoder import Reads
+from fvlc_core.errors import FvlcError
+
+Values: TypeAlias = Floats | Tensor
 
 # Keeps a concept that never varied in training from dividing by zero.
-SMALLEST_VARIANCE = 1e-8
-
-Reader: TypeAlias = Callable[[Floats], Floats]  # From features to activations.
-Decider: TypeAlias = Callable[[Floats], Floats]  # From activations to logits.
-
+MIN_VARIANCE = 1e-8
 LEAK = 0.01
+
+PART_TYPES: dict[str, type["Part"]] = {}
+
+
+def as_tensor(values: Values) -> Tensor:
+    if isinstance(values, Tensor):
+        return values.detach()
+    return torch.from_numpy(np.array(values, np.float32))
+
+
+def as_array(tensor: Tensor) -> Floats:
+    return tensor.detach().cpu().double().numpy()
+
+
+def infer(module: nn.Module, *arrays: Floats) -> Floats:
+    """A module's output for arrays, without gradients."""
+    with torch.no_grad():
+        return as_array(module(*(tensor_for(module, array) for array in arrays)))
+
+
+def tensor_for(module: nn.Module, array: Floats) -> Tensor:
+    """On the module's device, and of its type."""
+    like = next(module.parameters(), next(module.buffers(), torch.zeros(())))
+    return as_tensor(array).to(like)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,71 +61,385 @@ class FeatureStatistics:
     def along(self, basis: Floats) -> "FeatureStatistics":
         """Those of `features @ basis.T`."""
         basis = basis.astype(float)
-        return FeatureStatistics(
-            basis @ self.mean, (basis @ self.covariance @ basis.T).astype(np.float32)
-        )
+        covariance = basis @ self.covariance @ basis.T
+        return FeatureStatistics(basis @ self.mean, covariance.astype(np.float32))
 
-    def remoteness(self, features: Floats) -> Floats:
+    def distance(self, pooled: Floats) -> Floats:
         """The squared distance from the mean, where that of the training photos averages 1."""
-        offsets = features[..., : len(self.mean)] - self.mean
-        return np.asarray(np.square(offsets).sum(axis=-1) / (self.covariance.trace() + 1e-12))
-
-    def is_familiar(self, features: Floats) -> Mask:
-        """False for a photo that is twice as far from the mean as the training photos are.
-
-        To a model of skin lesions, a cat can score like a mole, but it lies far from any.
-        """
-        return np.asarray(self.remoteness(features) <= 4)
+        squared = np.square(pooled - self.mean).sum(axis=-1)
+        return np.asarray(squared / (self.covariance.trace() + 1e-12))
 
 
-@dataclass(frozen=True, eq=False)
-class ConceptMap:
-    """Gives each concept's activation, in standard deviations from its training mean."""
+def deviations(directions: Values, covariance: Values) -> Tensor:
+    """The standard deviation of the features along each direction."""
+    rows = as_tensor(directions)
+    return (rows @ as_tensor(covariance).to(rows) * rows).sum(dim=-1).clamp(min=MIN_VARIANCE).sqrt()
 
-    weights: Floats  # Concepts x features.
-    mean: Floats
+
+class Part(nn.Module):
+    """A module that a checkpoint can store: `class Mine(ConceptLayer, name="mine")`.
+
+    It is stored as that name, its `settings` and its state. To rebuild it, its constructor gets the
+    settings and any of the state's tensors that it names, and then the whole state is loaded.
+    """
+
+    type_name: ClassVar[str] = ""
+
+    def __init_subclass__(cls, name: str = "") -> None:
+        cls.type_name = name
+        if name:
+            PART_TYPES[name] = cls
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The constructor's other arguments, as JSON can hold them."""
+        return {}
 
     @classmethod
-    def along(cls, directions: Floats, statistics: FeatureStatistics) -> "ConceptMap":
-        directions = directions.astype(float)
-        variance = (directions @ statistics.covariance * directions).sum(axis=1, keepdims=True)
-        return cls(directions / np.sqrt(variance.clip(min=SMALLEST_VARIANCE)), statistics.mean)
+    def restore(cls, state: Mapping[str, Tensor], settings: Mapping[str, Any]) -> Self:
+        named = {name: state[name] for name in signature(cls).parameters if name in state}
+        part = cls(**named, **settings)
+        part.load_state_dict(state, assign=True)
+        return part.eval()
 
-    def __call__(self, features: Floats) -> Floats:
-        return project(features - self.mean, self.weights)
+    def replace(self, **tensors: Values) -> Self:
+        """With these tensors changed. It shares the others."""
+        state = self.state_dict()
+        changed = {name: as_tensor(values).to(state[name]) for name, values in tensors.items()}
+        return self.restore(state | changed, self.settings)
 
-
-@dataclass(frozen=True, eq=False)
-class SteadyMap:
-    """FVLC+'s map: a light filter for the concepts that stand out in a photo, a firm one else."""
-
-    basis: Floats
-    light: ConceptMap
-    firm: ConceptMap
-    threshold: float
-
-    def __call__(self, features: Floats) -> Floats:
-        components = project(features, self.basis)
-        return blend(self.light(components), self.firm(components), self.threshold)
+    def hold(self, parameters: Mapping[str, Values], **buffers: Values) -> None:
+        for name, values in parameters.items():
+            self.register_parameter(name, nn.Parameter(as_tensor(values)))
+        for name, values in buffers.items():
+            self.register_buffer(name, as_tensor(values))
 
 
-def blend(light: Floats, firm: Floats, threshold: float) -> Floats:
+class ConceptLayer(Part):
+    """Any function from rows of the features that it `reads` to photos x concepts."""
+
+    reads: Reads = "pooled"
+    gives_probabilities = False  # If not, activations are in standard deviations from the mean.
+
+    def feature_spread(self, statistics: FeatureStatistics) -> Floats:
+        """The standard deviation of each feature that it reads."""
+        return np.asarray(np.sqrt(statistics.covariance.diagonal()))
+
+    def for_directions(self, directions: Values, statistics: FeatureStatistics) -> "ConceptLayer":
+        """A layer for other concepts. Nothing that was learned for its own carries over."""
+        return Projection.along(directions, statistics)
+
+
+class Projection(ConceptLayer, name="projection"):
+    """The features along each concept's direction, standardised over the training photos."""
+
+    directions: Tensor
+    mean: Tensor
+    scale: Tensor
+
+    def __init__(self, directions: Values, mean: Values, scale: Values) -> None:
+        super().__init__()
+        self.hold({"directions": directions}, mean=mean, scale=scale)
+
+    @staticmethod
+    def along(directions: Values, statistics: FeatureStatistics) -> "Projection":
+        scale = 1 / deviations(directions, statistics.covariance)
+        return Projection(directions, statistics.mean, scale)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return linear(features - self.mean, self.directions) * self.scale
+
+    def deviations(self, directions: Tensor, statistics: FeatureStatistics) -> Tensor:
+        """What `scale` undoes."""
+        return deviations(directions, statistics.covariance)
+
+    def shifted(self, shift: Floats, statistics: FeatureStatistics) -> Self:
+        """With each direction moved, and standardised anew."""
+        moved = self.directions.detach() + tensor_for(self, shift)
+        before, after = (self.deviations(rows, statistics) for rows in (self.directions, moved))
+        return self.replace(directions=moved, scale=self.scale * before / after)
+
+    def only(self, concepts: list[int]) -> Self:
+        return self.replace(directions=self.directions[concepts], scale=self.scale[..., concepts])
+
+
+class FilteredProjection(Projection):
+    """FVLC+: a light filter for the concepts that stand out in a photo, a firm one for the rest.
+
+    `scale` has a row for each filter.
+    """
+
+    threshold: Tensor
+    spread: Tensor
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"reads": self.reads}
+
+    def filtered(self, features: Tensor) -> Tensor:
+        """Both filters x photos x the pooled features, centred."""
+        raise NotImplementedError
+
+    def forward(self, features: Tensor) -> Tensor:
+        light, firm = linear(self.filtered(features), self.directions) * self.scale[:, None]
+        return blend(light, firm, self.threshold)
+
+    def feature_spread(self, statistics: FeatureStatistics) -> Floats:
+        return as_array(self.spread)
+
+    def for_directions(self, directions: Values, statistics: FeatureStatistics) -> Self:
+        rows = as_tensor(directions).to(self.directions)
+        return self.replace(directions=rows, scale=1 / self.deviations(rows, statistics))
+
+
+def blend(light: Tensor, firm: Tensor, threshold: Tensor) -> Tensor:
     """All `light` from the threshold up, and all `firm` from two standard deviations under it."""
-    share: Floats = (1 + (light - threshold) / 2).clip(0, 1)
-    return firm + share * (light - firm)
+    return firm.lerp(light, (1 + (light - threshold) / 2).clamp(0, 1))
 
 
-@dataclass(frozen=True, eq=False)
-class Head:
-    weights: Floats  # Classes x concepts.
-    bias: Floats
+class WienerProjection(FilteredProjection, name="wiener"):
+    """Splits the features into components, and damps those that perturbations move.
+
+    At shrinkage m, a component with noise-to-signal ratio r keeps 1 / (1 + m r) of itself.
+    """
+
+    basis: Tensor  # Components x the features read.
+    loadings: Tensor  # Components x the pooled features.
+    noise_to_signal: Tensor
+    shrinkage: Tensor  # The light filter's, then the firm one's.
+    covariance: Tensor  # Of the components, as is `mean`.
+
+    def __init__(
+        self,
+        directions: Values,
+        mean: Values,
+        scale: Values,
+        basis: Values,
+        loadings: Values,
+        noise_to_signal: Values,
+        shrinkage: Values,
+        covariance: Values,
+        threshold: Values,
+        spread: Values,
+        reads: Reads,
+    ) -> None:
+        super().__init__(directions, mean, scale)
+        self.reads = reads
+        self.hold({}, basis=basis, loadings=loadings, noise_to_signal=noise_to_signal)
+        self.hold(
+            {}, shrinkage=shrinkage, covariance=covariance, threshold=threshold, spread=spread
+        )
+
+    @classmethod
+    def unfiltered(
+        cls,
+        directions: Floats,
+        basis: Floats,
+        loadings: Floats,
+        noise_to_signal: Floats,
+        components: FeatureStatistics,
+        spread: Floats,
+        reads: Reads,
+    ) -> "WienerProjection":
+        """Not yet standardised: `at_shrinkage` does that."""
+        return cls(
+            directions,
+            components.mean,
+            scale=torch.ones(2, len(directions)),
+            basis=basis,
+            loadings=loadings,
+            noise_to_signal=noise_to_signal,
+            shrinkage=torch.zeros(2),
+            covariance=components.covariance,
+            threshold=torch.zeros(()),
+            spread=spread,
+            reads=reads,
+        )
+
+    @property
+    def gains(self) -> Tensor:
+        return 1 / (1 + self.shrinkage[:, None] * self.noise_to_signal)
+
+    def filtered(self, features: Tensor) -> Tensor:
+        components = linear(features, self.basis) - self.mean
+        return components * self.gains[:, None] @ self.loadings
+
+    def deviations(self, directions: Tensor, statistics: FeatureStatistics | None) -> Tensor:
+        loaded = linear(directions.detach(), self.loadings)
+        return deviations(loaded * self.gains[:, None], self.covariance)
+
+    def single(self, shrinkage: float) -> Projection:
+        """One filter for every concept, as a projection of `features @ basis.T`."""
+        loaded = linear(self.directions.detach(), self.loadings)
+        damped = loaded / (1 + shrinkage * self.noise_to_signal)
+        return Projection(damped, self.mean, 1 / deviations(damped, self.covariance))
+
+    def at_shrinkage(self, light: float, firm: float) -> Self:
+        layer = self.replace(shrinkage=torch.tensor([light, firm]))
+        return layer.replace(scale=1 / layer.deviations(self.directions, None))
+
+
+class FixedWienerProjection(FilteredProjection, name="fixed-wiener"):
+    """FVLC+ in an export: only what its two filters do within the span of its directions.
+
+    The part of a new word that lies outside that span is damped by each filter's average gain.
+    """
+
+    filters: Tensor  # Both filters x the pooled features x the features read.
+
+    def __init__(
+        self,
+        directions: Values,
+        mean: Values,
+        scale: Values,
+        filters: Values,
+        threshold: Values,
+        spread: Values,
+        reads: Reads,
+    ) -> None:
+        super().__init__(directions, mean, scale)
+        self.reads = reads
+        self.hold({}, filters=filters, threshold=threshold, spread=spread)
+
+    def filtered(self, features: Tensor) -> Tensor:
+        return features @ self.filters.mT - self.mean[:, None]
+
+    def deviations(self, directions: Tensor, statistics: FeatureStatistics) -> Tensor:
+        return super().deviations(directions, statistics).expand(2, -1)
+
+
+class PatchProjection(ConceptLayer, name="patch-projection"):
+    """Scores every patch along each direction, and averages the best few."""
+
+    reads: Reads = "patches"
+    directions: Tensor
+    mean: Tensor  # Of each concept's score.
+    scale: Tensor
+
+    def __init__(self, directions: Values, mean: Values, scale: Values, best: int = 3) -> None:
+        super().__init__()
+        self.hold({"directions": directions}, mean=mean, scale=scale)
+        self.best = best
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"best": self.best}
+
+    @classmethod
+    def standardised(cls, directions: Values, features: Floats, best: int = 3) -> "PatchProjection":
+        """Over these photos' features."""
+        scores = infer(cls(directions, torch.zeros(()), torch.ones(()), best), features)
+        variances = scores.var(axis=0).clip(min=MIN_VARIANCE)
+        return cls(directions, scores.mean(axis=0), 1 / np.sqrt(variances), best)
+
+    def forward(self, features: Tensor) -> Tensor:
+        scores = linear(features[:, 1:], self.directions)
+        best = scores.topk(min(self.best, scores.shape[1]), dim=1).values
+        return (best.mean(dim=1) - self.mean) * self.scale
+
+
+class Logistic(ConceptLayer, name="logistic"):
+    """A supervised CBM's (Koh et al. 2020): a logistic regression for each concept."""
+
+    gives_probabilities = True
+    weight: Tensor
+    bias: Tensor
+    mean: Tensor
+
+    def __init__(self, weight: Values, bias: Values, mean: Values) -> None:
+        super().__init__()
+        self.hold({"weight": weight, "bias": bias}, mean=mean)
+
+    def logits(self, features: Tensor) -> Tensor:
+        return linear(features - self.mean, self.weight, self.bias)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.logits(features).sigmoid()
+
+
+class ConceptEmbeddings(ConceptLayer, name="embeddings"):
+    """A CEM's (Espinosa Zarlenga et al. 2022): a present and an absent embedding a concept."""
+
+    gives_probabilities = True
+    shared: Tensor  # A layer that all concepts share.
+    generator: Tensor  # A row for each number of each embedding.
+    generator_bias: Tensor  # Concepts x both embeddings, the present one first.
+    scorer: Tensor  # One for all concepts.
+    scorer_bias: Tensor
+    mean: Tensor
+
+    def __init__(
+        self,
+        shared: Values,
+        generator: Values,
+        generator_bias: Values,
+        scorer: Values,
+        scorer_bias: Values,
+        mean: Values,
+    ) -> None:
+        super().__init__()
+        self.hold({"shared": shared, "generator": generator, "generator_bias": generator_bias})
+        self.hold({"scorer": scorer, "scorer_bias": scorer_bias}, mean=mean)
+
+    def embeddings(self, features: Tensor) -> Tensor:
+        flat = linear(linear(features - self.mean, self.shared), self.generator)
+        return leaky_relu(flat.unflatten(-1, self.generator_bias.shape) + self.generator_bias, LEAK)
+
+    def logits(self, embeddings: Tensor) -> Tensor:
+        return embeddings @ self.scorer + self.scorer_bias
+
+    def forward(self, features: Tensor) -> Tensor:
+        return self.logits(self.embeddings(features)).sigmoid()
+
+
+def mix(embeddings: Tensor, probabilities: Tensor) -> Tensor:
+    """p x present + (1 - p) x absent, for each concept."""
+    present, absent = embeddings.chunk(2, dim=-1)
+    return absent + probabilities[..., None] * (present - absent)
+
+
+def embedding_gains(readout: Tensor, embeddings: Tensor) -> Tensor:
+    """Classes x concepts: how much a logit rises as a probability goes from 0 to 1."""
+    present, absent = embeddings.chunk(2, dim=-1)
+    return (readout * (present - absent)).sum(dim=-1)
+
+
+class Head(nn.Linear):
+    """From activations to logits. `weights` and `biases` are its parameters as read-only arrays."""
+
+    def __init__(self, weight: Values, bias: Values) -> None:
+        super().__init__(weight.shape[1], len(weight), device="meta")
+        self.weight, self.bias = nn.Parameter(as_tensor(weight)), nn.Parameter(as_tensor(bias))
+        self._weights: Floats = np.empty(0)
+
+    @classmethod
+    def of(cls, layer: nn.Module) -> "Head":
+        """With the very parameters of a linear layer, so that an optimiser still reaches them."""
+        if not isinstance(layer, nn.Linear) or layer.bias is None:
+            raise FvlcError("A head is a torch.nn.Linear with a bias, or no concept has a weight.")
+        head = cls(layer.weight, layer.bias)
+        head.weight, head.bias = layer.weight, layer.bias
+        return head
+
+    @property
+    def weights(self) -> Floats:
+        """Classes x concepts. Explanations share this copy, which later training leaves alone."""
+        now = self.weight.detach().float().cpu().numpy()
+        if not np.array_equal(now, self._weights):
+            self._weights = now.copy()
+            self._weights.flags.writeable = False
+        return self._weights
+
+    @property
+    def biases(self) -> Floats:
+        return as_array(self.bias).copy()
 
     @property
     def concepts_per_class(self) -> float:
-        return float(np.count_nonzero(self.weights) / len(self.weights))
+        return float(np.count_nonzero(self.weights) / self.out_features)
 
-    def __call__(self, activations: Floats) -> Floats:
-        return project(activations, self.weights) + self.bias
+    def at_temperature(self, temperature: float) -> "Head":
+        return Head(self.weight / temperature, self.bias / temperature)
 
     def strongest(self, count: int) -> Mask:
         """Marks each class's `count` largest weights."""
@@ -116,374 +452,54 @@ class Head:
         nearest = top_indices(alike, count)
         return np.sort(nearest[np.take_along_axis(alike, nearest, axis=1).sum(axis=1).argmax()])
 
-    def at_temperature(self, temperature: float) -> "Head":
-        return Head(self.weights / temperature, self.bias / temperature)
 
-    def support(self, activations: Floats) -> Floats:
-        """How well the best class fits: low for a photo of none of the classes.
+class Residual(Part):
+    """What the features add to the logits, beyond the head. It is linear in the activations."""
 
-        Probability alone only ranks the classes, so it is joined by how far the best class's own
-        concepts stand out: their weighted mean activation over the root mean square of all.
-        """
-        logits = self(activations)
-        weights = self.weights[logits.argmax(axis=-1)]
-        scale = np.abs(weights).sum(axis=-1) * np.sqrt(np.square(activations).mean(axis=-1))
-        standing = (weights * activations).sum(axis=-1) / scale.clip(min=1e-12)
-        return np.asarray(standing * np.sqrt(softmax(logits, axis=-1).max(axis=-1)))
+    weight: Tensor  # With a row for each class.
 
-
-@dataclass(frozen=True, eq=False)
-class Marks:
-    """Where each concept's activation lay over the training photos."""
-
-    lowest: Floats
-    absent: Floats
-    present: Floats
-    highest: Floats
-    usual: Floats | float = 0  # The mean, which is 0 unless the activations are probabilities.
-
-    @staticmethod
-    def percentiles(activations: Floats) -> Floats:
-        return np.percentile(activations, [0, 5, 95, 100], axis=0)
-
-
-class Bypass(Protocol):
-    """A way from the features to the logits that the activations do not wholly account for."""
-
-    def __call__(self, features: Floats, activations: Floats) -> Floats:
-        """What it adds to the logits. That is linear in the activations."""
-
-    def slopes(self, features: Floats) -> Floats:
-        """For one photo, what it adds to the head's weights."""
-
-
-@dataclass(frozen=True, eq=False)
-class BypassedHead:
-    head: Head
-    bypass: Bypass
-    features: Floats
-
-    def __call__(self, activations: Floats) -> Floats:
-        return self.head(activations) + self.residual(self.features, activations)
-
-
-class Reading(NamedTuple):
-    """All that the last step needs of one photo, or of rows of them."""
-
-    features: Floats
-    activations: Floats
-
-
-@dataclass(frozen=True, eq=False)
-class Bottleneck:
-    """One variant of a model, without its encoder."""
-
-    classes: tuple[str, ...]
-    concepts: tuple[str, ...]
-    concept_map: Reader
-    head: Head
-    marks: Marks
-    least_support: Floats  # One a class.
-    bypass: Bypass | None = None
-    gives_probabilities: bool = False  # If not, activations are in standard deviations.
-    judged_by: FeatureStatistics | None = None  # If so, `support` does not go by the concepts.
-
-    def read(self, features: Floats) -> Reading:
-        return Reading(features, self.concept_map(features))
-
-    def decider(self, features: Floats) -> Decider:
-        """The last step, for these photos."""
-        return BypassedHead(self.head, self.residual, features) if self.residual else self.head
-
-    def logits(self, features: Floats) -> Floats:
-        return self.decider(features)(self.concept_map(features))
-
-    def head_for(self, features: Floats) -> Head:
-        """The last step for one photo, as offset + A @ activations."""
-        if not self.residual:
-            return self.head
-        offset = self.decider(features)(np.zeros(len(self.concepts)))
-        return Head(self.head.weights + self.residual.slopes(features), offset)
-
-    def support(self, reading: Reading, logits: Floats) -> Floats:
-        """How well the best class fits.
-
-        A direction that was fitted to birds reads anything at all in a photo of a dam. So for
-        such a model it is the best logit's lead over the mean, less the further off the photo is.
-        """
-        if not self.judged_by:
-            return self.head.support(reading.activations)
-        lead = logits.max(axis=-1) - logits.mean(axis=-1)
-        return np.asarray(lead / (self.judged_by.remoteness(reading.features) + 1e-12))
-
-    def fits(self, reading: Reading, logits: Floats) -> Mask:
-        bar = self.least_support[logits.argmax(axis=-1)]
-        return np.asarray(self.support(reading, logits) >= bar)
-
-
-class Adjustment(ABC):
-    """What a variant stores beside the directions and the head. The defaults suit most."""
-
-    @abstractmethod
-    def concept_map(self, directions: Floats, statistics: FeatureStatistics) -> Reader: ...
-
-    def map_for_new_words(self, directions: Floats, statistics: FeatureStatistics) -> Reader:
-        """Nothing that was learned for the model's own concepts carries over."""
-        return ConceptMap.along(directions, statistics)
-
-    @property
-    def views(self) -> int:
-        return 1
-
-    def feature_spread(self, statistics: FeatureStatistics) -> Floats:
-        return np.asarray(np.sqrt(statistics.covariance.diagonal()))
-
-    def bypass(
-        self, directions: Floats, statistics: FeatureStatistics, head: Head, temperature: float
-    ) -> Bypass | None:
+    def jacobian(self, layer: ConceptLayer, features: Tensor) -> Tensor | None:
+        """For one photo, classes x concepts: what it adds to the head's weights, if anything."""
         return None
 
-    def among(self, classes: list[int]) -> Self:
-        """For only these of the model's classes."""
-        return self
+    def beside(self, head: Head, temperature: float) -> Self:
+        """As it acts beside this head, at this temperature."""
+        return self.replace(weight=self.weight / temperature)
 
 
-@dataclass(frozen=True, eq=False)
-class Change(Adjustment):
-    """Base is T itself, and FVLC is T plus what it learned."""
+class LinearResidual(Residual, name="linear-residual"):
+    """PCBM-h's (Yuksekgonul et al. 2023): a second head, on the features themselves."""
 
-    change: Floats | None = None
+    mean: Tensor
 
-    def concept_map(self, directions: Floats, statistics: FeatureStatistics) -> ConceptMap:
-        change = 0 if self.change is None else self.change
-        return ConceptMap.along(directions.astype(float) + change, statistics)
+    def __init__(self, weight: Values, mean: Values) -> None:
+        super().__init__()
+        self.hold({"weight": weight}, mean=mean)
+
+    def forward(self, layer: ConceptLayer, features: Tensor, activations: Tensor) -> Tensor:
+        return linear(features - self.mean, self.weight)
 
 
-@dataclass(frozen=True, eq=False)
-class Filter(Adjustment):
-    """FVLC+ splits a photo's features into components, and damps those that perturbations move.
+class EmbeddingResidual(Residual, name="embedding-residual"):
+    """What a photo's embeddings add to a CEM by differing from the mean ones, which the head holds.
 
-    At strength m, a component that they move by `wobble` of its variance keeps 1 / (1 + m wobble).
+    Its `weight` is classes x concepts x embedding size.
     """
 
-    basis: Floats  # Components x the features read: of one view, or of two and the inner layer.
-    loadings: Floats  # Components x the features that T lies among.
-    wobble: Floats
-    statistics: FeatureStatistics  # Of the components.
-    spread: Floats  # Of the features read.
-    light: float = 0
-    firm: float = 0
-    threshold: float = 0
+    mean: Tensor
 
-    @property
-    def views(self) -> int:
-        return 2 if self.basis.shape[1] > self.loadings.shape[1] else 1
+    def __init__(self, weight: Values, mean: Values) -> None:
+        super().__init__()
+        self.hold({"weight": weight}, mean=mean)
 
-    def concept_map(self, directions: Floats, statistics: FeatureStatistics) -> SteadyMap:
-        light, firm = self.damped(directions, self.light, self.firm)
-        return SteadyMap(self.basis.astype(float), light, firm, self.threshold)
+    def forward(self, layer: ConceptEmbeddings, features: Tensor, activations: Tensor) -> Tensor:
+        mixed = mix(layer.embeddings(features) - self.mean, activations)
+        return linear(mixed.flatten(-2), self.weight.flatten(1))
 
-    map_for_new_words = concept_map
+    def jacobian(self, layer: ConceptLayer, features: Tensor) -> Tensor:
+        assert isinstance(layer, ConceptEmbeddings)
+        return embedding_gains(self.weight, layer.embeddings(features) - self.mean)
 
-    def damped(self, directions: Floats, *strengths: float) -> list[ConceptMap]:
-        """For each strength, the map from components to concepts."""
-        loaded = directions.astype(float) @ self.loadings.astype(float).T
-        return [
-            ConceptMap.along(loaded / (1 + strength * self.wobble), self.statistics)
-            for strength in strengths
-        ]
-
-    def feature_spread(self, statistics: FeatureStatistics) -> Floats:
-        return self.spread
-
-
-@dataclass(frozen=True, eq=False)
-class FixedFilter(Adjustment):
-    """FVLC+ in an export: its light and firm filters, as they act within the span of T.
-
-    The part of a new word that lies outside that span is only damped, by the filter's average.
-    """
-
-    span: Floats  # Orthonormal rows.
-    kept: Floats  # The average gain of each filter.
-    basis: Floats  # For each row of `span`, what the light filter adds to that; then the firm one.
-    mean: Floats  # Of what they add.
-    spread: Floats
-    threshold: Floats
-
-    @property
-    def views(self) -> int:
-        return 2 if self.basis.shape[1] > self.span.shape[1] else 1
-
-    def concept_map(self, directions: Floats, statistics: FeatureStatistics) -> SteadyMap:
-        plain = ConceptMap.along(directions, statistics).weights
-        inside = plain @ self.span.T
-        unused, mean = np.zeros_like(inside), np.concatenate([statistics.mean, self.mean])
-        return SteadyMap(
-            np.vstack([np.eye(plain.shape[1], self.basis.shape[1]), self.basis]),
-            ConceptMap(np.hstack([self.kept[0] * plain, inside, unused]), mean),
-            ConceptMap(np.hstack([self.kept[1] * plain, unused, inside]), mean),
-            self.threshold.item(),
-        )
-
-    map_for_new_words = concept_map
-
-    def feature_spread(self, statistics: FeatureStatistics) -> Floats:
-        return self.spread
-
-
-def rescaled(concept_map: Reader, scales: Floats) -> Reader:
-    """With each concept's activation multiplied. `scales` has a row for each linear map."""
-
-    def times(linear: ConceptMap, factors: Floats) -> ConceptMap:
-        return ConceptMap(linear.weights * factors[:, None], linear.mean)
-
-    if isinstance(concept_map, SteadyMap):
-        light, firm = map(times, (concept_map.light, concept_map.firm), scales)
-        return replace(concept_map, light=light, firm=firm)
-    if isinstance(concept_map, ConceptMap):
-        return times(concept_map, scales[0])
-    raise ValueError("Probabilities have no scale.")
-
-
-def sigmoid(logits: Floats) -> Floats:
-    odds_against: Floats = e ** -logits.clip(-50, 50)
-    return 1 / (1 + odds_against)
-
-
-@dataclass(frozen=True, eq=False)
-class ProbabilityMap:
-    """Gives the probability that each concept is present."""
-
-    linear: ConceptMap
-    bias: Floats
-
-    def __call__(self, features: Floats) -> Floats:
-        return sigmoid(self.linear(features) + self.bias)
-
-
-@dataclass(frozen=True, eq=False)
-class Logistic(Adjustment):
-    """A supervised CBM (Koh et al. 2020): each direction is a logistic regression's."""
-
-    concept_bias: Floats
-
-    def concept_map(self, directions: Floats, statistics: FeatureStatistics) -> ProbabilityMap:
-        linear = ConceptMap(directions.astype(float), statistics.mean)
-        return ProbabilityMap(linear, self.concept_bias)
-
-
-@dataclass(frozen=True, eq=False)
-class EmbeddingMap:
-    """Gives each concept a present and an absent embedding, and from those its probability."""
-
-    shared: ConceptMap
-    generator: Floats  # A row for each number of each embedding.
-    generator_bias: Floats  # Concepts x both embeddings, the present one first.
-    scorer: Floats  # One for all concepts.
-    scorer_bias: Floats
-
-    def embeddings(self, features: Floats) -> Floats:
-        flat = project(self.shared(features), self.generator)
-        linear: Floats = (
-            flat.reshape(*flat.shape[:-1], *self.generator_bias.shape) + self.generator_bias
-        )
-        rectified: Floats = linear.clip(min=0)
-        return LEAK * linear + (1 - LEAK) * rectified
-
-    def scores(self, embeddings: Floats) -> Floats:
-        weighed: Floats = (embeddings * self.scorer).sum(-1)
-        return weighed + self.scorer_bias
-
-    def __call__(self, features: Floats) -> Floats:
-        return sigmoid(self.scores(self.embeddings(features)))
-
-
-def mix(embeddings: Floats, probabilities: Floats) -> Floats:
-    """p x present + (1 - p) x absent, for each concept."""
-    size = embeddings.shape[-1] // 2
-    present, absent = embeddings[..., :size], embeddings[..., size:]
-    return absent + probabilities[..., None] * (present - absent)
-
-
-@dataclass(frozen=True, eq=False)
-class EmbeddingBypass:
-    """What a photo's embeddings add by differing from the usual ones, which the head holds."""
-
-    concept_map: EmbeddingMap
-    usual: Floats
-    readout: Floats  # Classes x concepts x embedding size.
-
-    def __call__(self, features: Floats, activations: Floats) -> Floats:
-        mixed = mix(self.concept_map.embeddings(features) - self.usual, activations)
-        flat = mixed.reshape(*mixed.shape[:-2], -1)
-        return project(flat, self.readout.reshape(len(self.readout), -1))
-
-    def slopes(self, features: Floats) -> Floats:
-        return gains(self.readout, self.concept_map.embeddings(features) - self.usual)
-
-
-def gains(readout: Floats, embeddings: Floats) -> Floats:
-    """Classes x concepts: how much a logit rises as a probability goes from 0 to 1."""
-    present, absent = np.split(embeddings, 2, axis=-1)
-    return np.asarray((readout * (present - absent)).sum(axis=-1))
-
-
-@dataclass(frozen=True, eq=False)
-class Embeddings(Adjustment):
-    """A CEM (Espinosa Zarlenga et al. 2022). Its directions are a layer that all concepts share."""
-
-    generator: Floats
-    generator_bias: Floats
-    scorer: Floats
-    scorer_bias: Floats
-    usual: Floats  # The mean embeddings of the training photos.
-    readout: Floats
-
-    def concept_map(self, directions: Floats, statistics: FeatureStatistics) -> EmbeddingMap:
-        parts = self.generator, self.generator_bias, self.scorer, self.scorer_bias
-        shared = ConceptMap(directions.astype(float), statistics.mean)
-        return EmbeddingMap(shared, *(part.astype(float) for part in parts))
-
-    def bypass(
-        self, directions: Floats, statistics: FeatureStatistics, head: Head, temperature: float
-    ) -> EmbeddingBypass:
-        # A class stops reading a concept's embeddings once its weight is pruned.
-        readout = self.readout.astype(float) * (head.weights != 0)[..., None] / temperature
-        return EmbeddingBypass(self.concept_map(directions, statistics), self.usual, readout)
-
-    def among(self, classes: list[int]) -> "Embeddings":
-        return replace(self, readout=self.readout[classes])
-
-
-@dataclass(frozen=True, eq=False)
-class ResidualBypass:
-    linear: ConceptMap
-
-    def __call__(self, features: Floats, activations: Floats) -> Floats:
-        return self.linear(features)
-
-    def slopes(self, features: Floats) -> Floats:
-        return np.zeros(())
-
-
-@dataclass(frozen=True, eq=False)
-class Hybrid(Adjustment):
-    """PCBM-h (Yuksekgonul et al. 2023): a second head reads the raw features."""
-
-    residual: Floats  # Classes x features.
-
-    def concept_map(self, directions: Floats, statistics: FeatureStatistics) -> ConceptMap:
-        return ConceptMap.along(directions, statistics)
-
-    def bypass(
-        self, directions: Floats, statistics: FeatureStatistics, head: Head, temperature: float
-    ) -> ResidualBypass:
-        weights = self.residual.astype(float) / temperature
-        return ResidualBypass(ConceptMap(weights, statistics.mean))
-
-    def among(self, classes: list[int]) -> "Hybrid":
-        return Hybrid(self.residual[classes])
-
-
-FAMILIES = (Logistic, Embeddings, Hybrid)
+    def beside(self, head: Head, temperature: float) -> Self:
+        """A class stops reading a concept's embeddings once its weight is pruned."""
+        return self.replace(weight=self.weight * (head.weight != 0)[..., None] / temperature)

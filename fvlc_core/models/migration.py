@@ -1,95 +1,79 @@
-"""A checkpoint's parts as named arrays, and back."""
+"""Reading checkpoint format 1, in which the names of a variant's tensors implied its type."""
 
-from collections.abc import Mapping
-from dataclasses import fields
-from typing import Any, TypeAlias
-
+import msgspec
 import numpy as np
-import safetensors.numpy
-from numpy.typing import NDArray
 
-from fvlc_core.arrays import Floats, pack_symmetric, unpack_symmetric
+from fvlc_core.arrays import Floats, Tensors, part, under, unpack_symmetric
+from fvlc_core.models.card import Card, StoredPart
 from fvlc_core.models.layers import (
-    FAMILIES,
-    Adjustment,
-    Change,
+    ConceptEmbeddings,
+    ConceptLayer,
+    EmbeddingResidual,
     FeatureStatistics,
-    Filter,
-    FixedFilter,
-    Head,
+    LinearResidual,
+    Logistic,
+    Part,
+    Projection,
+    WienerProjection,
 )
 
-Tensors: TypeAlias = dict[str, NDArray[Any]]
 
-
-def to_bytes(tensors: Tensors) -> bytes:
-    # safetensors writes an array's memory as it lies, which would scramble a transposed one.
-    return safetensors.numpy.save({name: np.ascontiguousarray(t) for name, t in tensors.items()})
-
-
-def under(prefix: str, tensors: Mapping[str, NDArray[Any]]) -> Tensors:
-    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
-
-
-def part(prefix: str, tensors: Tensors) -> Tensors:
-    start = f"{prefix}."
-    return {name.removeprefix(start): t for name, t in tensors.items() if name.startswith(start)}
-
-
-def to_levels(rows: Floats) -> Tensors:
-    """A byte a feature, which rounds by about a hundredth of its standard deviation."""
-    low, step = rows.min(axis=0), np.ptp(rows, axis=0) / 255
-    return {"low": low, "step": step, "levels": ((rows - low) / step).round().astype(np.uint8)}
-
-
-def from_levels(tensors: Tensors) -> Floats:
-    return np.asarray(tensors["low"] + tensors["step"] * tensors["levels"])
-
-
-def from_statistics(statistics: FeatureStatistics) -> Tensors:
-    return {"mean": statistics.mean, "covariance": pack_symmetric(statistics.covariance)}
-
-
-def to_statistics(tensors: Tensors) -> FeatureStatistics:
-    return FeatureStatistics(tensors["mean"], unpack_symmetric(tensors["covariance"]))
-
-
-def from_head(head: Head) -> Tensors:
-    used = head.weights != 0
-    indices = np.argwhere(used).astype(np.int32)
-    return {"indices": indices, "values": head.weights[used], "bias": head.bias}
-
-
-def to_head(tensors: Tensors, concepts: int) -> Head:
-    weights = np.zeros((len(tensors["bias"]), concepts))
-    weights[tuple(tensors["indices"].T)] = tensors["values"]
-    return Head(weights, tensors["bias"])
-
-
-def from_adjustment(adjustment: Adjustment) -> Tensors:
-    if not isinstance(adjustment, Filter):
-        return {name: array for name, array in vars(adjustment).items() if array is not None}
-    return {
-        "basis": adjustment.basis,
-        "loadings": adjustment.loadings,
-        "wobble": adjustment.wobble,
-        **under("components", from_statistics(adjustment.statistics)),
-        "spread": adjustment.spread,
-        "strengths": np.array([adjustment.light, adjustment.firm, adjustment.threshold], float),
+def from_format_1(card: Card, old: Tensors) -> tuple[Card, Tensors]:
+    """The same model's card and tensors, as format 2 has them."""
+    statistics, base = _statistics(part("features", old)), part("base", old)
+    weights = np.zeros((len(old["head.bias"]), len(card.concepts)), np.float32)
+    weights[tuple(old["head.indices"].T)] = old["head.values"]
+    tensors: Tensors = {
+        **under("features", vars(statistics)),
+        **under("head", {"weight": weights, "bias": old["head.bias"]}),
+        **under("photos", {**part("photos", old), "are_all": np.array([True])}),
     }
+    modules: dict[str, Part] = {}
+    if "readout" in base:
+        modules["residual"] = EmbeddingResidual(base["readout"], base["usual"])
+    elif "residual" in base:
+        modules["residual"] = LinearResidual(base["residual"], statistics.mean)
+    for name in card.variants:
+        own = part(name, old)
+        modules[f"{name}.concept_layer"] = _concept_layer(old["directions"], statistics, own)
+        percentiles = own["percentiles"].astype(float)
+        calibration = dict(
+            zip(("lowest", "absent", "present", "highest"), percentiles, strict=True)
+        )
+        calibration["mean"] = own.get("usual_activations", np.zeros(len(card.concepts)))
+        calibration["min_scores"] = own["least_support"]
+        tensors |= under(f"{name}.calibration", calibration)
+        tensors[f"{name}.temperature"] = own["temperature"]
+    parts = {"head": StoredPart("linear")}
+    for prefix, module in modules.items():
+        parts[prefix] = StoredPart(module.type_name, module.settings)
+        tensors |= under(prefix, {key: t.numpy() for key, t in module.state_dict().items()})
+    return msgspec.structs.replace(card, parts=parts), tensors
 
 
-def to_adjustment(tensors: Tensors) -> Adjustment:
-    for family in (*FAMILIES, FixedFilter):
-        if (names := [field.name for field in fields(family)])[0] in tensors:
-            return family(*(tensors[name] for name in names))
-    if "basis" not in tensors:
-        return Change(tensors.get("change"))
-    return Filter(
-        tensors["basis"],
-        tensors["loadings"],
-        tensors["wobble"],
-        to_statistics(part("components", tensors)),
-        tensors["spread"],
-        *tensors["strengths"].tolist(),
+def _statistics(old: Tensors) -> FeatureStatistics:
+    return FeatureStatistics(old["mean"], unpack_symmetric(old["covariance"]))
+
+
+def _concept_layer(directions: Floats, statistics: FeatureStatistics, own: Tensors) -> ConceptLayer:
+    if "concept_bias" in own:
+        return Logistic(directions, own["concept_bias"], statistics.mean)
+    if "generator" in own:
+        layers = (own[name] for name in ("generator", "generator_bias", "scorer", "scorer_bias"))
+        generator, generator_bias, scorer, scorer_bias = layers
+        return ConceptEmbeddings(
+            directions, generator, generator_bias, scorer, scorer_bias, statistics.mean
+        )
+    if "basis" not in own:
+        return Projection.along(directions.astype(float) + own.get("change", 0), statistics)
+    light, firm, threshold = own["strengths"].tolist()
+    layer = WienerProjection.unfiltered(
+        directions,
+        own["basis"],
+        own["loadings"],
+        own["wobble"],
+        _statistics(part("components", own)),
+        own["spread"],
+        "two-view" if own["basis"].shape[1] > own["loadings"].shape[1] else "pooled",
     )
+    return layer.at_shrinkage(light, firm).replace(threshold=np.array(threshold))

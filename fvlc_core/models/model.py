@@ -1,42 +1,327 @@
-"""A model ready to explain photos: an encoder and one variant's bottleneck."""
+"""The model, and its forward pass: pixels -> features -> concept activations -> logits."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
 
+import numpy as np
+import torch
 from PIL import Image
+from torch import Tensor, nn
 
-from fvlc_core.arrays import Floats
+from fvlc_core.arrays import Floats, Mask
 from fvlc_core.config import DEFAULT_MODEL, LISTED
 from fvlc_core.data.images import Source, all_read, decode_each, is_blank, read_image
+from fvlc_core.data.inputs import each_photo
 from fvlc_core.encoders.devices import choose_device
-from fvlc_core.encoders.encoder import Encoder
-from fvlc_core.encoders.pretrained import load_encoder
-from fvlc_core.errors import FvlcError, ImageError, unknown
+from fvlc_core.encoders.encoder import Adapter, Encoder, Reads, checksum, pooled_part
+from fvlc_core.encoders.pretrained import as_encoder, load_encoder, new_encoder
+from fvlc_core.errors import CheckpointError, FvlcError, ImageError, unknown
 from fvlc_core.models.card import Card
-from fvlc_core.models.checkpoint import Checkpoint, read_checkpoint
-from fvlc_core.models.explanation import Explanation
-from fvlc_core.models.registry import find_model
+from fvlc_core.models.checkpoint import Checkpoint, Variant, read_checkpoint, write_checkpoint
+from fvlc_core.models.explanation import Calibration, Explanation
+from fvlc_core.models.layers import (
+    ConceptLayer,
+    FeatureStatistics,
+    Head,
+    Residual,
+    as_array,
+    infer,
+    tensor_for,
+)
+from fvlc_core.models.registry import find_model, register
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
 
 # Photos whose pixels are held at once.
 BATCH = 64
+RETRAINED = "Trained further in Python"
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Model:
-    checkpoint: Checkpoint
-    variant: str
-    device: str = "auto"
-    loaded_encoder: Encoder | None = None
+class Reading(NamedTuple):
+    """All that the head and the residual need of some photos."""
 
-    def __post_init__(self) -> None:
-        if self.variant not in self.checkpoint.variants:
-            raise unknown("variant", self.variant, self.checkpoint.variants)
+    features: Floats
+    activations: Floats
 
-    def __repr__(self) -> str:
-        return f"Model({self.variant}, {len(self.classes)} classes, {len(self.concepts)} concepts)"
+
+@dataclass(frozen=True, eq=False)
+class Bottleneck:
+    """A variant without its encoder. Apart from `classify`, it works on rows of arrays."""
+
+    classes: tuple[str, ...]
+    concepts: tuple[str, ...]
+    concept_layer: ConceptLayer
+    head: Head
+    residual: Residual | None
+    calibration: Calibration
+    statistics: FeatureStatistics
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint, name: str) -> "Bottleneck":
+        """Its head and residual are at the variant's temperature."""
+        if name not in checkpoint.variants:
+            raise unknown("variant", name, checkpoint.variants)
+        card, variant, residual = checkpoint.card, checkpoint.variants[name], checkpoint.residual
+        return cls(
+            card.classes,
+            card.concepts,
+            variant.concept_layer,
+            checkpoint.head.at_temperature(variant.temperature),
+            residual.beside(checkpoint.head, variant.temperature) if residual else None,
+            variant.calibration,
+            checkpoint.statistics,
+        )
+
+    def classify(self, features: Tensor, activations: Tensor) -> Tensor:
+        """The last step of the forward pass."""
+        logits: Tensor = self.head(activations)
+        if self.residual is not None:
+            logits = logits + self.residual(self.concept_layer, features, activations)
+        return logits
+
+    @property
+    def gives_probabilities(self) -> bool:
+        return self.concept_layer.gives_probabilities
+
+    def activations(self, features: Floats) -> Floats:
+        return infer(self.concept_layer, features)
+
+    def read(self, features: Floats) -> Reading:
+        return Reading(features, self.activations(features))
+
+    @torch.no_grad()
+    def logits(self, features: Floats, activations: Floats | None = None) -> Floats:
+        """Given `activations` take the place of the photos' own."""
+        reading = self.read(features) if activations is None else (features, activations)
+        return as_array(self.classify(*(tensor_for(self.head, rows) for rows in reading)))
+
+    def distances(self, features: Floats) -> Floats:
+        """From the training photos' mean."""
+        pooled = pooled_part(features, self.concept_layer.reads, len(self.statistics.mean))
+        return self.statistics.distance(pooled)
+
+    def fits(self, reading: Reading) -> Mask:
+        """False for each photo that seems to show none of the classes."""
+        return self.calibration.fits(
+            self.head.weights,
+            reading.activations,
+            self.logits(*reading),
+            self.distances(reading.features),
+        )
+
+    @torch.no_grad()
+    def explain(self, reading: Reading, images: Sequence[Floats] = ()) -> list[Explanation]:
+        """The last step for each photo, as logits = offsets + weights @ activations."""
+        weights, biases, results = self.head.weights, self.head.biases, []
+        rows = zip(*reading, self.distances(reading.features), strict=True)
+        for index, (features, activations, distance) in enumerate(rows):
+            result = Explanation(
+                self.classes,
+                self.concepts,
+                self.calibration,
+                weights,
+                biases,
+                activations,
+                features,
+                float(distance),
+                # An encoder reads something into a blank picture too, so only its pixels can tell.
+                blank=bool(images) and is_blank(images[index]),
+            )
+            results.append(result if self.residual is None else self._with_residual(result))
+        return results
+
+    def _with_residual(self, result: Explanation) -> Explanation:
+        assert self.residual is not None
+        features = tensor_for(self.head, result.features[None])
+        absent = features.new_zeros(1, len(self.concepts))
+        [residuals] = as_array(self.residual(self.concept_layer, features, absent))
+        weights = result.weights
+        if (jacobian := self.residual.jacobian(self.concept_layer, features)) is not None:
+            weights = weights + as_array(jacobian)
+        offsets = result.offsets + residuals
+        return replace(result, weights=weights, offsets=offsets, residuals=residuals)
+
+
+class Model(nn.Module):
+    """A concept bottleneck model: `encoder`, `concept_layer`, `head` and an optional `residual`.
+
+    Calling it takes a batch from `preprocess`, and gives the logits, with gradients. The head, the
+    residual and any adapter are trainable. The encoder and the concept layer are frozen.
+
+    Example:
+        >>> model = fvlc.load("everyday")
+        >>> logits = model(model.preprocess("assets/gallery/cat.jpg")[None])
+        >>> model.classes[logits.argmax()]
+        'cat'
+    """
+
+    def __init__(self, checkpoint: Checkpoint, variant: str, encoder: Encoder) -> None:
+        """It shares the encoder's network, and copies the other parts from the checkpoint."""
+        super().__init__()
+        parts = Bottleneck.of(checkpoint, variant)
+        if encoder.size != len(checkpoint.statistics.mean):
+            raise CheckpointError(f"This model's weights do not fit the encoder {encoder.name}.")
+        self.checkpoint = checkpoint
+        self.variant = variant
+        adapter = deepcopy(checkpoint.variants[variant].adapter)
+        self.encoder = encoder.adapted(adapter, checkpoint.preprocessing)
+        self.concept_layer = deepcopy(parts.concept_layer).requires_grad_(False)
+        self.head = parts.head
+        self.residual = deepcopy(parts.residual)
+        self.eval()
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        features = self.encode(pixels)
+        return self.bottleneck.classify(features, self.concept_layer(features))
+
+    def encode(self, pixels: Tensor) -> Tensor:
+        """The first step of the forward pass: what the concept layer reads."""
+        size = self.encoder.preprocessing.size
+        if not isinstance(pixels, Tensor) or pixels.shape[1:] != (3, size, size):
+            raise FvlcError(
+                f"The model takes a tensor of photos x 3 x {size} x {size}. For one photo, write "
+                "model(model.preprocess(photo)[None])."
+            )
+        return self.encoder.read(pixels, self.reads).to(self.head.weight)
+
+    def preprocess(self, image: Source) -> Tensor:
+        """A photo as the model takes it.
+
+        Args:
+            image: A path, a file's bytes, a PIL image, an array or a tensor.
+
+        Returns:
+            A tensor of 3 x H x W, between 0 and 1. The model normalises it.
+
+        Example:
+            >>> fvlc.load().preprocess("assets/gallery/cat.jpg").shape
+            torch.Size([3, 224, 224])
+        """
+        return torch.from_numpy(self.pixels(image)).permute(2, 0, 1).contiguous()
+
+    def explain(self, images: Iterable[Source]) -> list[Explanation]:
+        """The answer for each photo, and the concepts behind it.
+
+        Args:
+            images: A list of anything that `preprocess` takes, a batch as one array or tensor, a
+                torch Dataset, a DataFrame with a column of paths, or a Hugging Face data set.
+
+        Returns:
+            One result for each photo. The first that cannot be read raises an error.
+
+        Example:
+            >>> [result] = fvlc.load().explain(["assets/gallery/cat.jpg"])
+            >>> result.label
+            'cat'
+        """
+        return all_read(self.explain_each(images))
+
+    def explain_each(self, images: Iterable[Source]) -> Iterator[Explanation | ImageError]:
+        """Like `explain`, but it yields the error in an unreadable photo's place, and goes on."""
+        photos = images if isinstance(images, list) else each_photo(images)
+        # An open image is cut down at once: it may be large, or be closed before the next comes.
+        waiting = (self.preprocess(p) if isinstance(p, Image.Image) else p for p in photos)
+        while batch := list(decode_each(self.pixels, list(islice(waiting, BATCH)))):
+            readable = [pixels for pixels in batch if not isinstance(pixels, ImageError)]
+            results = iter(self.explain_pixels(readable) if readable else ())
+            yield from (p if isinstance(p, ImageError) else next(results) for p in batch)
+
+    def activations(self, images: Iterable[Source]) -> "DataFrame":
+        """The concept matrix.
+
+        Args:
+            images: Anything that `explain` takes.
+
+        Returns:
+            A row for each photo, in order, and a column for each concept.
+
+        Example:
+            >>> table = fvlc.load().activations(["assets/gallery/cat.jpg"])
+            >>> float(table["whiskers"].iloc[0]) > 1
+            True
+        """
+        from pandas import DataFrame  # Slow to import.
+
+        rows = []
+        for result in self.explain_each(images):
+            if isinstance(result, ImageError):
+                raise result
+            rows.append(result.activations)
+        index = images.index if isinstance(images, DataFrame) else None
+        return DataFrame(np.reshape(rows, (-1, len(self.concepts))), index, list(self.concepts))
+
+    def add_adapter(self, rank: int = 4, targets: str | None = None) -> Adapter:
+        """Give this model its own low-rank change to the encoder, which starts at zero.
+
+        Args:
+            rank: The rank of the change to each weight matrix.
+            targets: A regular expression for the names of those matrices, as
+                `model.encoder.tower.named_parameters()` has them. By default, the last quarter.
+
+        Returns:
+            The adapter, which is then among the model's trainable parameters.
+
+        Example:
+            >>> model = fvlc.load()
+            >>> optimiser = torch.optim.Adam(model.add_adapter(rank=4).parameters())
+        """
+        if self.encoder.adapter is not None:
+            raise FvlcError("This model has an adapter already: model.encoder.adapter.")
+        adapter = Adapter.of(self.encoder.tower, rank, targets).to(self.encoder.device)
+        self.encoder = self.encoder.adapted(adapter, self.encoder.preprocessing)
+        return adapter
+
+    def save(self, out: str | os.PathLike[str], overwrite: bool = False) -> str:
+        """Store the model as it is now, and list it.
+
+        Args:
+            out: A new or empty folder.
+            overwrite: Whether a model that is in that folder may be replaced.
+
+        Returns:
+            The name that it is listed under.
+
+        Example:
+            >>> fvlc.load().save("runs/mine")
+            'mine'
+        """
+        if self.encoder.weights_sha256 != self.encoder.loaded_sha256:
+            raise FvlcError(
+                "The encoder's own weights have changed, and a model's folder holds only an "
+                "adapter. Train one from model.add_adapter(), or keep this model with torch.save."
+            )
+        write_checkpoint(self.to_checkpoint(), folder := Path(out).expanduser(), overwrite)
+        return register(folder)
+
+    def to_checkpoint(self) -> Checkpoint:
+        """The one that it came from, unless it was trained since.
+
+        Then this variant is its only one, as "base", and the old figures no longer hold.
+        """
+        stored, parts = Bottleneck.of(self.checkpoint, self.variant), self.bottleneck
+        variant = self.checkpoint.variants[self.variant]
+        then: list[Any] = [stored.concept_layer, stored.head, stored.residual, variant.adapter]
+        now: list[Any] = [parts.concept_layer, parts.head, parts.residual, self.encoder.adapter]
+        if checksum(nn.ModuleList(then)) == checksum(nn.ModuleList(now)):
+            return self.checkpoint
+        layer, head, residual, adapter = (part and deepcopy(part).float().cpu() for part in now)
+        return replace(
+            self.checkpoint.with_card(
+                variants=("base",),
+                results=(),
+                edits=(*self.card.edits, RETRAINED),
+                weights_sha256="",
+            ),
+            head=head,
+            residual=residual,
+            variants={"base": Variant(layer, variant.calibration, adapter=adapter)},
+        )
 
     @property
     def card(self) -> Card:
@@ -50,70 +335,77 @@ class Model:
     def concepts(self) -> Sequence[str]:
         return self.card.concepts
 
-    @cached_property
-    def bottleneck(self) -> Bottleneck:
-        return self.checkpoint.bottleneck(self.variant)
-
-    @cached_property
-    def encoder(self) -> Backbone:
-        return self.loaded_encoder or load_encoder(self.card.encoder, self.device)
-
-    def edited(self, checkpoint: Checkpoint) -> "Model":
-        """With a checkpoint that differs in its head alone. They share the large concept map."""
-        model = replace(self, checkpoint=checkpoint)
-        vars(model)["bottleneck"] = checkpoint.bottleneck(self.variant, self.bottleneck.concept_map)
-        return model
-
-    def pixels(self, image: Source) -> Floats:
-        """What the encoder sees of a photo."""
-        return self.encoder.preprocessing.pixels(read_image(image))
-
-    def explain(self, images: Iterable[Source]) -> list[Explanation]:
-        """One result for each PIL image, path or file's bytes."""
-        if isinstance(images, Image.Image | str | bytes | os.PathLike):
-            raise FvlcError("explain takes a list of photos: write model.explain([photo]).")
-        return all_read(self.explain_each(images))
-
-    def explain_each(self, images: Iterable[Source]) -> Iterator[Explanation | ImageError]:
-        """For each photo, its result or why it cannot be read."""
-        crop = self.encoder.preprocessing.crop
-        # An open image is cut down at once: it may be large, or be closed before the next comes.
-        waiting = (crop(read_image(i)) if isinstance(i, Image.Image) else i for i in images)
-        while batch := list(decode_each(self.pixels, list(islice(waiting, BATCH)))):
-            readable = [pixels for pixels in batch if not isinstance(pixels, ImageError)]
-            results = iter(self.explain_pixels(readable) if readable else ())
-            yield from (p if isinstance(p, ImageError) else next(results) for p in batch)
+    @property
+    def reads(self) -> Reads:
+        return self.concept_layer.reads
 
     @property
-    def views(self) -> int:
-        """How many times the encoder looks at a photo."""
-        return self.checkpoint.variants[self.variant].adjustment.views
+    def bottleneck(self) -> Bottleneck:
+        """A view of its parts as they are now."""
+        if not isinstance(self.head, Head):  # A plain layer that the user has put in its place.
+            self.head = Head.of(self.head)
+        return Bottleneck(
+            self.card.classes,
+            self.card.concepts,
+            self.concept_layer,
+            self.head,
+            self.residual,
+            self.checkpoint.variants[self.variant].calibration,
+            self.checkpoint.statistics,
+        )
+
+    def pixels(self, image: Source) -> Floats:
+        """What the encoder sees of a photo: rows x columns x RGB."""
+        preprocessing = self.encoder.preprocessing
+        shape = 3, preprocessing.size, preprocessing.size
+        is_ready = isinstance(image, Tensor) and image.shape == shape and image.is_floating_point()
+        if isinstance(image, Tensor) and is_ready and image.min() >= 0 and image.max() <= 1:
+            return image.detach().float().cpu().permute(1, 2, 0).contiguous().numpy()
+        return preprocessing.pixels(read_image(image))
 
     def features(self, images: Sequence[Floats]) -> Floats:
-        return self.encoder.encode(images, self.views)
+        """`encode` for such pixels, through the cache."""
+        return self.encoder.encode(images, self.reads)
 
     def explain_pixels(self, images: Sequence[Floats]) -> list[Explanation]:
-        readings = map(self.bottleneck.read, self.features(images))
-        return [self.result(*read, pixels) for read, pixels in zip(readings, images, strict=True)]
+        bottleneck = self.bottleneck
+        return bottleneck.explain(bottleneck.read(self.features(images)), images)
 
-    def result(
-        self, features: Floats, activations: Floats, pixels: Floats | None = None
-    ) -> Explanation:
-        # An encoder reads something into a blank picture too, so only its pixels can tell.
-        blank = pixels is not None and is_blank(pixels)
-        familiar = not blank and bool(self.checkpoint.statistics.is_familiar(features))
-        return Explanation(self.bottleneck, features, activations, familiar)
+    def __repr__(self) -> str:
+        return f"Model({self.variant}, {len(self.classes)} classes, {len(self.concepts)} concepts)"
 
 
 def load(
     model: str | os.PathLike[str] = LISTED + DEFAULT_MODEL,
     variant: str | None = None,
     device: str = "auto",
+    encoder: nn.Module | None = None,
 ) -> Model:
-    """Open a model by name or folder, by default in the most stable variant that it has."""
-    choose_device(device)
-    checkpoint = read_checkpoint(find_model(model))
-    return Model(checkpoint, variant or checkpoint.card.variants[-1], device)
+    """Open a model. It is yours to train or change: no other model is affected.
+
+    Args:
+        model: A name from `list_models`, or a model's folder.
+        variant: "base", "fvlc" or "fvlc-plus". By default, the most stable one that it has.
+        device: "cpu", "cuda" or "mps". By default, a GPU if there is one.
+        encoder: The module that it was trained on, if that was your own.
+
+    Returns:
+        A `torch.nn.Module` in evaluation mode.
+
+    Example:
+        >>> fvlc.load("everyday", variant="base").variant
+        'base'
+    """
+    target, checkpoint = choose_device(device), read_checkpoint(find_model(model))
+    card = checkpoint.card
+    variant = variant or card.variants[-1]
+    if variant not in card.variants:
+        raise unknown("variant", variant, card.variants)
+    if encoder is None:
+        own = new_encoder(card.encoder, target)
+    else:
+        own = as_encoder(encoder, checkpoint.preprocessing)
+    return Model(checkpoint, variant, _checked(own, card)).to(target)
 
 
 def load_variants(model: str | os.PathLike[str]) -> dict[str, Model]:
@@ -123,5 +415,15 @@ def load_variants(model: str | os.PathLike[str]) -> dict[str, Model]:
 def variants_of(
     checkpoint: Checkpoint, device: str = "auto", encoder: Encoder | None = None
 ) -> dict[str, Model]:
-    """Every variant of a model, from the least stable to the most."""
-    return {name: Model(checkpoint, name, device, encoder) for name in checkpoint.variants}
+    """Every variant, from the least stable to the most, on the encoder that the process shares.
+
+    Only that encoder is on the device, so that the rest never waits for a turn.
+    """
+    encoder = encoder or _checked(load_encoder(checkpoint.card.encoder, device), checkpoint.card)
+    return {name: Model(checkpoint, name, encoder) for name in checkpoint.variants}
+
+
+def _checked(encoder: Encoder, card: Card) -> Encoder:
+    if card.encoder_sha256 and card.encoder_sha256 != encoder.weights_sha256:
+        raise CheckpointError(f"{encoder.name} has other weights than this model was trained on.")
+    return encoder

@@ -1,9 +1,8 @@
 """Worst-case changes, found by projected gradient ascent in an L-infinity ball (Madry et al.)."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,13 +11,11 @@ from torch.nn.functional import kl_div
 
 from fvlc_core.arrays import Floats
 from fvlc_core.encoders.devices import on_device
-from fvlc_core.models.layers import Decider
-from fvlc_core.models.model import Model
+from fvlc_core.models.layers import as_array, as_tensor, tensor_for
+from fvlc_core.models.model import Bottleneck, Model, Reading
 from fvlc_core.palette import title_of
 from fvlc_core.progress import track
 from fvlc_core.stability.metrics import TOP_K
-
-CPU = torch.device("cpu")
 
 
 def divergence(reference: Tensor, other: Tensor) -> Tensor:
@@ -61,26 +58,28 @@ class Pgd:
         return change
 
 
+@torch.enable_grad()
 def _gradient(loss: Callable[[Tensor], Tensor], change: Tensor) -> Tensor:
     at = change.detach().requires_grad_()
     return torch.autograd.grad(loss(at), at)[0]
 
 
 def attack_pixels(model: Model, images: Sequence[Floats], radius: float, seed: int) -> Floats:
-    """The images that move this variant's concepts the furthest, through each of its views."""
-    encoder, views, device = model.encoder, model.views, model.encoder.device
-    clean = in_torch(np.stack(images), CPU)
-    parts = model.bottleneck.concept_map, encoder.encode(images, views)
-    concept_map, features = on_device(device, lambda: [in_torch(part, device) for part in parts])
+    """The images that move this variant's concepts the furthest, through its own forward pass."""
+    clean, before = (
+        as_tensor(np.stack(images)),
+        model.bottleneck.activations(model.features(images)),
+    )
 
     def distance(change: Tensor) -> Tensor:
-        pixels = (clean + change).clamp(0, 1).to(device)
-        moved = concept_map(encoder.differentiable(pixels, views)) - concept_map(features)
-        return moved.square().sum()  # type: ignore[no-any-return]
+        activations: Tensor = model.concept_layer(
+            model.encode((clean + change).clamp(0, 1).movedim(-1, 1))
+        )
+        return (activations - activations.new_tensor(before)).square().sum()
 
     def gradient(change: Tensor) -> Tensor:
         # A turn for each step, so that others can pass. In between, the search is on the CPU.
-        return on_device(device, partial(_gradient, distance, change))
+        return on_device(model.encoder.device, partial(_gradient, distance, change))
 
     pgd = Pgd(radius)
     steps = track(range(pgd.steps), f"Attacking {title_of(model.variant)}", "step")
@@ -92,36 +91,30 @@ def attack_features(
     model: Model, features: Floats, radius: float, seed: int, k: int = TOP_K
 ) -> Floats:
     """The paper's rho: the features after the change that most upsets the top k."""
-    spread = model.checkpoint.feature_spread(model.variant)
-    concept_map, clean, unit = (
-        in_torch(part, CPU) for part in (model.bottleneck.concept_map, features, spread)
-    )
-    before = concept_map(clean)
+    layer = model.concept_layer
+    spread = layer.feature_spread(model.checkpoint.statistics)
+    clean, unit = tensor_for(layer, features), tensor_for(layer, spread)
+    before = layer(clean).detach()
     rho = Pgd(radius).maximise(
-        lambda rho: top_k_distance(before, concept_map(clean + rho * unit), k),
+        lambda rho: top_k_distance(before, layer(clean + rho * unit), k),
         clean,
         torch.Generator().manual_seed(seed),
     )
-    return np.asarray(features + rho.numpy() * spread)
+    return np.asarray(features + as_array(rho) * spread)
 
 
-def attack_concepts(head: Decider, activations: Floats, radius: float, seed: int) -> Floats:
+def attack_concepts(bottleneck: Bottleneck, reading: Reading, radius: float, seed: int) -> Floats:
     """The paper's delta: the activations after the change that most moves the answer."""
-    # In float32, the gradient for a sure answer would be lost in rounding.
-    logits, clean = (in_torch(part, CPU, torch.float64) for part in (head, activations))
-    before = logits(clean)
+    features, clean = (tensor_for(bottleneck.head, rows) for rows in reading)
+
+    def logits(activations: Tensor) -> Tensor:
+        # In float32, the gradient for a sure answer would be lost in rounding.
+        return bottleneck.classify(features, activations).cpu().double()
+
+    before = logits(clean).detach()
     delta = Pgd(radius).maximise(
         lambda delta: divergence(before, logits(clean + delta)),
         clean,
         torch.Generator().manual_seed(seed),
     )
-    return np.asarray(activations + delta.numpy())
-
-
-def in_torch(part: Any, device: torch.device, dtype: torch.dtype = torch.float32) -> Any:
-    """An array, or a step of a model, on tensors: the same arithmetic, now with gradients."""
-    if isinstance(part, np.ndarray):
-        return torch.tensor(part, dtype=dtype, device=device)
-    if is_dataclass(part) and not isinstance(part, type):
-        return replace(part, **{k: in_torch(v, device, dtype) for k, v in vars(part).items()})
-    return part
+    return np.asarray(reading.activations + as_array(delta))

@@ -1,37 +1,43 @@
-"""One concept in one photo: how much it shows, where, and how steadily."""
+"""One concept, the model's own or any other words: how much it shows, where, how steadily."""
 
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 from torch.nn.functional import interpolate
 
 from fvlc_core.arrays import Floats
 from fvlc_core.concepts.vocabulary import embed_concepts
 from fvlc_core.data.images import Source
 from fvlc_core.data.text import tidy
-from fvlc_core.encoders.devices import on_device, waited_for
-from fvlc_core.encoders.encoder import laid_over
+from fvlc_core.encoders.devices import on_device
 from fvlc_core.errors import FvlcError
-from fvlc_core.models.layers import ConceptMap, Reader
+from fvlc_core.models.layers import ConceptLayer, Projection, as_tensor, infer
 from fvlc_core.models.model import Model
 from fvlc_core.models.records import Validation
-from fvlc_core.stability.attacks import in_torch
 from fvlc_core.stability.perturbations import Perturbation
+
+Result = TypeVar("Result")
 
 # Three kinds that FVLC+ is fitted on, and three that it is not.
 TRIED = [Perturbation(k) for k in ("noise", "blur", "brightness", "pixelation", "motion", "zoom")]
 
 
-@dataclass(frozen=True, eq=False)
-class OneConcept:
+class OneConcept(nn.Module):
     """From rows of features to its scores."""
 
-    concept_map: Reader
-    place: int
+    def __init__(self, layer: ConceptLayer, index: int) -> None:
+        super().__init__()
+        self.layer, self.index = layer, index
 
-    def __call__(self, features: Floats) -> Floats:
-        return self.concept_map(features)[:, self.place]
+    def forward(self, features: Tensor) -> Tensor:
+        activations: Tensor = self.layer(features)
+        return activations[:, self.index]
 
 
 def known_as(model: Model, words: str) -> str:
@@ -39,34 +45,49 @@ def known_as(model: Model, words: str) -> str:
     return next((name for name in model.concepts if name.casefold() == words.casefold()), words)
 
 
-def reader_of(model: Model, concept: str) -> OneConcept:
+def one_concept(model: Model, concept: str) -> OneConcept:
+    layer = model.concept_layer
     if concept in model.concepts:
-        whole, place = model.bottleneck.concept_map, model.concepts.index(concept)
-        if isinstance(whole, ConceptMap):  # Then the thousands of others need not be scored.
-            return OneConcept(ConceptMap(whole.weights[[place]], whole.mean), 0)
-        return OneConcept(whole, place)
-    direction, checkpoint = embed_concepts(model.encoder, [concept]), model.checkpoint
-    adjustment = checkpoint.variants[model.variant].adjustment
-    return OneConcept(adjustment.map_for_new_words(direction, checkpoint.statistics), 0)
+        index = model.concepts.index(concept)
+        if isinstance(layer, Projection):  # Then the thousands of others need not be scored.
+            return OneConcept(layer.only([index]), 0)
+        return OneConcept(layer, index)
+    if not model.encoder.reads_text:
+        raise FvlcError(
+            f"{model.encoder.name} reads no text, so this model can look only for its own concepts."
+        )
+    direction = embed_concepts(model.encoder, [concept])
+    return OneConcept(layer.for_directions(direction, model.checkpoint.statistics), 0)
 
 
 def classes_using(model: Model, concept: str) -> dict[str, float]:
     """Their weights for it, the highest first."""
     if concept not in model.concepts:
         return {}
-    weights = model.bottleneck.head.weights[:, model.concepts.index(concept)]
+    weights = model.head.weights[:, model.concepts.index(concept)]
     return _ranked({c: w for c, w in zip(model.classes, weights.tolist(), strict=True) if w})
 
 
 def highest_in(model: Model, concept: str, photos: Validation, count: int = 10) -> dict[str, float]:
     """The classes whose photos have the highest mean scores."""
-    scores, shown = reader_of(model, concept)(photos.features), set(photos.labels.tolist())
+    scores, shown = infer(one_concept(model, concept), photos.features), set(photos.labels.tolist())
     means = {model.classes[n]: float(scores[photos.labels == n].mean()) for n in shown}
     return dict(list(_ranked(means).items())[:count])
 
 
 def _ranked(values: dict[str, float]) -> dict[str, float]:
     return dict(sorted(values.items(), key=lambda item: -item[1]))
+
+
+class waited_for(cached_property[Result]):
+    """A cached property whose value takes a turn at the encoder.
+
+    Python 3.11's has one lock for all instances, which would keep other threads from their turns.
+    """
+
+    def __init__(self, compute: Callable[[Any], Result]) -> None:
+        super().__init__(compute)
+        self.lock = nullcontext()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -79,31 +100,36 @@ class ConceptAttribution:
         return f"ConceptAttribution({self.concept!r}, score={self.score:.2f})"
 
     @waited_for
-    def reader(self) -> OneConcept:
-        return reader_of(self.model, self.concept)
+    def scorer(self) -> OneConcept:
+        return one_concept(self.model, self.concept)
 
     @waited_for
     def score(self) -> float:
-        return float(self.reader(self.model.features([self.pixels]))[0])
+        return self._scores([self.pixels])[0]
 
     @waited_for
     def heat(self) -> Floats:
         """For each pixel that the model saw, from 0 to 1: Grad-CAM (Selvaraju et al. 2017)."""
         held, gradient = self.traced()
-        weights = gradient.mean(dim=(2, 3), keepdim=True)
-        return spread_over(laid_over((weights * held).sum(dim=1)), len(self.pixels))
+        maps = (gradient.mean(dim=(2, 3), keepdim=True) * held).sum(dim=1)
+        return spread_over(laid_over(maps), len(self.pixels))
 
-    def traced(self) -> tuple[torch.Tensor, torch.Tensor]:
+    def traced(self) -> tuple[Tensor, Tensor]:
         """The last layer but one, and the gradient there. The last's patches reach no answer."""
-        encoder, views = self.model.encoder, self.model.views
-        if not encoder.layers:
+        encoder, scorer = self.model.encoder, self.scorer
+        if not (layers := encoder.layers):
             raise FvlcError(f"{encoder.name} does not show its inner layers, so it gives no map.")
-        *_, layer = encoder.layers.values()
-        parts = self.reader, self.pixels[None]
+        *_, layer = layers.values()
+        photo = as_tensor(self.pixels).movedim(-1, 0)[None]
 
-        def trace() -> tuple[torch.Tensor, torch.Tensor]:
-            reader, photo = (in_torch(part, encoder.device) for part in parts)
-            held, gradient = layer.maps(lambda: reader(encoder.differentiable(photo, views)))
+        def scores() -> Any:
+            return scorer(
+                encoder.read(photo, scorer.layer.reads).to(next(scorer.parameters(), photo))
+            )
+
+        @torch.enable_grad()
+        def trace() -> tuple[Tensor, Tensor]:
+            held, gradient = layer.maps(scores)
             return held.cpu(), gradient.cpu()
 
         return on_device(encoder.device, trace)
@@ -112,22 +138,45 @@ class ConceptAttribution:
     def perturbed(self) -> dict[str, float]:
         """Its score under each of six kinds of perturbation, at half strength."""
         images = [change.apply(self.pixels, self.model.encoder.preprocessing) for change in TRIED]
-        scores = self.reader(self.model.features(images)).tolist()
-        return {change.kind: score for change, score in zip(TRIED, scores, strict=True)}
+        return dict(zip((change.kind for change in TRIED), self._scores(images), strict=True))
 
     @property
     def wobble(self) -> float:
         """How far those scores are from `score`, on average."""
         return float(np.mean([abs(score - self.score) for score in self.perturbed.values()]))
 
+    def _scores(self, images: list[Floats]) -> list[float]:
+        features = self.model.encoder.encode(images, self.scorer.layer.reads)
+        return list(map(float, infer(self.scorer, features)))
+
 
 def ask(model: Model, image: Source, concept: str) -> ConceptAttribution:
-    """Look for any concept in a photo, whether or not it is one of the model's."""
+    """Look for a concept in a photo.
+
+    Args:
+        model: From `load` or `train`.
+        image: Anything that `model.preprocess` takes.
+        concept: One of the model's, or any other words if its encoder reads text.
+
+    Returns:
+        Its `score`, a `heat` map (Grad-CAM, Selvaraju et al. 2017), and its `perturbed` scores.
+
+    Example:
+        >>> fvlc.ask(fvlc.load(), "assets/gallery/cat.jpg", "pointed ears").heat.shape
+        (224, 224)
+    """
+    if not isinstance(model, Model):
+        raise FvlcError("ask takes a model, a photo and a concept.")
     if not (words := tidy(concept)):
         raise FvlcError("Name a concept to look for.")
     return ConceptAttribution(model, model.pixels(image), known_as(model, words))
 
 
-def spread_over(cells: torch.Tensor, side: int) -> Floats:
+def laid_over(maps: Tensor) -> Tensor:
+    """The sum of one map a view, each the same way round as the photo."""
+    return maps[0] + maps[1:].flip(-1).sum(dim=0)
+
+
+def spread_over(cells: Tensor, side: int) -> Floats:
     smooth = interpolate(cells[None, None], side, mode="bicubic")[0, 0].cpu().numpy()
     return np.asarray((smooth - smooth.min()) / (np.ptp(smooth) or 1))

@@ -10,7 +10,8 @@ from scipy.special import log_softmax
 from fvlc_core.arrays import Floats
 from fvlc_core.config import RHO_RADIUS
 from fvlc_core.data.images import Source, to_image
-from fvlc_core.encoders.encoder import join
+from fvlc_core.encoders.encoder import VIEWS
+from fvlc_core.errors import FvlcError
 from fvlc_core.models.explanation import Explanation
 from fvlc_core.models.model import Model
 from fvlc_core.stability.attacks import attack_features
@@ -29,8 +30,8 @@ class Comparison:
 
     @property
     def tcpc(self) -> float:
-        usual = self.before.bottleneck.calibration.usual
-        return float(relative_change(*(s.activations - usual for s in (self.before, self.after))))
+        mean = self.before.calibration.mean
+        return float(relative_change(*(s.activations - mean for s in (self.before, self.after))))
 
     @property
     def topc(self) -> float:
@@ -56,7 +57,24 @@ class Comparison:
 
 
 def compare(model: Model, image: Source, perturbation: Perturbation) -> Comparison:
-    """Explain a photo as it is and perturbed."""
+    """Explain a photo as it is and perturbed.
+
+    Args:
+        model: From `load` or `train`.
+        image: Anything that `model.preprocess` takes.
+        perturbation: The change to make.
+
+    Returns:
+        Both explanations, with TCPC = |c - c'| / |c| on the activations and TOPC likewise on the
+        probabilities (Lai et al., ICLR 2024).
+
+    Example:
+        >>> blur = fvlc.Perturbation("blur", strength=0.5)
+        >>> fvlc.compare(fvlc.load(), "assets/gallery/cat.jpg", blur).after.label
+        'cat'
+    """
+    if not isinstance(model, Model) or not isinstance(perturbation, Perturbation):
+        raise FvlcError("compare takes a model, a photo and a fvlc.Perturbation.")
     variants = {model.variant: model}
     return compare_variants(variants, model.pixels(image), perturbation)[model.variant]
 
@@ -70,16 +88,15 @@ def compare_variants(
             name: compare_variants({name: model}, clean, perturbation)[name]
             for name, model in variants.items()
         }
-    widest = max(variants.values(), key=lambda model: model.views)
+    widest = max(variants.values(), key=lambda model: len(VIEWS[model.reads]))
     [pixels] = perturb_pixels(widest, [clean], perturbation)
-    outputs = widest.encoder.outputs([clean, pixels], range(widest.views))
+    widest.features([clean, pixels])  # In one turn. The others then find theirs in the cache.
     images = to_image(clean), to_image(pixels)
 
     def seen_by(model: Model) -> Comparison:
-        before, after = join(list(outputs[: model.views]), model.encoder.size)[:, None]
-        readings = model.bottleneck.read(before), perturb_model(model, after, perturbation)
-        shown = zip(readings, (clean, pixels), strict=True)
-        return Comparison(*images, *(model.result(f[0], a[0], seen) for (f, a), seen in shown))
+        [before] = model.explain_pixels([clean])
+        reading = perturb_model(model, model.features([pixels]), perturbation)
+        return Comparison(*images, before, *model.bottleneck.explain(reading, [pixels]))
 
     return {name: seen_by(model) for name, model in variants.items()}
 
@@ -134,14 +151,12 @@ def check_properties(
     """The last two hold for every change in a ball; a search can refute that, never prove it."""
     alpha, beta, k1, k2 = vars(thresholds).values()
     [reference], [own] = base.explain_pixels([pixels]), model.explain_pixels([pixels])
-    features = own.features[None]
-    under_delta, under_rho = (
-        model.result(seen[0], activations[0])
-        for seen, activations in (
-            perturb_model(model, features, Perturbation("delta", seed=seed)),
-            model.bottleneck.read(attack_features(model, features, RHO_RADIUS, seed, k2)),
-        )
+    features, bottleneck = own.features[None], model.bottleneck
+    [under_delta] = bottleneck.explain(
+        perturb_model(model, features, Perturbation("delta", seed=seed))
     )
+    pushed = attack_features(model, features, RHO_RADIUS, seed, k2)
+    [under_rho] = bottleneck.explain(bottleneck.read(pushed))
     return {
         "Prediction closeness": same_answer(reference, own, alpha),
         "Explanation similarity": same_concepts(reference, own, k1, beta),

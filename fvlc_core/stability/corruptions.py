@@ -9,7 +9,6 @@ from scipy import ndimage
 
 from fvlc_core.arrays import Floats
 from fvlc_core.data.images import to_image, to_pixels
-from fvlc_core.stability.perturbations import Kind
 
 
 def places_of(pixels: Floats) -> Floats:
@@ -104,26 +103,6 @@ def _across(pixels: Floats, rng: Generator) -> Floats:
     return np.asarray(rows * np.sin(angle) + columns * np.cos(angle))
 
 
-SEEN_KINDS = {
-    "noise": Kind("Noise", lambda s: 0.2 * s, "noise of {:.1%} of the full range", add_noise),
-    "blur": Kind("Blur", lambda s: 0.025 * s, "a blur of {:.2%} of the width", blur),
-    "jpeg": Kind("JPEG compression", lambda s: 100 * 0.04**s, "JPEG quality {:.0f}", compress),
-    "brightness": Kind(
-        "Brightness", lambda s: 4**s, "{:.2f} times lighter or darker", change_brightness
-    ),
-    "contrast": Kind("Contrast", lambda s: 0.9 * s, "{:.0%} less contrast", lower_contrast),
-    "shift": Kind("Shift", lambda s: 0.25 * s, "a shift by {:.0%} of the width", shift),
-    "rotation": Kind("Rotation", lambda s: 45 * s, "a turn of {:.0f} degrees", rotate),
-    "occlusion": Kind("Occlusion", lambda s: 0.3 * s, "{:.0%} of the photo covered", occlude),
-    "fading": Kind("Fading", lambda s: s, "{:.0%} less colour", fade_colours),
-    "posterising": Kind("Posterising", lambda s: 32 / 10**s, "{:.0f} levels a colour", posterise),
-    "sharpening": Kind("Sharpening", lambda s: 5 * s, "edges raised by {:.0%}", sharpen),
-    "shear": Kind("Shear", lambda s: 0.6 * s, "a slant of {:.0%}", shear),
-    "shadow": Kind("Shadow", lambda s: 0.9 * s, "a shadow {:.0%} deep", cast_shadow),
-    "scribbles": Kind("Scribbles", lambda s: 1 + 11 * s, "{:.0f} pen strokes", scribble),
-}
-
-
 def pixelate(pixels: Floats, share: float, rng: Generator) -> Floats:
     image, blocks = to_image(pixels), min(round(1 / share), len(pixels))
     small = image.resize((blocks, blocks), Image.Resampling.BOX)
@@ -155,13 +134,3 @@ def zoom(pixels: Floats, factor: float, rng: Generator) -> Floats:
 def ripple(pixels: Floats, share: float, rng: Generator) -> Floats:
     places, phases = places_of(pixels), rng.random((2, 1, 1))
     return resample(pixels, places + share * np.sin(2 * np.pi * (3 * places[::-1] + phases)))
-
-
-UNSEEN_KINDS = {
-    "pixelation": Kind("Pixelation", lambda s: 0.04 * s, "blocks {:.1%} wide", pixelate),
-    "motion": Kind("Motion blur", lambda s: 0.1 * s, "a smear of {:.1%} of the width", smear),
-    "specks": Kind("Specks", lambda s: 0.1 * s, "{:.1%} of pixels black or white", add_specks),
-    "tint": Kind("Colour cast", lambda s: 0.5 * s, "colours off by up to {:.0%}", tint),
-    "zoom": Kind("Zoom", lambda s: 1 + 0.6 * s, "a zoom of {:.2f} times", zoom),
-    "ripples": Kind("Ripples", lambda s: 0.03 * s, "waves of {:.1%} of the width", ripple),
-}

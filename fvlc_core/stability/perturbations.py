@@ -1,11 +1,11 @@
-"""What any perturbation does to a model's activations, wherever in the model it strikes."""
+"""Seeded changes to a photo or a model, each with one strength from 0 (none) to 1."""
 
 import re
 import tomllib
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, lru_cache
-from importlib import import_module
+from hashlib import sha256
 from math import ceil
 from numbers import Integral, Real
 
@@ -19,17 +19,15 @@ from fvlc_core.config import DELTA_RADIUS, RHO_RADIUS
 from fvlc_core.data.images import Preprocessing
 from fvlc_core.encoders.encoder import Encoder
 from fvlc_core.errors import FvlcError, unknown
-from fvlc_core.imports import modules_in
+from fvlc_core.imports import load_plugins
 from fvlc_core.models.card import Card
 from fvlc_core.models.checkpoint import Checkpoint
+from fvlc_core.models.layers import Projection, as_array, infer
 from fvlc_core.models.model import Model, Reading
 from fvlc_core.stability import corruptions
 from fvlc_core.stability.attacks import attack_concepts, attack_features, attack_pixels
-from fvlc_core.stability.corruptions import add_noise
 
 WORD = re.compile(r"(\w+(?:[-']\w+)*)")
-
-SEEN, UNSEEN = corruptions.SEEN_KINDS, corruptions.UNSEEN_KINDS
 
 
 @dataclass(frozen=True)
@@ -49,6 +47,7 @@ class Kind:
     on_normalised_input: bool = False
     needs_words: bool = False  # If so, it cannot reach concepts that were learned otherwise.
     reword: Callable[[Sequence[str], float, int], list[str]] | None = None  # For a page to list.
+    trial: str = ""  # For a registered one, the digest of a trial, since its code may change.
 
 
 @cache
@@ -78,11 +77,12 @@ def jitter(embeddings: Floats, deviation: float, seed: int) -> Floats:
 
 
 def _wp1(model: Model, features: Floats, share: float, seed: int) -> Reading:
-    return _along(_reworded(model.checkpoint, model.encoder, share, seed), model, features)
+    return _shifted(model, features, _rewording(model.checkpoint, model.encoder, share, seed))
 
 
 def _wp2(model: Model, features: Floats, deviation: float, seed: int) -> Reading:
-    return _along(jitter(model.checkpoint.directions, deviation, seed), model, features)
+    zeros = np.zeros((len(model.concepts), model.encoder.size))
+    return _shifted(model, features, jitter(zeros, deviation, seed))
 
 
 def _rho(model: Model, features: Floats, radius: float, seed: int) -> Reading:
@@ -90,32 +90,92 @@ def _rho(model: Model, features: Floats, radius: float, seed: int) -> Reading:
 
 
 def _delta(model: Model, features: Floats, radius: float, seed: int) -> Reading:
-    head, activations = model.bottleneck.decider(features), model.bottleneck.activations(features)
-    pushed = attack_concepts(head, activations, radius, seed)
+    pushed = attack_concepts(model.bottleneck, model.bottleneck.read(features), radius, seed)
     return Reading(features, pushed.clip(0, 1) if model.bottleneck.gives_probabilities else pushed)
 
 
-def _along(directions: Floats, model: Model, features: Floats) -> Reading:
-    checkpoint = replace(model.checkpoint, directions=directions)
-    return checkpoint.bottleneck(model.variant).read(features)
+def _shifted(model: Model, features: Floats, shift: Floats) -> Reading:
+    layer = model.concept_layer
+    assert isinstance(layer, Projection)
+    return Reading(features, infer(layer.shifted(shift, model.checkpoint.statistics), features))
 
 
 @lru_cache(maxsize=8)
-def _reworded(checkpoint: Checkpoint, encoder: Encoder, share: float, seed: int) -> Floats:
-    """The directions after a swap, which all the variants share."""
-    concepts, directions = checkpoint.card.concepts, checkpoint.directions.copy()
+def _rewording(checkpoint: Checkpoint, encoder: Encoder, share: float, seed: int) -> Floats:
+    """How a swap moves the concepts' directions, alike in all the variants."""
+    base = checkpoint.variants["base"].concept_layer
+    assert isinstance(base, Projection)
+    concepts, shift = checkpoint.card.concepts, np.zeros(base.directions.shape, np.float32)
     reworded = swap_words(concepts, share, seed)
     if changed := [i for i, concept in enumerate(concepts) if concept != reworded[i]]:
-        directions[changed] = embed_concepts(encoder, [reworded[i] for i in changed])
-    return directions
+        new = embed_concepts(encoder, [reworded[i] for i in changed])
+        shift[changed] = new - as_array(base.directions[changed])
+    return shift
 
 
+# FVLC+ is fitted on these. Every stability figure depends on the list.
+SEEN = {
+    "noise": Kind(
+        "Noise", lambda s: 0.2 * s, "noise of {:.1%} of the full range", corruptions.add_noise
+    ),
+    "blur": Kind("Blur", lambda s: 0.025 * s, "a blur of {:.2%} of the width", corruptions.blur),
+    "jpeg": Kind(
+        "JPEG compression", lambda s: 100 * 0.04**s, "JPEG quality {:.0f}", corruptions.compress
+    ),
+    "brightness": Kind(
+        "Brightness",
+        lambda s: 4**s,
+        "{:.2f} times lighter or darker",
+        corruptions.change_brightness,
+    ),
+    "contrast": Kind(
+        "Contrast", lambda s: 0.9 * s, "{:.0%} less contrast", corruptions.lower_contrast
+    ),
+    "shift": Kind("Shift", lambda s: 0.25 * s, "a shift by {:.0%} of the width", corruptions.shift),
+    "rotation": Kind("Rotation", lambda s: 45 * s, "a turn of {:.0f} degrees", corruptions.rotate),
+    "occlusion": Kind(
+        "Occlusion", lambda s: 0.3 * s, "{:.0%} of the photo covered", corruptions.occlude
+    ),
+    "fading": Kind("Fading", lambda s: s, "{:.0%} less colour", corruptions.fade_colours),
+    "posterising": Kind(
+        "Posterising", lambda s: 32 / 10**s, "{:.0f} levels a colour", corruptions.posterise
+    ),
+    "sharpening": Kind(
+        "Sharpening", lambda s: 5 * s, "edges raised by {:.0%}", corruptions.sharpen
+    ),
+    "shear": Kind("Shear", lambda s: 0.6 * s, "a slant of {:.0%}", corruptions.shear),
+    "shadow": Kind("Shadow", lambda s: 0.9 * s, "a shadow {:.0%} deep", corruptions.cast_shadow),
+    "scribbles": Kind(
+        "Scribbles", lambda s: 1 + 11 * s, "{:.0f} pen strokes", corruptions.scribble
+    ),
+}
+
+
+# Nothing is ever fitted or tuned on these, so they show whether steadiness carries over.
+UNSEEN = {
+    "pixelation": Kind(
+        "Pixelation", lambda s: 0.04 * s, "blocks {:.1%} wide", corruptions.pixelate
+    ),
+    "motion": Kind(
+        "Motion blur", lambda s: 0.1 * s, "a smear of {:.1%} of the width", corruptions.smear
+    ),
+    "specks": Kind(
+        "Specks", lambda s: 0.1 * s, "{:.1%} of pixels black or white", corruptions.add_specks
+    ),
+    "tint": Kind("Colour cast", lambda s: 0.5 * s, "colours off by up to {:.0%}", corruptions.tint),
+    "zoom": Kind("Zoom", lambda s: 1 + 0.6 * s, "a zoom of {:.2f} times", corruptions.zoom),
+    "ripples": Kind(
+        "Ripples", lambda s: 0.03 * s, "waves of {:.1%} of the width", corruptions.ripple
+    ),
+}
+
+# Those of Lai et al. (2024): at half strength as published, and WP1 at full too.
 PAPER_KINDS = {
     "ip": Kind(
         "Input noise (IP)",
         lambda s: 0.002 * s,
         "noise of {:.4f} on the normalised input (the paper: 0.001)",
-        change=add_noise,
+        change=corruptions.add_noise,
         note="It is far less than one grey level, so no variant has much to resist.",
         on_normalised_input=True,
     ),
@@ -168,21 +228,66 @@ ATTACK_KINDS = {
 }
 
 
-KINDS: dict[str, Kind] = {
-    name: kind
-    for module in modules_in(kinds.__path__, first=("seen", "unseen", "papers"))
-    for name, kind in import_module(f"{kinds.__name__}.{module}").KINDS.items()
-}
+BUILT_IN = SEEN | UNSEEN | PAPER_KINDS | ATTACK_KINDS
+KINDS = dict(BUILT_IN)
+
+
+def register_perturbation(
+    name: str,
+    change: Callable[[Floats, float, Generator], Floats],
+    *,
+    title: str | None = None,
+) -> None:
+    """Add a change of pixels to `compare`, `evaluate`, `compare_methods` and the Stability page.
+
+    Args:
+        name: What `Perturbation` calls it.
+        change: From pixels (rows x columns x RGB, between 0 and 1), a strength (0 to 1) and a NumPy
+            random generator to new pixels of the same shape.
+        title: What tables and pages call it. By default, its name.
+
+    Example:
+        >>> fvlc.register_perturbation("darken", lambda pixels, share, rng: pixels * (1 - share))
+    """
+    if not isinstance(name, str) or name in BUILT_IN or not callable(change):
+        raise FvlcError(f"A perturbation takes a new name and a function. {name!r} has not both.")
+    pixels = np.random.default_rng(0).random((224, 224, 3), np.float32)
+    trials = [np.asarray(change(pixels.copy(), s, np.random.default_rng(0))) for s in (0.1, 0.5, 1)]
+    if any(trial.shape != pixels.shape for trial in trials):
+        raise FvlcError(f"{name!r} must give an array of the shape that it takes.")
+
+    def on_a_copy(pixels: Floats, strength: float, rng: Generator) -> Floats:
+        return np.asarray(change(pixels.copy(), strength, rng), np.float32)
+
+    digest = sha256(np.array(trials).tobytes()).hexdigest()
+    KINDS[name] = Kind(title or name, float, "a strength of {:.2f}", on_a_copy, trial=digest)
+
+
+def registered_kinds() -> list[str]:
+    load_plugins()
+    return [name for name in KINDS if name not in BUILT_IN]
 
 
 @dataclass(frozen=True)
 class Perturbation:
+    """A seeded change to a photo, or to how a model reads it.
+
+    Args:
+        kind: Such as "blur", "noise", "wp1" or "attack", or a registered one.
+        strength: From 0, which changes nothing, to 1.
+        seed: The same seed gives the same change.
+
+    Example:
+        >>> fvlc.Perturbation("blur", strength=0.5).description
+        'a blur of 1.25% of the width'
+    """
+
     kind: str
     strength: float = 0.5
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.kind not in KINDS:
+        if self.kind not in BUILT_IN and self.kind not in registered_kinds():
             raise unknown("perturbation", self.kind, KINDS)
         numbers = isinstance(self.strength, Real) and isinstance(self.seed, Integral)
         if not (numbers and 0 <= self.strength <= 1 and self.seed >= 0):
@@ -195,6 +300,10 @@ class Perturbation:
     @property
     def description(self) -> str:
         return KINDS[self.kind].wording.format(self.amount) if self.strength else "no change"
+
+    @property
+    def cache_key(self) -> object:
+        return self.kind, float(self.strength), int(self.seed), KINDS[self.kind].trial
 
     def apply(self, pixels: Floats, preprocessing: Preprocessing) -> Floats:
         kind, rng = KINDS[self.kind], np.random.default_rng(self.seed)
@@ -229,7 +338,8 @@ def papers_noise_for(digest: str) -> Perturbation:
 
 def kinds_for(card: Card) -> list[str]:
     """The perturbations that can reach a model."""
-    return [name for name in KINDS if card.taught_by == "words" or not KINDS[name].needs_words]
+    load_plugins()
+    return [name for name in KINDS if card.reads_words or not KINDS[name].needs_words]
 
 
 def perturb_pixels(
@@ -246,7 +356,7 @@ def perturb_model(model: Model, features: Floats, perturbation: Perturbation) ->
     if perturbation.kind not in kinds_for(model.card):
         raise FvlcError(
             f"{KINDS[perturbation.kind].title} changes the concepts' words, but this model learned "
-            f"its concepts from {model.card.taught_by}."
+            f"its concepts from {model.card.teacher or model.card.taught_by}."
         )
     if (inside := KINDS[perturbation.kind].inside) and perturbation.strength:
         return inside(model, features, perturbation.amount, perturbation.seed)

@@ -1,6 +1,6 @@
 """The same-model protocol: one trained model sees each labelled photo clean, then perturbed."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -10,35 +10,49 @@ from scipy.special import softmax
 from fvlc_core.arrays import Floats, Mask
 from fvlc_core.encoders.samples import Samples
 from fvlc_core.models.card import Measurement
-from fvlc_core.models.layers import Decider, Filter
+from fvlc_core.models.layers import Head, WienerProjection, as_array, infer
 from fvlc_core.models.model import Model, Reading
 from fvlc_core.stability import metrics
 from fvlc_core.stability.comparison import usual_concepts
 from fvlc_core.stability.metrics import Estimate, Estimator, Figures, Scorer
-from fvlc_core.stability.perturbations import KINDS, SEEN, UNSEEN, draw_for
+from fvlc_core.stability.perturbations import (
+    KINDS,
+    SEEN,
+    UNSEEN,
+    Perturbation,
+    draw_for,
+    registered_kinds,
+)
 
 STABILITY_PHOTOS = 1000
 MIN_OF_A_KIND = 10  # Fewer photos say too little.
 TRADE_OFF, CHEAT = "Stability against similarity", "Class means (a cheat)"
-TRADE_OFF_STRENGTHS = (0, 1, 4, 16, 64)
-GROUPS = {
-    "seen": (tuple(SEEN), f"the {len(SEEN)} kinds that FVLC+ is fitted on"),
-    "unseen": (tuple(UNSEEN), f"{len(UNSEEN)} kinds that nothing is fitted or tuned on"),
-}
+TRADE_OFF_SHRINKAGES = (0, 1, 4, 16, 64)
+
+
+def groups() -> dict[str, tuple[tuple[str, ...], str]]:
+    """By name, the kinds that are measured together, and words for them."""
+    found = {
+        "seen": (tuple(SEEN), f"the {len(SEEN)} kinds that FVLC+ is fitted on"),
+        "unseen": (tuple(UNSEEN), f"{len(UNSEEN)} kinds that nothing is fitted or tuned on"),
+    }
+    if registered := registered_kinds():
+        titles = ", ".join(KINDS[name].title for name in registered)
+        found["registered"] = tuple(registered), f"the registered kinds ({titles})"
+    return found
 
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """One variant's activations on some photos, before and after a perturbation."""
+    """One variant's activations on some photos, before and after a perturbation, and its logits."""
 
-    head: Decider
     before: Floats
     after: Floats
-    head_after: Decider | None = None  # If it was trained again, or depends on the photo.
+    logits: tuple[Floats, Floats]
 
-    @cached_property
-    def logits(self) -> tuple[Floats, Floats]:
-        return self.head(self.before), (self.head_after or self.head)(self.after)
+    @classmethod
+    def under(cls, head: Head, before: Floats, after: Floats) -> "Outcome":
+        return cls(before, after, (infer(head, before), infer(head, after)))
 
     @property
     def tcpc(self) -> Floats:
@@ -73,15 +87,11 @@ class Trial:
         return {name: reading.activations for name, reading in self.read(self.samples).items()}
 
     @cached_property
-    def heads(self) -> dict[str, Decider]:
+    def logits(self) -> dict[str, Floats]:
         return {
-            name: model.bottleneck.decider(self.samples.features_for(model))
+            name: model.bottleneck.logits(self.samples.features_for(model), self.clean[name])
             for name, model in self.variants.items()
         }
-
-    @cached_property
-    def logits(self) -> dict[str, Floats]:
-        return {name: head(self.clean[name]) for name, head in self.heads.items()}
 
     def on_at_most(self, count: int) -> "Trial":
         # A seed of its own, or this draw would follow any earlier one that chose the photos.
@@ -93,26 +103,26 @@ class Trial:
             for name, model in self.variants.items()
         }
 
-    def doubted(self, name: str) -> Mask:
+    def rejected(self, name: str) -> Mask:
         """The photos that a variant says fit no class."""
         model = self.variants[name]
-        reading = Reading(self.samples.features_for(model), self.clean[name])
-        familiar = model.checkpoint.statistics.is_familiar(reading.features)
-        return np.asarray(~(familiar & model.bottleneck.fits(reading, self.logits[name])))
+        return ~model.bottleneck.fits(Reading(self.samples.features_for(model), self.clean[name]))
 
     def outcomes(self, after: Mapping[str, Reading]) -> dict[str, Outcome]:
         return {
             name: Outcome(
-                self.heads[name],
                 self.clean[name],
                 after[name].activations,
-                model.bottleneck.decider(after[name].features),
+                (self.logits[name], model.bottleneck.logits(*after[name])),
             )
             for name, model in self.variants.items()
         }
 
+    def draw(self, group: str) -> Callable[[str], Perturbation]:
+        return partial(draw_for, seed=self.seed, among=groups()[group][0])
+
     def perturbed(self, group: str) -> Samples:
-        return self.samples.perturbed(partial(draw_for, seed=self.seed, among=GROUPS[group][0]))
+        return self.samples.perturbed(self.draw(group))
 
 
 def measure_accuracy(
@@ -123,10 +133,10 @@ def measure_accuracy(
         probabilities = softmax(trial.logits[name], axis=1)
         rows[name] = {
             **trial.scorer.accuracies(probabilities.argmax(axis=1)),
-            "concepts_per_class": model.bottleneck.head.concepts_per_class,
+            "concepts_per_class": model.head.concepts_per_class,
             # No interval: on few photos it is biased upward by more than it varies.
             "calibration_error": metrics.calibration_error(probabilities, trial.samples.labels),
-            "no_class_fits": trial.estimator.share(trial.doubted(name)),
+            "no_class_fits": trial.estimator.share(trial.rejected(name)),
         }
     *_, default = trial.logits.values()
     return trial.scorer.measurement(
@@ -171,9 +181,9 @@ def summarise(
 
 def measure_kinds(trial: Trial) -> Measurement:
     rows: dict[str, dict[str, Estimate]] = {name: {} for name in trial.variants}
-    for group, (kinds, _) in GROUPS.items():
+    for group, (kinds, _) in groups().items():
         perturbed = trial.perturbed(group)
-        met = np.array([edit.kind for edit in perturbed.edits])
+        met = np.array([trial.draw(group)(photo.digest).kind for photo in perturbed.photos])
         for name, outcome in trial.outcomes(trial.read(perturbed)).items():
             tcpc = outcome.tcpc
             for kind in [kind for kind in kinds if (met == kind).sum() >= MIN_OF_A_KIND]:
@@ -190,27 +200,26 @@ def measure_trade_off(trial: Trial) -> Measurement:
     """The variants, FVLC+'s filter at one strength for all concepts, and a way to cheat."""
     perturbed = trial.perturbed("seen")
     outcomes = trial.outcomes(trial.read(perturbed))
-    base, (*_, last) = outcomes["base"], trial.variants.values()
-    if isinstance(plus := last.checkpoint.variants[last.variant].adjustment, Filter):
-        before, after = (s.features_for(plus) @ plus.basis.T for s in (trial.samples, perturbed))
-        for strength in TRADE_OFF_STRENGTHS:
-            [damped] = plus.damped(last.checkpoint.directions, strength)
-            outcomes[f"One filter, m = {strength}"] = Outcome(
-                base.head, damped(before), damped(after)
-            )
-    outcomes[CHEAT] = class_means(base)
+    base, (*_, last) = trial.variants["base"], trial.variants.values()
+    if isinstance(plus := last.concept_layer, WienerProjection):
+        sides = [s.features_for(last) @ as_array(plus.basis).T for s in (trial.samples, perturbed)]
+        for shrinkage in TRADE_OFF_SHRINKAGES:
+            layer = plus.single(shrinkage)
+            before, after = (infer(layer, components) for components in sides)
+            outcomes[f"One filter, m = {shrinkage}"] = Outcome.under(base.head, before, after)
+    outcomes[CHEAT] = class_means(outcomes["base"], base.head)
     return summarise(trial, TRADE_OFF, protocol_of("seen"), outcomes)
 
 
-def class_means(outcome: Outcome) -> Outcome:
+def class_means(outcome: Outcome, head: Head) -> Outcome:
     """Gives each photo the mean concepts of its predicted class: steady, and says nothing."""
     before, after = (logits.argmax(axis=1) for logits in outcome.logits)
     means = usual_concepts(outcome.before, outcome.logits[0])
-    return Outcome(outcome.head, means[before], means[after])
+    return Outcome.under(head, means[before], means[after])
 
 
 def protocol_of(group: str) -> str:
     return (
-        f"Same model. Each photo meets one seeded perturbation, of one of {GROUPS[group][1]}, "
+        f"Same model. Each photo meets one seeded perturbation, of one of {groups()[group][1]}, "
         "at a strength from 0.1 to 0.9."
     )

@@ -1,7 +1,7 @@
-"""From the fitted parts of a model that has one variant to its calibrated checkpoint."""
+"""From what a method fitted to a checkpoint whose confidence and rejections can be trusted."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 from scipy.optimize import brentq
@@ -10,22 +10,135 @@ from scipy.special import softmax
 from fvlc_core.arrays import Floats, Indices
 from fvlc_core.config import Options, Supervision
 from fvlc_core.data.photos import fingerprints
+from fvlc_core.encoders.pretrained import is_published
+from fvlc_core.encoders.samples import Samples
 from fvlc_core.models.card import Card
 from fvlc_core.models.checkpoint import Checkpoint, Variant
-from fvlc_core.models.exchange import rounded_down
-from fvlc_core.models.layers import Adjustment, ConceptMap, FeatureStatistics, Head, Marks
+from fvlc_core.models.explanation import Calibration, concept_scores, rounded_down
+from fvlc_core.models.layers import ConceptLayer, FeatureStatistics, Head, Residual, infer
+from fvlc_core.models.model import Bottleneck
+from fvlc_core.progress import track
 from fvlc_core.stability.metrics import beats_chance
 from fvlc_core.training.methods import settings_used
 from fvlc_core.training.solvers import targets_for
 from fvlc_core.training.splits import Splits
 
+REFERENCE_PHOTOS = 3000
 PHOTOS_AT_ONCE = 1000
 # Only logits that are all but equal reach an end of this range.
 MIN_TEMPERATURE, MAX_TEMPERATURE = 1e-4, 1e8
 # Confidence is 1 / classes only where the logits are all equal, and no concept would count.
 OVER_A_GUESS = 1.02
 
-DOUBTED_SHARE, MARKED_PHOTOS = 0.05, 3000
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """What a method gives. Most need only the first three fields."""
+
+    concepts: Sequence[str]
+    concept_layer: ConceptLayer
+    head: Head
+    residual: Residual | None = None
+    # Steadier layers under the same head, by variant: "fvlc", then "fvlc-plus".
+    variants: Mapping[str, ConceptLayer] = field(default_factory=dict)
+    # Whether its layers are projections along the encoder's directions for the concepts' words.
+    reads_words: bool = False
+    teacher: str = ""  # The encoder whose reading of those words it learned, if that is another.
+    # The training photos that its layers have read, if it would cost more to read others.
+    reference: Samples | None = None
+    # The features that the head was fitted on, if its concepts can tell whether a class fits.
+    head_features: Floats | None = None
+    # Where there are no labels, each validation photo's chance of being each class.
+    validation_targets: Floats | None = None
+    settings: Mapping[str, object] = field(default_factory=dict)  # Those that it chose itself.
+
+
+def calibrate(
+    fitted: Fitted, splits: Splits, taught_by: Supervision, options: Options
+) -> Checkpoint:
+    """Each variant is calibrated alone, from its activations on the held-out photos."""
+    train, encoder = splits.train, splits.train.encoder
+    layers = {"base": fitted.concept_layer, **fitted.variants}
+    card = Card(
+        description=f"{len(splits.classes)} classes, learned from {len(train):,} photos.",
+        method=options.method,
+        taught_by=taught_by,
+        reads_words=fitted.reads_words,
+        teacher=fitted.teacher,
+        score="lead" if fitted.head_features is None else "concepts",
+        encoder=encoder.name,
+        encoder_sha256="" if is_published(encoder.name) else encoder.weights_sha256,
+        preprocessing=asdict(encoder.preprocessing),
+        variants=tuple(layers),
+        seed=options.seed,
+        settings={**settings_used(options), "encoder": encoder.name, **fitted.settings},
+        classes=tuple(splits.classes),
+        concepts=tuple(fitted.concepts),
+    )
+    statistics = FeatureStatistics.of(train.features)
+    reference = fitted.reference or train.drawn(REFERENCE_PHOTOS, options.seed)
+    rejected_share, variants = card.settings["rejected_share"], {}
+    for name in track(card.variants, "Calibrating", "variant"):
+        activations = infer(layers[name], reference.read(layers[name].reads))
+        bottleneck = Bottleneck(
+            card.classes,
+            card.concepts,
+            layers[name],
+            fitted.head,
+            fitted.residual,
+            _ranges(layers[name], activations, card),
+            statistics,
+        )
+        variant = _calibrated(bottleneck, fitted, splits.validation, reference, rejected_share)
+        variants[name] = replace(variant, adapter=encoder.adapter)
+    fitted_on, tuned_on = fingerprints(train.photos), fingerprints(splits.validation.photos)
+    return Checkpoint(card, statistics, fitted.head, fitted.residual, variants, fitted_on, tuned_on)
+
+
+def _ranges(layer: ConceptLayer, activations: Floats, card: Card) -> Calibration:
+    """It rejects nothing yet."""
+    mean = np.zeros(activations.shape[1])
+    lowest, absent, present, highest = np.percentile(activations, [0, 5, 95, 100], axis=0)
+    if layer.gives_probabilities:
+        lowest, absent, present, highest = mean, mean, mean + 1, mean + 1
+        mean = activations.mean(axis=0)
+    min_scores = np.zeros(len(card.classes))
+    return Calibration(
+        lowest, absent, present, highest, mean, min_scores, card.score, layer.gives_probabilities
+    )
+
+
+def _calibrated(
+    bottleneck: Bottleneck,
+    fitted: Fitted,
+    validation: Samples,
+    reference: Samples,
+    rejected_share: float,
+) -> Variant:
+    layer, classes = bottleneck.concept_layer, len(bottleneck.classes)
+    held_out = bottleneck.read(validation.read(layer.reads))
+    logits, targets = bottleneck.logits(*held_out), fitted.validation_targets
+    if targets is None:
+        targets = targets_for(validation.labels, classes)
+    temperature = fit_temperature(logits, targets, validation.groups)
+    head = fitted.head.at_temperature(temperature)
+    typical: Floats = np.ones(classes)
+    if fitted.head_features is not None:
+        base, own = (
+            infer(each, reference.read(each.reads)) for each in (fitted.concept_layer, layer)
+        )
+        typical = typical_scores(head, fitted.concept_layer, fitted.head_features)
+        typical *= score_ratios(head, base, own)
+    scores = bottleneck.calibration.scores(
+        head.weights,
+        held_out.activations,
+        logits / temperature,
+        bottleneck.distances(held_out.features),
+    )
+    # Weibull's quantile is unbiased for a new photo, where NumPy's default would reject more.
+    share = np.quantile(scores / typical[logits.argmax(axis=1)], rejected_share, method="weibull")
+    calibration = replace(bottleneck.calibration, min_scores=rounded_down(typical * share))
+    return Variant(layer, calibration, temperature)
 
 
 def fit_temperature(logits: Floats, targets: Floats, groups: Indices) -> float:
@@ -54,84 +167,34 @@ def _expected_accuracy(answers: Indices, targets: Floats, groups: Indices) -> fl
     return float(max(accuracy, OVER_A_GUESS / targets.shape[1]))
 
 
-def typical_support(head: Head, lessons: Floats, concept_map: ConceptMap) -> Floats:
-    """For each class, the support in the photos that taught it, but no more than most classes'.
+def typical_scores(head: Head, layer: ConceptLayer, features: Floats) -> Floats:
+    """For each class, its score in the photos that taught it, but no more than most classes'.
 
     It is low for a class whose concepts stand out little even there, such as "person".
     """
     # In parts, since every concept of every photo at once could take gigabytes.
-    parts = map(concept_map, np.array_split(lessons, 1 + len(lessons) // PHOTOS_AT_ONCE))
-    measured = [(head.support(taught), head(taught).argmax(axis=1)) for taught in parts]
-    support, answers = map(np.concatenate, zip(*measured, strict=True))
-    typical = np.full(len(head.bias), np.median(support))
+    parts = np.array_split(features, 1 + len(features) // PHOTOS_AT_ONCE)
+    measured = [_scores_and_answers(head, infer(layer, rows)) for rows in parts]
+    scores, answers = map(np.concatenate, zip(*measured, strict=True))
+    typical = np.full(head.out_features, np.median(scores))
     for answer in np.unique(answers):
-        typical[answer] = np.median(support[answers == answer])
+        typical[answer] = np.median(scores[answers == answer])
     return np.asarray(np.minimum(typical, np.median(typical)).clip(min=1e-3))
 
 
-def support_ratio(head: Head, base: Floats, variant: Floats) -> Floats:
-    """For each class, how a variant scales its support, from both's activations on some photos.
+def score_ratios(head: Head, base: Floats, variant: Floats) -> Floats:
+    """For each class, how a variant scales its score, from both's activations on some photos.
 
     A filter draws alike concepts together, so a fruit's own stand out less among other fruits'.
     """
-    answers, classes = head(variant).argmax(axis=1), len(head.bias)
-    logs = np.log(head.support(variant).clip(min=0.05) / head.support(base).clip(min=0.05))
-    agreed = answers == head(base).argmax(axis=1)
+    before, base_answers = _scores_and_answers(head, base)
+    after, answers = _scores_and_answers(head, variant)
+    logs, agreed = np.log(after.clip(min=0.05) / before.clip(min=0.05)), answers == base_answers
     # As if each class had one more photo, and an ordinary one.
-    sums = np.bincount(answers, agreed * (logs - np.median(logs)), classes)
-    return np.asarray(np.exp(sums / (np.bincount(answers, agreed, classes) + 1)))
+    sums = np.bincount(answers, agreed * (logs - np.median(logs)), head.out_features)
+    return np.asarray(np.exp(sums / (np.bincount(answers, agreed, head.out_features) + 1)))
 
 
-def fit_least_support(
-    head: Head, typical: Floats, held_out: Floats, doubted_share: float
-) -> Floats:
-    """For each class, the support below which it does not fit: a share of `held_out` is doubted."""
-    relative = head.support(held_out) / typical[head(held_out).argmax(axis=1)]
-    # Weibull's quantile is unbiased for a new photo, where NumPy's default would doubt more.
-    return rounded_down(typical * np.quantile(relative, doubted_share, method="weibull"))
-
-
-@dataclass(frozen=True, eq=False)
-class Parts:
-    concepts: Sequence[str]
-    taught_by: Supervision
-    directions: Floats
-    adjustment: Adjustment
-    head: Head
-    gives_probabilities: bool = False
-
-
-def package(parts: Parts, splits: Splits, options: Options) -> Checkpoint:
-    train, validation, classes = splits.train, splits.validation, len(splits.classes)
-    statistics = FeatureStatistics.of(train.features)
-    concept_map = parts.adjustment.concept_map(parts.directions, statistics)
-    usual = concept_map(train.drawn(MARKED_PHOTOS, options.seed).features)
-    variant = Variant(parts.adjustment, Marks.percentiles(usual), 1, np.zeros(classes))
-    if parts.gives_probabilities:
-        ends = np.outer([0.0, 0, 1, 1], np.ones(len(parts.concepts)))
-        variant = replace(variant, percentiles=ends, usual=usual.mean(axis=0))
-    card = Card(
-        description=f"{classes} classes, learned from {len(train):,} photos.",
-        method=options.method,
-        taught_by=parts.taught_by,
-        support="lead",
-        encoder=train.encoder.name,
-        preprocessing=train.encoder.preprocessing.description,
-        variants=("base",),
-        seed=options.seed,
-        settings={**settings_used(options), "balanced": True},
-        classes=tuple(splits.classes),
-        concepts=tuple(parts.concepts),
-    )
-    seen = [fingerprints(samples.photos) for samples in (train, validation)]
-
-    def built(variant: Variant) -> Checkpoint:
-        return Checkpoint(card, parts.directions, statistics, parts.head, {"base": variant}, *seen)
-
-    bottleneck = built(variant).bottleneck("base")
-    logits = bottleneck.logits(validation.features)
-    targets = targets_for(validation.labels, classes)
-    temperature = fit_temperature(logits, targets, validation.groups)
-    support = bottleneck.support(bottleneck.read(validation.features), logits / temperature)
-    least = np.full(classes, np.quantile(support, DOUBTED_SHARE, method="weibull"))
-    return built(replace(variant, temperature=temperature, least_support=rounded_down(least)))
+def _scores_and_answers(head: Head, activations: Floats) -> tuple[Floats, Indices]:
+    logits = infer(head, activations)
+    return concept_scores(head.weights, activations, logits), logits.argmax(axis=1)

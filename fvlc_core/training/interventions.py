@@ -1,4 +1,4 @@
-"""How right a model's concepts are, and how its accuracy follows as they are corrected."""
+"""How right a model's concepts are, and how its accuracy follows under interventions."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -6,17 +6,18 @@ from functools import cached_property
 
 import numpy as np
 import torch
+from scipy.special import expit
 
 from fvlc_core.arrays import Floats, Mask, top_indices
 from fvlc_core.concepts.cav import concept_loss, minimise
 from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.encoders.samples import Samples
 from fvlc_core.models.card import Measurement
-from fvlc_core.models.layers import sigmoid
-from fvlc_core.models.model import Model
+from fvlc_core.models.model import Model, Reading
 from fvlc_core.stability.protocol import Trial
-from fvlc_core.training.calibration import MARKED_PHOTOS
-from fvlc_core.training.splits import Splits, truth
+from fvlc_core.training.calibration import REFERENCE_PHOTOS
+from fvlc_core.training.splits import Splits
+from fvlc_core.training.supervision import truth
 
 CORRECTIONS = "Corrections"
 SHARES = (0, 0.025, 0.05, 0.1, 0.15, 0.25, 0.375, 0.5, 0.75, 1)
@@ -48,21 +49,23 @@ class Oracle:
         return self.model.bottleneck.activations(self.features)
 
     @cached_property
-    def chances(self) -> Floats:
+    def probabilities(self) -> Floats:
         """Where activations are no probabilities, a logistic curve a concept makes them so."""
         if self.model.bottleneck.gives_probabilities:
             return self.activations
-        train = self.splits.train.drawn(MARKED_PHOTOS, "chances")
+        train = self.splits.train.drawn(REFERENCE_PHOTOS, "chances")
         seen = torch.tensor(self.model.bottleneck.activations(train.features_for(self.model)))
         wanted = torch.tensor(truth(self.labels, train, self.splits)).to(seen)
         slope, bias = seen.new_zeros(seen.shape[1]), seen.new_zeros(seen.shape[1])
         minimise(lambda: concept_loss(seen * slope + bias, wanted), [slope, bias])
-        return sigmoid(self.activations * slope.numpy() + bias.numpy())
+        return np.asarray(expit(self.activations * slope.numpy() + bias.numpy()))
 
-    def concepts_right(self, chances: Floats | None = None) -> Floats:
+    def concepts_right(self, probabilities: Floats | None = None) -> Floats:
         """For each photo, its right concepts over the number that a photo usually has labelled."""
         known = ~np.isnan(self.truth)
-        same = ((self.chances if chances is None else chances) >= 0.5) == (self.truth >= 0.5)
+        same = ((self.probabilities if probabilities is None else probabilities) >= 0.5) == (
+            self.truth >= 0.5
+        )
         return np.asarray((same & known).sum(axis=1) / known.sum(axis=1).mean())
 
     def commonest_right(self) -> Floats:
@@ -77,9 +80,10 @@ class Oracle:
         corrected = np.where(known, absent + self.truth * (present - absent), self.activations)
         priority = np.where(known, ORDERS[order](self), -np.inf)
         turns = np.argsort(np.argsort(-priority, axis=1, kind="stable"), axis=1)
-        head = bottleneck.decider(self.features)
         return {
-            count: head(np.where(turns < count, corrected, self.activations)).argmax(axis=1)
+            count: bottleneck.logits(
+                self.features, np.where(turns < count, corrected, self.activations)
+            ).argmax(axis=1)
             == self.samples.labels
             for count in sorted({round(share * turns.shape[1]) for share in SHARES})
         }
@@ -90,15 +94,15 @@ def _at_random(oracle: Oracle) -> Floats:
 
 
 def _uncertainty(oracle: Oracle) -> Floats:
-    return np.asarray(-np.abs(oracle.chances - 0.5))
+    return np.asarray(-np.abs(oracle.probabilities - 0.5))
 
 
 def _influence(oracle: Oracle) -> Floats:
     """How far going from absent to present would move the answer's lead over the runner-up."""
     bottleneck, rows = oracle.model.bottleneck, []
     for features, activations in zip(oracle.features, oracle.activations, strict=True):
-        head = bottleneck.head_for(features)
-        best, second = head.weights[top_indices(head(activations), 2)]
+        [result] = bottleneck.explain(Reading(features[None], activations[None]))
+        best, second = result.weights[top_indices(result.logits, 2)]
         rows.append(
             np.abs(best - second) * (bottleneck.calibration.present - bottleneck.calibration.absent)
         )

@@ -1,8 +1,9 @@
-"""A linear probe: how accurate the same features can be with no concepts in between."""
+"""Fitting heads: a sparse one on activations, by elastic net, and a linear probe on features."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from fvlc_core.arrays import Floats, Indices, Mask
 from fvlc_core.concepts.cav import minimise
 from fvlc_core.encoders.devices import fast_kernels
 from fvlc_core.encoders.samples import Samples
-from fvlc_core.models.layers import ConceptMap, Head
+from fvlc_core.models.layers import ConceptLayer, Head, Projection, as_array, infer
 from fvlc_core.progress import track
 from fvlc_core.stability.metrics import balanced_accuracy
 
@@ -45,25 +46,25 @@ class SparseRows:
 
 @dataclass(frozen=True)
 class ElasticNet:
-    """Cross-entropy + strength * (alpha * |W|_1 + (1 - alpha) / 2 * |W|^2)."""
+    """Cross-entropy + strength * (l1_ratio * |W|_1 + (1 - l1_ratio) / 2 * |W|^2)."""
 
     strength: float = 0.0007
-    alpha: float = 0.99
+    l1_ratio: float = 0.99
     non_negative: bool = True
-    most_steps: int = 2000
+    max_steps: int = 2000
     tolerance: float = 1e-5
     # If given, it takes all its steps, and ends near the optimum with some more small weights.
     batch_size: int | None = None
 
     def penalty(self, weights: Tensor) -> float:
-        mixed = self.alpha * weights.abs() + (1 - self.alpha) / 2 * weights.square()
+        mixed = self.l1_ratio * weights.abs() + (1 - self.l1_ratio) / 2 * weights.square()
         return self.strength * float(mixed.sum())
 
     def shrink(self, weights: Tensor, step: float | Tensor) -> Tensor:
         """The penalty's proximal operator."""
         size = weights if self.non_negative else weights.abs()
-        kept = (size - step * self.strength * self.alpha).clamp(min=0)
-        return weights.sign() * kept / (1 + step * self.strength * (1 - self.alpha))
+        kept = (size - step * self.strength * self.l1_ratio).clamp(min=0)
+        return weights.sign() * kept / (1 + step * self.strength * (1 - self.l1_ratio))
 
 
 def targets_for(labels: Indices, classes: int, balanced: bool = False) -> Floats:
@@ -73,9 +74,23 @@ def targets_for(labels: Indices, classes: int, balanced: bool = False) -> Floats
     return np.asarray((np.eye(classes, dtype=np.float32)[labels].T * weights).T, np.float32)
 
 
+class Factored(NamedTuple):
+    """Activations that are `inputs @ weights.T`. A step's cost then hardly grows with concepts."""
+
+    inputs: Floats
+    weights: Floats
+
+
+def activations_of(layer: ConceptLayer, features: Floats) -> Floats | Factored:
+    """In whichever form the solver is faster on."""
+    if type(layer) is not Projection or len(layer.directions) < features.shape[1]:
+        return infer(layer, features)
+    centred = features - as_array(layer.mean).astype(np.float32)
+    return Factored(centred, as_array(layer.directions * layer.scale[:, None]))
+
+
 def fit_head(
-    features: Floats,
-    concept_map: ConceptMap,
+    activations: Floats | Factored,
     targets: Floats,
     allowed: Mask,
     net: ElasticNet,
@@ -85,29 +100,37 @@ def fit_head(
 
     A class may only use the concepts that `allowed` marks.
     """
-    inputs, projection, wanted, mask = (
-        torch.tensor(array, dtype=torch.float32, device=device).contiguous()
-        for array in (features - concept_map.mean, concept_map.weights, targets, allowed)
-    )
+
+    def tensor(array: Floats | Mask) -> Tensor:
+        return torch.tensor(array, dtype=torch.float32, device=device).contiguous()
+
+    if isinstance(activations, Factored):
+        inputs, projection = map(tensor, activations)
+    else:
+        inputs, projection = tensor(activations), None
     solve = _proximal_adam if net.batch_size else _fista
-    fitted = solve(inputs, projection, wanted, mask, net).cpu().double().numpy()
-    return Head(fitted[:, :-1], fitted[:, -1])
+    fitted = solve(inputs, projection, tensor(targets), tensor(allowed), net).cpu()
+    return Head(fitted[:, :-1].contiguous(), fitted[:, -1].contiguous())
+
+
+def _times(rows: Tensor, others: Tensor | None) -> Tensor:
+    return rows if others is None else linear(rows, others)
 
 
 def _fista(
-    inputs: Tensor, projection: Tensor, targets: Tensor, mask: Tensor, net: ElasticNet
+    inputs: Tensor, projection: Tensor | None, targets: Tensor, mask: Tensor, net: ElasticNet
 ) -> Tensor:
     """Steps backtrack (Beck and Teboulle 2009), and momentum restarts when it points uphill
     (O'Donoghue and Candes 2015)."""
     device, wanted = inputs.device, targets.T.contiguous()
     weights = wanted.sum(dim=0)
-    columns, projection_columns = inputs.T.contiguous(), projection.T.contiguous()
+    columns = inputs.T.contiguous()
+    projection_columns = None if projection is None else projection.T.contiguous()
 
-    # The bias is the last column. Passing through the features, not the activations, makes a
-    # step's cost all but independent of the number of concepts. Results are classes x photos.
+    # The bias is the last column. Results are classes x photos.
     def logits_of(head: Tensor) -> Tensor:
         with fast_kernels(device):
-            logits = linear(linear(head[:, :-1].contiguous(), projection_columns), inputs)
+            logits = linear(_times(head[:, :-1].contiguous(), projection_columns), inputs)
         return logits.add_(head[:, -1:])
 
     def cross_entropy(logs: Tensor) -> float:
@@ -116,12 +139,12 @@ def _fista(
     def gradient(logs: Tensor) -> Tensor:
         errors = logs.exp().mul_(weights).sub_(wanted)
         with fast_kernels(device):
-            slope = linear(linear(errors, columns), projection) * mask
+            slope = _times(linear(errors, columns), projection) * mask
         return torch.column_stack([slope, errors.sum(dim=1)]) / len(inputs)
 
-    head = ahead = torch.zeros(len(mask), len(projection) + 1, device=device)
+    head = ahead = torch.zeros(len(mask), mask.shape[1] + 1, device=device)
     step, age, objectives = 1.0, 0, []
-    for _ in track(range(net.most_steps), "Fitting the head", "step"):
+    for _ in track(range(net.max_steps), "Fitting the head", "step"):
         logs = logits_of(ahead).log_softmax(dim=0)
         loss, slope = cross_entropy(logs), gradient(logs)
         step *= 1.1
@@ -143,17 +166,20 @@ def _fista(
 
 
 def _proximal_adam(
-    inputs: Tensor, projection: Tensor, targets: Tensor, mask: Tensor, net: ElasticNet
+    inputs: Tensor, projection: Tensor | None, targets: Tensor, mask: Tensor, net: ElasticNet
 ) -> Tensor:
     """A step reads one batch and the allowed weights, where FISTA's reads all of both."""
     allowed, rng = SparseRows.where(mask), torch.Generator().manual_seed(0)
     weights = inputs.new_zeros(len(allowed.columns), requires_grad=True)
     bias = inputs.new_zeros(len(mask), requires_grad=True)
     optimiser = torch.optim.Adam([weights, bias], LEARNING_RATE, BETAS, EPSILON)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, net.most_steps)
-    for step in track(range(1, net.most_steps + 1), "Fitting the head", "step"):
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, net.max_steps)
+    for step in track(range(1, net.max_steps + 1), "Fitting the head", "step"):
         batch = torch.randperm(len(inputs), generator=rng)[: net.batch_size]
-        logits = linear(inputs[batch], allowed.product(weights, projection), bias)
+        if projection is None:
+            logits = allowed.product(weights, inputs[batch].T).T + bias
+        else:
+            logits = linear(inputs[batch], allowed.product(weights, projection), bias)
         loss = torch.nn.functional.cross_entropy(logits, targets[batch])
         weights.grad, bias.grad = torch.autograd.grad(loss, [weights, bias])
         optimiser.step()
@@ -202,7 +228,7 @@ def fit_probe(
 
     def score(head: Head) -> float:
         features, labels = validation.features, validation.labels
-        predicted = (head(features) + on_top_of(features)).argmax(axis=1)
+        predicted = (infer(head, features) + on_top_of(features)).argmax(axis=1)
         return float(
             balanced_accuracy(predicted, labels) if balanced else (predicted == labels).mean()
         )

@@ -1,30 +1,36 @@
-"""Photos with their classes and their concept labels, as tensors for CBM and CEM to fit."""
+"""Any training set as training, validation and test samples, less what cannot be read."""
 
 import logging
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from fvlc_core.arrays import Floats
-from fvlc_core.concepts.cav import concept_loss, shares
+from fvlc_core.arrays import Floats, unit_rows
+from fvlc_core.concepts.vocabulary import embed_classes
 from fvlc_core.config import Options
-from fvlc_core.data.concept_labels import ConceptLabels
-from fvlc_core.data.photos import SPLITS, Dataset, Example, training_classes
+from fvlc_core.data.photos import (
+    DEMO_CLASSES,
+    SPLITS,
+    ClassNames,
+    Dataset,
+    Demo,
+    Example,
+    TrainingSet,
+    training_classes,
+)
 from fvlc_core.data.splits import VALIDATION_SHARE, capped, with_held_out, with_validation
 from fvlc_core.encoders.cache import encode_photos
 from fvlc_core.encoders.encoder import Encoder
-from fvlc_core.encoders.samples import Samples
-from fvlc_core.errors import FvlcError, ImageError, some
+from fvlc_core.encoders.samples import FeatureSamples, Samples, shipped_samples
+from fvlc_core.errors import FvlcError, ImageError
 from fvlc_core.training.near_copies import group_near_copies
-from fvlc_core.training.solvers import targets_for
 
 TUNED = "Validation photos, which also tuned the model"
 COPIES = "Near copies of the training photos, which say nothing of new photos"
+
+MIN_UNLABELLED = 20
 
 log = logging.getLogger(__name__)
 
@@ -61,17 +67,80 @@ class Assignment:
         found = Counter((example.label, example.split) for example in self.examples)
         return {label: [found[label, split] for split in SPLITS] for label, _ in sorted(found)}
 
-    def splits(self, backbone: Encoder) -> Splits:
-        splits = _splits(self.examples, backbone)
+    def splits(self, encoder: Encoder) -> Splits:
+        splits = _splits(self.examples, encoder)
         return replace(splits, validates_on_copies=self.validates_on_copies)
 
 
-def encode_splits(
-    dataset: Dataset, backbone: Encoder, seed: int, share: float = VALIDATION_SHARE
+def classes_of(data: TrainingSet) -> Sequence[str]:
+    if isinstance(data, Dataset):
+        return training_classes(data.examples)
+    return DEMO_CLASSES if isinstance(data, Demo) else data.names
+
+
+def splits_of(
+    data: TrainingSet, encoder: Encoder, options: Options, checked: bool = False
 ) -> Splits:
-    """A published set, on the split that it came with."""
+    """Unless the photos are `checked`, all are encoded now, and their faults are reported."""
+    if isinstance(data, Demo):
+        return Splits(DEMO_CLASSES, *shipped_samples(encoder, "demo"))
+    if isinstance(data, ClassNames):
+        return _zero_shot_splits(data, encoder, options.seed)
+    if data.features is not None:
+        return _feature_splits(data.examples, data.features, encoder, options)
+    if checked:
+        return assign_splits(data.examples, options).splits(encoder)
+    # Capped first, so that no photo is encoded in vain.
+    used = capped(data.examples, options.most_photos, options.most_measured)
+    assignment = assign_splits(readable(used, encoder), options)
+    for notice in assignment.notices:
+        log.warning("%s", notice)
+    return assignment.splits(encoder)
+
+
+def _zero_shot_splits(data: ClassNames, encoder: Encoder, seed: int) -> Splits:
+    """Unlabelled photos, under the labels that the encoder gives them from the names alone."""
+    names = embed_classes(encoder, data.names)
+    if data.photos:
+        examples = readable([Example(photo, "", "train") for photo in data.photos], encoder)
+        if len(examples) < MIN_UNLABELLED:
+            raise FvlcError(f"Give {MIN_UNLABELLED} or more unlabelled photos, or none.")
+        whole = Samples.of(encoder, examples, [""])
+        # A seed of its own, or this draw would follow any earlier one that chose the photos.
+        held_out = whole.mask(round(VALIDATION_SHARE * len(whole)), f"held out {seed}")
+        parts = whole.where(~held_out), whole.where(held_out), whole.drawn(0, seed)
+    else:
+        parts = shipped_samples(encoder, "stock")
+    train, validation, test = (
+        replace(s, labels=(s.features @ names.T).argmax(axis=1)) if s else s for s in parts
+    )
+    return Splits(data.names, train, validation, test, labelled=False)
+
+
+def _feature_splits(
+    examples: Sequence[Example], features: Mapping[str, Floats], encoder: Encoder, options: Options
+) -> Splits:
+    if (size := len(features[examples[0].photo.digest])) != encoder.size:
+        raise FvlcError(
+            f"These rows have {size} features, and {encoder.name} gives {encoder.size}. Name the "
+            "encoder that they came from, with encoder=."
+        )
+
+    def with_features(samples: Samples) -> FeatureSamples:
+        rows = np.array([features[photo.digest] for photo in samples.photos], np.float32)
+        pooled = unit_rows(rows.reshape(-1, size))
+        return FeatureSamples(encoder, samples.photos, samples.labels, clean={"pooled": pooled})
+
+    used = capped(examples, options.most_photos, options.most_measured)
+    splits = _splits(with_held_out(used, options.seed, options.most_measured), encoder)
+    train, validation, test = map(with_features, (splits.train, splits.validation, splits.test))
+    return Splits(splits.classes, train, validation, test)
+
+
+def published_splits(dataset: Dataset, encoder: Encoder, seed: int, share: float) -> Splits:
+    """A published set, on the split that it came with. A `share` of its photos validate."""
     training_classes(dataset.examples)  # Stops on a wrong layout before the slow part.
-    return _splits(with_validation(readable(dataset.examples, backbone), seed, share), backbone)
+    return _splits(with_validation(readable(dataset.examples, encoder), seed, share), encoder)
 
 
 def assign_splits(examples: Sequence[Example], options: Options) -> Assignment:
@@ -99,10 +168,10 @@ def _classes_validated(examples: Sequence[Example]) -> int:
     return len({example.label for example in examples if example.split == "validation"})
 
 
-def _splits(examples: Sequence[Example], backbone: Encoder) -> Splits:
+def _splits(examples: Sequence[Example], encoder: Encoder) -> Splits:
     classes = training_classes(examples)
     train, validation, test = (
-        Samples.of(backbone, [example for example in examples if example.split == split], classes)
+        Samples.of(encoder, [example for example in examples if example.split == split], classes)
         for split in SPLITS
     )
     if not validation:
@@ -112,47 +181,13 @@ def _splits(examples: Sequence[Example], backbone: Encoder) -> Splits:
     return Splits(classes, train, validation, test)
 
 
-def readable(examples: Sequence[Example], backbone: Encoder) -> list[Example]:
+def readable(examples: Sequence[Example], encoder: Encoder) -> list[Example]:
     """The examples that can be encoded. The others are reported."""
     kept = []
-    results = encode_photos(backbone, [example.photo for example in examples])
+    results = encode_photos(encoder, [example.photo for example in examples])
     for example, result in zip(examples, results, strict=True):
         if isinstance(result, ImageError):
             log.warning("Skipped: %s", result)
         else:
             kept.append(example)
     return kept
-
-
-@dataclass(frozen=True, eq=False)
-class ConceptTargets:
-    inputs: Tensor
-    concepts: Tensor  # NaN where a label is not known.
-    targets: Tensor  # One-hot rows, in which every class weighs the same.
-
-    @classmethod
-    def of(
-        cls, samples: Samples, inputs: Floats, labels: ConceptLabels, splits: Splits
-    ) -> "ConceptTargets":
-        targets = targets_for(samples.labels, len(splits.classes), balanced=True)
-        device, arrays = samples.encoder.device, (inputs, truth(labels, samples, splits), targets)
-        return cls(*(torch.tensor(array, dtype=torch.float32, device=device) for array in arrays))
-
-    def loss(self, logits: Tensor) -> Tensor:
-        """Of the concepts. Classes weigh the same, or a rare one's would seldom be predicted."""
-        weights = ~self.concepts.isnan() * self.targets.sum(dim=1, keepdim=True)
-        return concept_loss(logits, self.concepts, shares(weights))
-
-
-def truth(labels: ConceptLabels, samples: Samples, splits: Splits) -> Floats:
-    return labels.of(samples.photos, (splits.classes[label] for label in samples.labels))
-
-
-def check_taught(labels: ConceptLabels, splits: Splits) -> None:
-    unknown = [np.isnan(column).all() for column in truth(labels, splits.train, splits).T]
-    if names := list(map(repr, compress(labels.concepts, unknown))):
-        raise FvlcError(f"No training photo has a label for these concepts: {some(names)}.")
-
-
-def array_of(tensor: Tensor) -> Floats:
-    return tensor.detach().cpu().double().numpy()

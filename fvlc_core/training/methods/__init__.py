@@ -1,22 +1,30 @@
-"""The methods. Each module here is one, named after its file, and describes it in its `METHOD`.
+"""The methods, by name. The built-in ones import torch, so each loads only when it is asked for."""
 
-They import torch, so each is loaded only when it is asked for.
-"""
-
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from fvlc_core.config import SETTINGS, Options, Setting, Supervision
 from fvlc_core.errors import FvlcError, unknown
-from fvlc_core.imports import modules_in
+from fvlc_core.imports import load_plugins
 
 if TYPE_CHECKING:
-    from fvlc_core.models.checkpoint import Checkpoint
+    from fvlc_core.training.calibration import Fitted
     from fvlc_core.training.splits import Splits
 
-NAMES = [module.replace("_", "-") for module in modules_in(__path__, first=["label_free"])]
+# Each one's module, which describes it in its `METHODS`.
+BUILT_IN = {
+    "label-free": "label_free",
+    "cbm-independent": "cbm",
+    "cbm-joint": "cbm",
+    "cbm-sequential": "cbm",
+    "cem": "cem",
+    "pcbm": "pcbm",
+    "pcbm-h": "pcbm",
+}
+
 HOW_TO_GIVE: dict[Supervision, str] = {
     "words": "words (--concepts FILE, or none to have them proposed)",
     "labels": "a table of concept labels (--concept-labels FILE)",
@@ -28,7 +36,7 @@ HOW_TO_GIVE: dict[Supervision, str] = {
 class Method:
     title: str
     about: str
-    train: Callable[["Splits", Any, Options], "Checkpoint"]  # The second is its concepts.
+    fit: Callable[["Splits", Any, Options], "Fitted"]  # The second is its concepts.
     learns_from: tuple[Supervision, ...]
     groups: tuple[str, ...] = ()  # Of the settings that only some methods have.
     needs_photos: bool = True
@@ -37,10 +45,10 @@ class Method:
     def settings(self) -> list[Setting]:
         return [s for s in SETTINGS if s.group in ("Model", "Photos", *self.groups)]
 
-    def check_takes(self, teacher: Supervision) -> None:
-        if teacher not in self.learns_from:
+    def check_takes(self, supervision: Supervision) -> None:
+        if supervision not in self.learns_from:
             ways = " or ".join(HOW_TO_GIVE[way] for way in self.learns_from)
-            given = "" if teacher == "words" else f", and takes no concept {teacher}"
+            given = "" if supervision == "words" else f", and takes no concept {supervision}"
             raise FvlcError(f"{self.title} learns from {ways}{given}.")
 
     def check_needs_no_photos(self) -> None:
@@ -48,15 +56,54 @@ class Method:
             raise FvlcError(f"{self.title} needs labelled photos: class names are not enough.")
 
 
+_registered: dict[str, Method] = {}
+
+
+def register_method(
+    name: str,
+    fit: Callable[["Splits", Any, Options], "Fitted"],
+    *,
+    title: str | None = None,
+    about: str = "",
+    learns_from: Sequence[Supervision] = ("words",),
+) -> None:
+    """Add a method to `train` and to `compare_methods`.
+
+    Args:
+        name: What `method=` calls it: lower-case letters, digits and hyphens.
+        fit: From the `Splits`, the concepts and the `Options` to a `Fitted`. The concepts are a
+            dict of lists by class, `ConceptLabels` or `ConceptExamples`.
+        title: What tables and pages call it. By default, its name.
+        about: One sentence for the Train page.
+        learns_from: Any of "words", "labels" and "examples".
+
+    Example:
+        >>> fvlc.register_method("nearest-mean", fit_nearest_mean, title="Nearest mean")
+    """
+    if name in BUILT_IN or not isinstance(name, str) or not re.fullmatch("[a-z0-9_-]+", name):
+        raise FvlcError(f"A method's name is new, and of a-z, 0-9 and hyphens. {name!r} is not.")
+    if not callable(fit) or not learns_from or not set(learns_from) <= HOW_TO_GIVE.keys():
+        raise FvlcError(f"A method is a function that learns from {', '.join(HOW_TO_GIVE)}.")
+    groups = ("Head", "Filters") if "words" in learns_from else ("Head",)
+    _registered[name] = Method(title or name, about, fit, tuple(learns_from), groups)
+
+
+def method_names() -> list[str]:
+    load_plugins()
+    return [*BUILT_IN, *_registered]
+
+
 def method_named(name: str) -> Method:
-    if name not in NAMES:
-        raise unknown("method", name, NAMES)
-    method: Method = import_module(f"{__name__}.{name.replace('-', '_')}").METHOD
+    if name not in (names := method_names()):
+        raise unknown("method", name, names)
+    if name in _registered:
+        return _registered[name]
+    method: Method = import_module(f"{__name__}.{BUILT_IN[name]}").METHODS[name]
     return method
 
 
 def all_methods() -> dict[str, Method]:
-    return {name: method_named(name) for name in NAMES}
+    return {name: method_named(name) for name in method_names()}
 
 
 def options_for(method: str, **changes: Any) -> Options:

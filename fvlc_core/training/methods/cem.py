@@ -1,92 +1,100 @@
 """Concept embedding models (Espinosa Zarlenga et al., NeurIPS 2022), on frozen features."""
 
 from collections.abc import Collection, Iterator
-from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from fvlc_core.arrays import Floats
 from fvlc_core.config import Options
 from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.encoders.samples import Samples
-from fvlc_core.models.checkpoint import Checkpoint
-from fvlc_core.models.layers import ConceptMap, EmbeddingMap, Embeddings, Head, gains, mix
+from fvlc_core.models.layers import (
+    ConceptEmbeddings,
+    EmbeddingResidual,
+    Head,
+    as_array,
+    as_tensor,
+    embedding_gains,
+    mix,
+)
 from fvlc_core.progress import track
-from fvlc_core.training.calibration import MARKED_PHOTOS, Parts, package
+from fvlc_core.training.calibration import REFERENCE_PHOTOS, Fitted
 from fvlc_core.training.methods import Method
-from fvlc_core.training.splits import ConceptTargets, Splits, array_of
+from fvlc_core.training.splits import Splits
+from fvlc_core.training.supervision import ConceptTargets
 
 SHARED_SIZE, BATCH, LEARNING_RATE, DECAY = 128, 128, 3e-3, 1.0
 MAX_NOISE = 2
 
 
-class Network:
-    def __init__(self, lessons: ConceptTargets, size: int, rng: torch.Generator) -> None:
-        def drawn(*shape: int, inputs: int) -> Tensor:
-            values: Tensor = (2 * torch.rand(shape, generator=rng) - 1) / inputs**0.5
-            return values.to(lessons.inputs).requires_grad_()
+def fit_cem(splits: Splits, labels: ConceptLabels, options: Options) -> Fitted:
+    """CEM (Espinosa Zarlenga et al., NeurIPS 2022).
 
-        features, concepts, classes = (
-            part.shape[1] for part in (lessons.inputs, lessons.concepts, lessons.targets)
-        )
-        self.shared = drawn(SHARED_SIZE, features, inputs=features)
-        self.generator = drawn(concepts * 2 * size, SHARED_SIZE, inputs=SHARED_SIZE)
-        self.generator_bias = drawn(concepts, 2 * size, inputs=SHARED_SIZE)
-        self.scorer, self.scorer_bias = drawn(2 * size, inputs=2 * size), drawn(1, inputs=2 * size)
-        self.readout = drawn(classes, concepts, size, inputs=concepts * size)
-        self.bias = drawn(classes, inputs=concepts * size)
-
-    @property
-    def layers(self) -> tuple[Any, ...]:
-        """Between the shared one and the readout, as `EmbeddingMap` takes them."""
-        return self.generator, self.generator_bias, self.scorer, self.scorer_bias
-
-    def __call__(self, inputs: Any, corrections: Tensor) -> tuple[Tensor, Tensor]:
-        """The concepts' logits, and the classes' after the corrections that are not NaN."""
-        shared: Any = self.shared
-        concept_map: Any = EmbeddingMap(ConceptMap(shared, inputs.new_zeros(())), *self.layers)
-        scores = concept_map.scores(embeddings := concept_map.embeddings(inputs))
-        used: Any = torch.where(corrections.isnan(), scores.sigmoid(), corrections)
-        mixed: Any = mix(embeddings, used)
-        return scores, mixed.flatten(1) @ self.readout.flatten(1).T + self.bias
-
-
-def train_cem(splits: Splits, labels: ConceptLabels, options: Options) -> Checkpoint:
-    [checkpoint] = cem_after([options.cem_steps], splits, labels, options)
-    return checkpoint
+    Each concept has embeddings c+ and c-, and the probability p = sigmoid(s . [c+, c-] + b). The
+    head reads p c+ + (1 - p) c-. RandInt sets a share of the p to their labels during training.
+    """
+    [fitted] = cem_after([options.cem_steps], splits, labels, options)
+    return fitted
 
 
 def cem_after(
     steps: Collection[int], splits: Splits, labels: ConceptLabels, options: Options
-) -> Iterator[Checkpoint]:
+) -> Iterator[Fitted]:
     """The model as it is after each of these steps of one training."""
     train, rng = splits.train, torch.Generator().manual_seed(options.seed)
-    whitening = _whitening(train)
+    device, whitening = train.encoder.device, _whitening(train)
     inputs = (train.features - train.features.mean(axis=0)) @ whitening
-    lessons = ConceptTargets.of(train, inputs, labels, splits)
-    network = Network(lessons, options.embedding_size, rng)
-    optimiser = torch.optim.AdamW(vars(network).values(), weight_decay=DECAY, fused=True)
+    whole = ConceptTargets.of(train, inputs, labels, splits)
+    layer, readout = (part.to(device) for part in _drawn(whole, options.embedding_size, rng))
+    assert isinstance(layer, ConceptEmbeddings) and isinstance(readout, nn.Linear)
+    parameters = [*layer.parameters(), *readout.parameters()]
+    optimiser = torch.optim.AdamW(parameters, weight_decay=DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, LEARNING_RATE, options.cem_steps, pct_start=0.1
     )
     # The network has far more weights than a small set has photos, and noise stands in for more.
     noise = min(MAX_NOISE, 3 * (inputs.shape[1] / len(inputs)) ** 0.5)
-    device, weight = train.encoder.device, options.cem_alpha / len(labels.concepts)
+    weight = options.cem_alpha / len(labels.concepts)
     for step in track(range(1, options.cem_steps + 1), "Fitting the embeddings", "step"):
         rows = torch.randint(len(inputs), [BATCH], generator=rng)
-        batch = ConceptTargets(*(part[rows] for part in vars(lessons).values()))
+        batch = ConceptTargets(*(part[rows] for part in vars(whole).values()))
         noisy = batch.inputs + noise * torch.randn(batch.inputs.shape, generator=rng).to(device)
-        corrected = torch.rand(batch.concepts.shape, generator=rng).to(device) < options.randint
-        scores, logits = network(noisy, batch.concepts.masked_fill(~corrected, torch.nan))
+        intervened = torch.rand(batch.concepts.shape, generator=rng).to(device) < options.randint
+        concept_logits = layer.logits(embeddings := layer.embeddings(noisy))
+        known = intervened & ~batch.concepts.isnan()
+        probabilities = torch.where(known, batch.concepts, concept_logits.sigmoid())
+        logits = readout(mix(embeddings, probabilities).flatten(1))
         optimiser.zero_grad()
-        (cross_entropy(logits, batch.targets) + weight * batch.loss(scores)).backward()
+        (cross_entropy(logits, batch.targets) + weight * batch.loss(concept_logits)).backward()
         optimiser.step()
         schedule.step()
         if step in steps:
-            yield package(_parts(network, whitening, train, labels), splits, options)
+            yield _fitted(layer, readout, whitening, train, labels)
+
+
+def _drawn(
+    photos: ConceptTargets, size: int, rng: torch.Generator
+) -> tuple[ConceptEmbeddings, nn.Linear]:
+    """Initial weights as torch draws them, but from the run's own generator."""
+
+    def drawn(*shape: int, inputs: int) -> Tensor:
+        values: Tensor = (2 * torch.rand(shape, generator=rng) - 1) / inputs**0.5
+        return values
+
+    features, concepts, classes = (part.shape[1] for part in vars(photos).values())
+    layer = ConceptEmbeddings(
+        shared=drawn(SHARED_SIZE, features, inputs=features),
+        generator=drawn(concepts * 2 * size, SHARED_SIZE, inputs=SHARED_SIZE),
+        generator_bias=drawn(concepts, 2 * size, inputs=SHARED_SIZE),
+        scorer=drawn(2 * size, inputs=2 * size),
+        scorer_bias=drawn(1, inputs=2 * size),
+        mean=torch.zeros(features),
+    )
+    width = concepts * size
+    return layer, Head(drawn(classes, width, inputs=width), drawn(classes, inputs=width))
 
 
 def _whitening(train: Samples) -> Floats:
@@ -101,32 +109,33 @@ def _whitening(train: Samples) -> Floats:
     return np.asarray(damped / scale[:, None] / max((scaled @ damped).std(), 1e-6))
 
 
-def _parts(network: Network, whitening: Floats, train: Samples, labels: ConceptLabels) -> Parts:
-    """The head is what the network does with the training photos' mean embeddings."""
-    shared, bias = array_of(network.shared), array_of(network.bias)
-    generator, generator_bias, scorer, scorer_bias, readout = (
-        array_of(part).astype(np.float16) for part in (*network.layers, network.readout)
+@torch.no_grad()
+def _fitted(
+    trained: ConceptEmbeddings,
+    readout: nn.Linear,
+    whitening: Floats,
+    train: Samples,
+    labels: ConceptLabels,
+) -> Fitted:
+    """The head is what the readout does with the training photos' mean embeddings."""
+    # In half precision, which is all that is stored.
+    state = {name: values.cpu().half().float() for name, values in trained.state_dict().items()}
+    weight = readout.weight.cpu().half().float().unflatten(1, (len(labels.concepts), -1))
+    layer = ConceptEmbeddings(**state).replace(
+        shared=as_array(trained.shared) @ whitening.T, mean=train.features.mean(axis=0)
     )
-    layers = generator, generator_bias, scorer, scorer_bias
-    directions = (shared @ whitening.T).astype(np.float32)
-    shared_map = ConceptMap(directions, train.features.mean(axis=0))
-    concept_map = EmbeddingMap(shared_map, *(layer.astype(float) for layer in layers))
-    usual = concept_map.embeddings(train.drawn(MARKED_PHOTOS, "usual").features).mean(axis=0)
-    offsets = (readout * mix(usual, np.zeros(len(usual)))).sum(axis=(1, 2))
-    return Parts(
-        labels.concepts,
-        "labels",
-        directions,
-        Embeddings(*layers, usual, readout),
-        Head(gains(readout, usual), bias + offsets),
-        gives_probabilities=True,
-    )
+    mean = layer.embeddings(as_tensor(train.drawn(REFERENCE_PHOTOS, "usual").features)).mean(dim=0)
+    offsets = (weight * mix(mean, torch.zeros(len(mean)))).sum(dim=(1, 2))
+    head = Head(embedding_gains(weight, mean), readout.bias.cpu() + offsets)
+    return Fitted(labels.concepts, layer, head, EmbeddingResidual(weight, mean))
 
 
-METHOD = Method(
-    "CEM",
-    "Each concept is an embedding, which carries more than its label does.",
-    train_cem,
-    learns_from=("labels",),
-    groups=("CEM",),
-)
+METHODS = {
+    "cem": Method(
+        "CEM",
+        "Each concept is an embedding, which carries more than its label does.",
+        fit_cem,
+        learns_from=("labels",),
+        groups=("CEM",),
+    )
+}
