@@ -20,7 +20,7 @@ from fvlc_core.concepts.vocabulary import embed_classes
 from fvlc_core.data.photos import Photo
 from fvlc_core.encoders.cache import encode_all
 from recipes.sources import IMAGENET
-from tests.browser import FVLC
+from tests.chromium import FVLC
 
 COUNTS = (30, 100, 300, 600, 1000)
 

@@ -25,7 +25,7 @@ from fvlc_core.data.datasets import read_dataset
 from fvlc_core.data.photos import crops, pool
 from fvlc_core.jobs import queue
 from fvlc_core.stability.perturbations import KINDS, SEEN
-from tests.browser import chromium, free_port, phone_photo, serve
+from tests.chromium import chromium, free_port, phone_photo, serve
 
 CLASS, CROWD, PACE = 30, 300, 10  # A visitor acts every PACE seconds.
 FULL = "The room is full just now."

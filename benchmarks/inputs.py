@@ -11,7 +11,7 @@ from PIL import Image, ImageOps
 
 from fvlc_core.concepts.vocabulary import shipped_vocabulary
 from fvlc_core.data.photos import pool
-from tests.browser import phone_photo
+from tests.chromium import phone_photo
 
 SMALL, LARGE = 50, 500
 CLASSES, TESTED_SHARE = 5, 0.2

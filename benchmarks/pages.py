@@ -12,7 +12,7 @@ from playwright.sync_api import Locator
 
 from benchmarks.inputs import LARGE, TWELVE_MEGAPIXELS, Inputs, new_phone_photo
 from benchmarks.stopwatch import Stopwatch, owners_page
-from tests.browser import chromium, serve
+from tests.chromium import chromium, serve
 
 Timing: TypeAlias = tuple[str, float]
 

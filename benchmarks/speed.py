@@ -21,7 +21,7 @@ from benchmarks.pages import time_pages
 from benchmarks.stock import Stock, run, seconds
 from benchmarks.targets import time_targets
 from fvlc_core.cli.output import print_table
-from tests.browser import FVLC
+from tests.chromium import FVLC
 
 MAX_CONTROL_SECONDS = 0.2
 

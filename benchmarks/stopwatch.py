@@ -9,7 +9,7 @@ from subprocess import DEVNULL
 import psutil
 from playwright.sync_api import Locator, Page
 
-from tests.browser import TOKEN, chromium, serve
+from tests.chromium import TOKEN, chromium, serve
 
 WATCH = """
 const changed = () => (window.changedAt = performance.now());

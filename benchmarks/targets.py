@@ -13,7 +13,7 @@ from benchmarks.inputs import LARGE, SMALL, Inputs, new_image, new_phone_photo
 from benchmarks.pages import time_start
 from benchmarks.stock import Stock, in_turns, run, seconds
 from fvlc_core.models.model import Model
-from tests.browser import FVLC
+from tests.chromium import FVLC
 
 
 class Target(NamedTuple):

@@ -32,7 +32,7 @@ from fvlc_core.models.layers import ConceptMap, FeatureStatistics, Head
 from fvlc_core.stability.metrics import relative_change
 from fvlc_core.training.solvers import ElasticNet, fit_head, targets_for
 from recipes.sources import CALTECH, CIFAR100, INTEL, LABEL_FREE, Source
-from tests.browser import FVLC
+from tests.chromium import FVLC
 
 Row = tuple[str, str]
 

@@ -10,10 +10,9 @@ from pillow_heif import register_heif_opener
 
 import fvlc_core as fvlc
 from fvlc_core import storage
-from fvlc_core.models.explanation import Explanation
-from fvlc_core.models.layers import ConceptMap, Head, Marks
-from fvlc_core.models.model import Bottleneck
-from tests.browser import PATIENCE, chromium
+from fvlc_core.encoders import encoder as encoding
+from fvlc_core.models.explanation import Calibration, Explanation
+from tests.chromium import PATIENCE, chromium
 
 GALLERY = storage.assets() / "gallery"
 LABEL_FREE = ["everyday", "birds", "cifar10", "cifar100", "scenes", "skin"]
@@ -55,12 +54,13 @@ def everyday():
 
 
 @pytest.fixture
-def encoded(everyday, monkeypatch):
-    """Every image and view that reaches the network, with the in-memory cache emptied first."""
-    encoder, seen = everyday.encoder, []
-    run = encoder._run
-    encoder._recent.clear()
-    monkeypatch.setattr(encoder, "_run", lambda batch: seen.extend(batch) or run(batch))
+def encoded(monkeypatch):
+    """Every image and view that reaches a network, with the in-memory cache emptied first."""
+    run, seen = encoding.Encoder._run, []
+    encoding._recent.clear()
+    monkeypatch.setattr(
+        encoding.Encoder, "_run", lambda self, batch: seen.extend(batch) or run(self, batch)
+    )
     return seen
 
 
@@ -109,15 +109,12 @@ def explanation(weights, bias, activations):
     """A result of a tiny model, with classes A, B, ... and concepts a, b, ..."""
     weights = np.array(weights, float)
     classes, size = weights.shape
-    bottleneck = Bottleneck(
-        tuple("ABCDEFGH"[:classes]),
-        tuple("abcdefghijkl"[:size]),
-        ConceptMap(np.eye(size), np.zeros(size)),
-        Head(weights, np.array(bias, float)),
-        Marks(*np.outer([-3, -1.5, 1.5, 3], np.ones(size))),
-        least_support=np.full(classes, 0.5),
+    calibration = Calibration(
+        *np.outer([-3, -1.5, 1.5, 3, 0], np.ones(size)), min_scores=np.full(classes, 0.5)
     )
-    return Explanation(bottleneck, *[np.array(activations, float)] * 2)
+    names = tuple("ABCDEFGH"[:classes]), tuple("abcdefghijkl"[:size])
+    values = np.array(activations, float)
+    return Explanation(*names, calibration, weights, np.array(bias, float), values, values)
 
 
 @pytest.fixture(scope="session")

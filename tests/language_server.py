@@ -14,7 +14,7 @@ from types import SimpleNamespace
 
 from huggingface_hub import snapshot_download
 
-from tests.browser import listens
+from tests.chromium import listens
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

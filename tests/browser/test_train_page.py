@@ -15,7 +15,7 @@ import fvlc_core as fvlc
 from fvlc_core import storage
 from fvlc_core.data.photos import files_under
 from fvlc_core.models.registry import Sharing, share
-from tests.browser import TOKEN, go_to, headline, pick, serve, upload
+from tests.chromium import TOKEN, go_to, headline, pick, serve, upload
 from tests.conftest import AWKWARD, GALLERY, SHIPPED
 from tests.language_server import completion, scripted_server
 from tests.test_archives import unflagged

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 from fvlc_core import storage
 from fvlc_core.models.records import delete_model
 from fvlc_core.models.registry import Sharing, find_model, share
-from tests.browser import TOKEN, go_to, headline, pick, serve, upload
+from tests.chromium import TOKEN, go_to, headline, pick, serve, upload
 from tests.conftest import GALLERY
 
 ROCKET, GOLDFISH = ((GALLERY / f"{name}.jpg").read_bytes() for name in ("rocket", "goldfish"))

@@ -13,7 +13,7 @@ from zipfile import ZipFile
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser import serve
+from tests.chromium import serve
 from tests.conftest import GALLERY
 
 ROOT = Path(__file__).parent.parent

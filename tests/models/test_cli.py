@@ -13,7 +13,7 @@ import pytest
 
 from fvlc_core.cli.main import main
 from fvlc_core.evaluation.tables import csv_text, printable
-from tests.browser import FVLC
+from tests.chromium import FVLC
 from tests.conftest import GALLERY
 
 CAT = str(GALLERY / "cat.jpg")

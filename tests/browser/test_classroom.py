@@ -23,7 +23,7 @@ from playwright.sync_api import expect
 import fvlc_core as fvlc
 from fvlc_dashboard import network
 from fvlc_dashboard.lessons.catalogue import lessons
-from tests.browser import TOKEN, go_to, headline, phone_photo, pick, serve, upload
+from tests.chromium import TOKEN, go_to, headline, phone_photo, pick, serve, upload
 from tests.conftest import GALLERY
 
 PUBLIC, SEATS, ALBUM = "https://fvlc.example", 2, 7

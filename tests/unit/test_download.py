@@ -18,7 +18,7 @@ from huggingface_hub import close_session, constants
 from fvlc_core import FvlcError
 from fvlc_core.cli.main import main
 from fvlc_core.encoders.pretrained import weights_of
-from tests.browser import free_port
+from tests.chromium import free_port
 
 ENCODER = "RN101:openai"  # No listed model uses it.
 WEIGHTS = b"stand-in weights"

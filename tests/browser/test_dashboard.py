@@ -13,7 +13,7 @@ from fvlc_core.evaluation.report import shipped_study
 from fvlc_core.models.model import Model, load_variants
 from fvlc_core.models.registry import register
 from fvlc_core.stability.perturbations import swapped_concepts
-from tests.browser import TOKEN, go_to, headline, listens, phone_photo, pick, serve, upload
+from tests.chromium import TOKEN, go_to, headline, listens, phone_photo, pick, serve, upload
 from tests.conftest import AWKWARD, GALLERY
 
 # Runs the command, and logs each file that it writes and each connection that it makes.

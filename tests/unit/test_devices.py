@@ -14,7 +14,7 @@ from fvlc_core.encoders import pretrained
 from fvlc_core.encoders.devices import LINE, choose_device
 from fvlc_core.evaluation.tcav import Inside, as_classifier, logits_of
 from fvlc_core.stability import attacks
-from tests.browser import free_port
+from tests.chromium import free_port
 from tests.conftest import GALLERY
 
 CAT = GALLERY / "cat.jpg"

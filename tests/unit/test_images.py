@@ -14,7 +14,7 @@ from fvlc_core.data import images
 from fvlc_core.data.images import KEPT_SIDE, Preprocessing, is_blank
 from fvlc_core.models.model import load_variants
 from fvlc_dashboard.charts.photo import with_crop_marked
-from tests.browser import phone_photo
+from tests.chromium import phone_photo
 from tests.conftest import GALLERY, SHARED, SHIPPED, needs_samples
 
 T = Image.Transpose

@@ -23,7 +23,7 @@ from fvlc_core.data.photos import ClassNames
 from fvlc_core.errors import plain_errors
 from fvlc_core.jobs import queue, runs
 from fvlc_core.models.card import read_card
-from tests.browser import free_port
+from tests.chromium import free_port
 from tests.conftest import GALLERY, SHIPPED
 
 VOCABULARY = {"": ["whiskers", "antlers", "fur", "grass", "trees"]}

@@ -1,0 +1,1 @@
+"""Tests that start workers, or install the package."""

@@ -1,0 +1,64 @@
+"""A tiny encoder that sees colours and reads their names, and photos for it."""
+
+from zlib import crc32
+
+import numpy as np
+import torch
+from PIL import Image, ImageColor
+from torch import nn
+
+import fvlc_core as fvlc
+from fvlc_core.arrays import unit_rows
+from fvlc_core.encoders.encoder import TextEncoder
+
+SIDE, FEATURES = 32, 24
+CLASSES = {"cherry": "red", "leaf": "green", "sea": "blue"}
+CONCEPTS = ["red", "orange", "green", "yellow", "blue", "purple"]
+
+
+def network(seed=0):
+    """It gives a 4 x 4 feature map."""
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        return nn.Sequential(nn.Conv2d(3, 32, 8, 8), nn.Tanh(), nn.Conv2d(32, FEATURES, 1))
+
+
+class ColourNames(TextEncoder):
+    """A colour's name lies where a photo of that colour does. Other words lie anywhere."""
+
+    def encode(self, texts):
+        return unit_rows(np.array([sum(map(self._word, t.split() or [""])) for t in texts]))
+
+    def _word(self, word):
+        word = CLASSES.get(word := word.strip(".").lower(), word)
+        if word not in ImageColor.colormap:
+            return np.random.default_rng(crc32(word.encode())).normal(0, 0.03, FEATURES).astype("f")
+        colour = (torch.tensor(ImageColor.getrgb(word)) / 255 - 0.5) / 0.25
+        with torch.no_grad():
+            return unit_rows(_NETWORK(colour[:, None, None].expand(3, 8, 8)).flatten().numpy())
+
+
+_NETWORK = network()
+
+
+def encoder():
+    return fvlc.make_encoder(network(), SIDE, (0.5,) * 3, (0.25,) * 3, ColourNames())
+
+
+def photo(colour, seed):
+    """Blotches around one colour. No two are near copies."""
+    blotches = np.random.default_rng(seed).normal(0, 45, (8, 8, 3)) + ImageColor.getrgb(colour)
+    small = Image.fromarray(blotches.clip(0, 255).astype(np.uint8))
+    return small.resize((48, 40), Image.Resampling.BICUBIC)
+
+
+def write_photos(root, count=12, seed=0):
+    """A folder for each of `CLASSES`."""
+    for number, (label, colour) in enumerate(CLASSES.items()):
+        (root / label).mkdir(parents=True)
+        for index in range(count):
+            photo(colour, [seed, number, index]).save(root / label / f"{index}.png")
+    return root
+
+
+fvlc.register_encoder("tiny", encoder)

@@ -1,0 +1,35 @@
+import pytest
+
+import fvlc_core as fvlc
+from fvlc_core.encoders import pretrained
+from tests import tiny
+
+
+@pytest.fixture(autouse=True)
+def no_pretrained_weights(monkeypatch):
+    def refuse(name, **changes):
+        pytest.fail(f"A test that needs {name} belongs in tests/models.")
+
+    monkeypatch.setattr(pretrained, "_open_clip_network", refuse)
+    monkeypatch.setattr(pretrained, "_timm_network", refuse)
+
+
+@pytest.fixture(scope="session")
+def colours(tmp_path_factory):
+    """Three classes of twelve photos."""
+    return tiny.write_photos(tmp_path_factory.mktemp("colours"))
+
+
+@pytest.fixture(scope="session")
+def colours_table(tmp_path_factory):
+    path = tmp_path_factory.mktemp("tables") / "concepts.csv"
+    path.write_text("class,warm,alive,wet\ncherry,1,1,0\nleaf,0,1,0\nsea,0,0,1\n")
+    return path
+
+
+@pytest.fixture(scope="session")
+def tiny_model(colours, home, tmp_path_factory):
+    """The folder of a Label-free CBM with all three variants."""
+    folder = tmp_path_factory.mktemp("runs") / "colours"
+    fvlc.train(colours, out=folder, concepts=tiny.CONCEPTS, encoder="tiny", steps=5)
+    return folder
