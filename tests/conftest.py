@@ -18,7 +18,9 @@ GALLERY = storage.assets() / "gallery"
 LABEL_FREE = ["everyday", "birds", "cifar10", "cifar100", "scenes", "skin"]
 FAMILY = ["birds-cbm", "birds-cem", "birds-pcbm-h", "shortcut"]
 SHIPPED = ["everyday", *sorted(LABEL_FREE[1:] + FAMILY)]
-SHARED = Path(__file__).parents[2] / "shared" / "data"
+ROOT = Path(__file__).parents[1]
+STORED = ROOT / "tests" / "stored"
+SHARED = ROOT.parent / "shared" / "data"
 needs_samples = pytest.mark.skipif(not SHARED.is_dir(), reason="the sample files are not here")
 
 # Names that Markdown, HTML, Plotly or a spreadsheet would act on.

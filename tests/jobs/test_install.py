@@ -7,7 +7,6 @@ import subprocess
 import sys
 import sysconfig
 import venv
-from pathlib import Path
 from zipfile import ZipFile
 
 import pytest
@@ -15,8 +14,6 @@ from playwright.sync_api import expect
 
 from tests.chromium import serve
 from tests.conftest import GALLERY
-
-ROOT = Path(__file__).parent.parent
 
 
 @pytest.fixture(scope="module")

@@ -24,7 +24,7 @@ from fvlc_core.errors import plain_errors
 from fvlc_core.jobs import queue, runs
 from fvlc_core.models.card import read_card
 from tests.chromium import free_port
-from tests.conftest import GALLERY, SHIPPED
+from tests.conftest import GALLERY, ROOT, SHIPPED
 
 VOCABULARY = {"": ["whiskers", "antlers", "fur", "grass", "trees"]}
 OPTIONS = Options.of(steps=30, most_pairs=40)
@@ -57,7 +57,7 @@ class Crew:
 
     def start(self, *command, shard=512):
         env = {"SPY": str(self.folder), "SHARD": str(shard), "OMP_NUM_THREADS": "1"}
-        script = [sys.executable, Path(__file__).with_name("spied.py"), *(command or ["worker"])]
+        script = [sys.executable, ROOT / "tests" / "spied.py", *(command or ["worker"])]
         process = self.stack.enter_context(subprocess.Popen(script, env=os.environ | env))
         self.stack.callback(process.kill)
         return process

@@ -1,20 +1,20 @@
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import fvlc_core as fvlc
 from fvlc_core.encoders import pretrained
 from fvlc_core.encoders.devices import choose_device
+from tests.conftest import ROOT
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the caps are Linux's")
 @pytest.mark.parametrize("kind", ["images", "archives", "tables", "models"])
 def test_damage_ends_in_one_line_under_a_cap_on_memory_and_time(kind, fresh_home, tmp_path):
     command = [sys.executable, "-m", "tests.damage", kind, tmp_path]
-    ended = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+    ended = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
     assert ended.returncode == 0, ended.stderr[-2000:]
     said = json.loads(ended.stdout)
     assert sum(said.values()) > 200

@@ -20,14 +20,14 @@ from fvlc_core.jobs.drafts import StoredDraft, all_drafts, delete_upload
 from fvlc_core.jobs.runs import Run
 from fvlc_core.models.records import read_review, read_validation, write_validation
 from fvlc_dashboard import review
-from tests.conftest import GALLERY
+from tests.conftest import GALLERY, STORED
 from tests.test_jobs import postgres  # noqa: F401
 
 
 @pytest.fixture
 def pets(fresh_home):
     """An upload with its run, model, review and draft."""
-    shutil.copytree(Path(__file__).with_name("stored") / "format-1" / "home", fresh_home)
+    shutil.copytree(STORED / "format-1" / "home", fresh_home)
     return fresh_home / "datasets" / "pets"
 
 

@@ -5,15 +5,14 @@ import shlex
 import shutil
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import fvlc_core as fvlc
 from fvlc_core.cli.parser import build_parser
 from fvlc_core.evaluation.tcav import draw_texture
+from tests.conftest import ROOT
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 CONTRIBUTING = ROOT / "docs" / "contributing.md"
 

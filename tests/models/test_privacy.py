@@ -3,7 +3,6 @@
 import shutil
 from dataclasses import replace
 from io import BytesIO
-from pathlib import Path
 from zipfile import ZipFile
 
 import numpy as np
@@ -20,10 +19,11 @@ from fvlc_core.models.exchange import export_model, import_model
 from fvlc_core.models.layers import FeatureStatistics
 from fvlc_core.models.model import variants_of
 from fvlc_core.models.registry import find_model
+from tests.conftest import STORED
 
 PHOTOS = sorted((storage.assets() / "photos").glob("*.jpg"))[:72]
 CONCEPTS = ["fur", "feathers", "water", "a building", "grass", "a blue sky", "metal", "a flower"]
-[PETS] = Path(__file__).parent.glob("stored/format-1/home/runs/*/model/pets")
+[PETS] = STORED.glob("format-1/home/runs/*/model/pets")
 
 
 @pytest.fixture(scope="module")

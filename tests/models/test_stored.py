@@ -2,17 +2,16 @@
 
 import json
 import shutil
-from pathlib import Path
 
 import pytest
 
 import fvlc_core as fvlc
 from fvlc_core.jobs import queue
 from fvlc_core.models.records import read_review, read_validation
-from tests.conftest import GALLERY
+from tests.conftest import GALLERY, STORED
 
 
-@pytest.fixture(params=sorted(Path(__file__).with_name("stored").iterdir()), ids=lambda p: p.name)
+@pytest.fixture(params=sorted(STORED.iterdir()), ids=lambda p: p.name)
 def expected(request, fresh_home):
     shutil.copytree(request.param / "home", fresh_home)
     return json.loads((request.param / "expected.json").read_text("utf-8"))

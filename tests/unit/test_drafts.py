@@ -3,13 +3,13 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
 from fvlc_core import FvlcError
 from fvlc_core.concepts.proposal import BUILT_IN, Candidate, Shortlist, kept_vocabulary
 from fvlc_core.jobs.drafts import DRAFT_FILE, Draft, StoredDraft, all_drafts
+from tests.conftest import STORED
 
 CLASSES = "cat", "moose"
 FUR, PAWS, ANTLERS, FOREST = PROPOSED = (
@@ -125,7 +125,7 @@ def test_a_draft_that_cannot_be_read_is_not_overwritten(fresh_home, content, sai
 
 
 def test_a_stored_draft_opens_whole_in_a_home_that_has_moved(fresh_home):
-    shutil.copytree(Path(__file__).with_name("stored") / "format-1" / "home", fresh_home)
+    shutil.copytree(STORED / "format-1" / "home", fresh_home)
     [stored] = all_drafts()
     assert stored == StoredDraft.for_photos(fresh_home / "datasets" / "pets")
     draft = stored.read()

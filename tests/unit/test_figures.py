@@ -3,7 +3,6 @@
 import json
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -26,7 +25,7 @@ from fvlc_core.training.pipeline import fit, fit_and_save
 from fvlc_core.training.splits import TUNED, Splits
 from fvlc_dashboard.views.models import summary
 from recipes import intervals
-from tests.conftest import GALLERY
+from tests.conftest import GALLERY, STORED
 
 WORDS = ["wings", "wheels", "feathers", "fur", "water", "a road", "the sky", "grass"]
 QUICK = {"label-free": {"steps": 1}, "cem": {"cem_steps": 150}}
@@ -90,7 +89,7 @@ def test_a_biased_figure_has_no_interval(zoo_model):
     "folder",
     [
         storage.shipped_models() / "everyday",
-        *Path(__file__).parent.glob("stored/format-1/home/runs/*/model/pets"),
+        *STORED.glob("format-1/home/runs/*/model/pets"),
     ],
     ids=lambda folder: folder.name,
 )
