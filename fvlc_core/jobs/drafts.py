@@ -211,8 +211,8 @@ def delete_upload(folder: Path) -> None:
 def _photos_of(run: Run) -> list[Photo]:
     photos = []
     with suppress(FvlcError):
-        if isinstance(material := run.material(), Dataset):
-            photos += [example.photo for example in material.examples]
+        if isinstance(data := run.training_set(), Dataset):
+            photos += [example.photo for example in data.examples]
         photos += _listed(run.concepts())
     return photos
 

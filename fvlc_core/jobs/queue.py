@@ -68,7 +68,7 @@ def url() -> str:
     return storage.database("jobs")
 
 
-def queues(kind: str) -> tuple[str, str]:
+def queue_names(kind: str) -> tuple[str, str]:
     """For runs and for shards. A kind of device has its own, so a CPU takes no GPU's work."""
     return f"runs-{kind}", f"shards-{kind}"
 
@@ -216,10 +216,10 @@ class Status:
         return self.state in ("Queued", "Running", "Paused")
 
 
-def submit(name: str, material: TrainingSet, concepts: Given, options: Options) -> Run:
+def submit(name: str, data: TrainingSet, concepts: Given, options: Options) -> Run:
     worker_for(options.device)
     with plain_errors():
-        _enqueue(run := Run.create(name, material, concepts, options))
+        _enqueue(run := Run.create(name, data, concepts, options))
     return run
 
 
@@ -288,7 +288,7 @@ def _enqueue(run: Run) -> None:
         _client().enqueue(
             {
                 "workflow_name": TRAIN,
-                "queue_name": queues(kind)[0],
+                "queue_name": queue_names(kind)[0],
                 "workflow_id": f"{run.id}/{uuid4().hex}",
                 "app_version": VERSION,
             },

@@ -50,8 +50,6 @@ FITTING = "fitting"
 INTERVAL = 0.25
 MAX_POINTS = 400
 
-log = logging.getLogger("fvlc_core")
-
 log = logging.getLogger(__name__)
 
 
@@ -114,13 +112,13 @@ class Run:
     def create(
         cls,
         name: str,
-        material: TrainingSet,
+        data: TrainingSet,
         concepts: Given,
         options: Options,
     ) -> "Run":
         """The photos are listed now, so files that are added later do not change the run."""
         check_room()
-        examples = material.examples if isinstance(material, Dataset) else ()
+        examples = data.examples if isinstance(data, Dataset) else ()
         rows = [
             (portable(e.photo.path), e.photo.digest, e.label, e.split, e.group)
             for e in capped(examples, options.most_photos, options.most_measured)
@@ -131,7 +129,7 @@ class Run:
             options=options,
             vocabulary=concepts if isinstance(concepts, dict) else None,
             photos=len(rows),
-            classes=material.names if isinstance(material, ClassNames) else (),
+            classes=data.names if isinstance(data, ClassNames) else (),
         )
         run = cls(f"{request.created:%Y%m%d-%H%M%S}-{token_hex(3)}")
         with whole_folder(run.folder) as new:
@@ -159,7 +157,7 @@ class Run:
             raise FvlcError(f"The run in {self.folder} has a newer format: upgrade FVLC Studio.")
         return self._read("request.json", Request)
 
-    def material(self) -> TrainingSet:
+    def training_set(self) -> TrainingSet:
         if rows := self._read("photos.json", list[tuple[str, str, str, Split, str]]):
             return Dataset([Example(Photo(located(row[0]), row[1]), *row[2:]) for row in rows])
         return ClassNames(self.request.classes) if self.request.classes else Demo()
@@ -252,13 +250,14 @@ def reporting(run: Run, part: str, worker: str) -> Iterator[Reporter]:
         logging.FileHandler(run.log_file(part), encoding="utf-8", errors="replace")
     ) as file:
         file.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
-        log.setLevel(logging.INFO)
-        log.addHandler(file)
-        log.propagate = False
+        core = logging.getLogger("fvlc_core")
+        core.setLevel(logging.INFO)
+        core.addHandler(file)
+        core.propagate = False
         try:
             with watched_by(reporter):
                 yield reporter
             reporter.progress.done = reporter.progress.total
             reporter.write()
         finally:
-            log.removeHandler(file)
+            core.removeHandler(file)

@@ -6,27 +6,27 @@ from time import perf_counter
 
 import numpy as np
 
-from fvlc_core.concepts.proposal import kept_vocabulary
+from fvlc_core.concepts.vocabulary import Sources
 from fvlc_core.config import Options
 from fvlc_core.data.photos import SPLITS, Dataset, TrainingSet
 from fvlc_core.data.splits import capped, with_held_out
 from fvlc_core.encoders.cache import count_cached, encode_photos
-from fvlc_core.encoders.encoder import Encoder
+from fvlc_core.encoders.encoder import Encoder, View
 from fvlc_core.encoders.pretrained import load_encoder
 from fvlc_core.jobs.queue import Worker
 from fvlc_core.jobs.runs import FITTING, SHARD, Progress, Run, reporting
 from fvlc_core.training.methods import settings_used
-from fvlc_core.training.pipeline import fit_and_save, splits_of, suggest
+from fvlc_core.training.pipeline import train_and_save
 
 log = logging.getLogger(__name__)
 
 
-def count_encodings(material: TrainingSet, backbone: Encoder, options: Options) -> int:
+def count_encodings(data: TrainingSet, encoder: Encoder, options: Options) -> int:
     """The images that the encoder has yet to see: photos, second views and perturbed copies."""
-    if not isinstance(material, Dataset):
+    if not isinstance(data, Dataset):
         return 0
-    examples = capped(material.examples, options.most_photos, options.most_measured)
-    new = len(examples) - count_cached(backbone, [example.photo for example in examples])
+    examples = capped(data.examples, options.most_photos, options.most_measured)
+    new = len(examples) - count_cached(encoder, [example.photo for example in examples])
     counts = Counter(e.split for e in with_held_out(examples, options.seed, options.most_measured))
     trained, validated, tested = (counts[split] for split in SPLITS)
     more = options.perturbed_among(tested or validated)
@@ -48,7 +48,7 @@ def warm_up(name: str, worker: Worker) -> float:
     """Load an encoder, and return how many images it encodes a second."""
     encoder = load_encoder(name, worker.device)
     side = encoder.preprocessing.size
-    batch = [(np.zeros((side, side, 3), np.float32), 0)] * encoder.batch_size
+    batch = [(np.zeros((side, side, 3), np.float32), View())] * encoder.batch_size
     encoder.run(batch)
     start = perf_counter()
     encoder.run(batch)
@@ -56,7 +56,7 @@ def warm_up(name: str, worker: Worker) -> float:
 
 
 def encode_shard(run_id: str, number: int, worker: Worker) -> None:
-    dataset = (run := Run(run_id)).material()
+    dataset = (run := Run(run_id)).training_set()
     assert isinstance(dataset, Dataset)
     photos = [example.photo for example in dataset.examples[number * SHARD :][:SHARD]]
     with reporting(run, f"shard-{number}", worker.name) as reporter:
@@ -70,13 +70,12 @@ def fit(run_id: str, worker: Worker) -> None:
     with reporting(run, FITTING, worker.name):
         encoder = _encoder(run, worker)
         log.info("%s trains on %s.", worker.name, encoder.device)
-        splits = splits_of(run.material(), encoder, options)
-        concepts = run.concepts() or kept_vocabulary(suggest(splits, {}, True, encoder, options))
-        name = fit_and_save(splits, concepts, options, run.model_folder, overwrite=True)
+        data, concepts = run.training_set(), run.concepts() or Sources()
+        name = train_and_save(data, concepts, encoder, options, run.model_folder, overwrite=True)
         log.info("Finished. The model is listed as %r.", name)
     run.finish()
 
 
-def _encoder(run: Run, worker: Worker) -> Backbone:
+def _encoder(run: Run, worker: Worker) -> Encoder:
     options = run.request.options
     return load_encoder(options.encoder, "cpu" if options.device == "cpu" else worker.device)

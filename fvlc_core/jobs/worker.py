@@ -119,8 +119,9 @@ _stranded = Event()
 @DBOS.workflow(name=queue.TRAIN, max_recovery_attempts=MAX_RECOVERIES)
 def train(run_id: str, kind: str) -> str:
     """Each workflow and step returns why it failed, or nothing."""
-    _, queue = queue.queues(kind)
-    shards = [DBOS.enqueue_workflow(queue, encode, run_id, n) for n in range(count_shards(run_id))]
+    _, shard_queue = queue.queue_names(kind)
+    numbers = range(count_shards(run_id))
+    shards = [DBOS.enqueue_workflow(shard_queue, encode, run_id, number) for number in numbers]
     for shard in shards:
         try:
             failure = shard.get_result(polling_interval_sec=POLLING_SECONDS)
@@ -197,12 +198,12 @@ def _launch() -> None:
             "log_level": "ERROR",
         }
     )
-    queues = [queue for kind in {"cpu", _worker.kind} for queue in queue.queues(kind)]
-    DBOS.listen_queues(queues)
+    names = [name for kind in {"cpu", _worker.kind} for name in queue.queue_names(kind)]
+    DBOS.listen_queues(names)
     DBOS.logger.addFilter(_notice)
     DBOS.launch()
-    for queue in queues:
-        DBOS.register_queue(queue, worker_concurrency=1, polling_interval_sec=POLLING_SECONDS)
+    for name in names:
+        DBOS.register_queue(name, worker_concurrency=1, polling_interval_sec=POLLING_SECONDS)
 
 
 def _notice(record: LogRecord) -> bool:
