@@ -69,8 +69,9 @@ def identify(name: str) -> tuple[str, str]:
     """The device that a name stands for, and its hardware."""
     if (device := choose_device(name)).type == "cuda":
         return str(device), torch.cuda.get_device_name(device)
-    hardware = "Apple GPU" if device.type == "mps" else f"{torch.get_num_threads()} CPU cores"
-    return str(device), hardware
+    cores = torch.get_num_threads()
+    cpu = "1 CPU core" if cores == 1 else f"{cores} CPU cores"
+    return str(device), "Apple GPU" if device.type == "mps" else cpu
 
 
 class Scheduler:

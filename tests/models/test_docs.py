@@ -1,20 +1,26 @@
 """The manual's examples run, its commands parse, and its links lead somewhere."""
 
+import doctest
+import inspect
 import re
 import shlex
 import shutil
-import subprocess
-import sys
+from unittest.mock import patch
 
 import pytest
+import torch
 
 import fvlc_core as fvlc
 from fvlc_core.cli.parser import build_parser
 from fvlc_core.evaluation.tcav import draw_texture
+from fvlc_core.stability import perturbations
+from fvlc_core.training import methods
 from tests.conftest import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-CONTRIBUTING = ROOT / "docs" / "contributing.md"
+METHODS_OF_A_MODEL = ["preprocess", "explain", "activations", "add_adapter", "save"]
+PUBLIC = {name: getattr(fvlc, name) for name in set(fvlc.__all__) - {"FvlcError", "Model"}}
+PUBLIC |= {name: getattr(fvlc.Model, name) for name in METHODS_OF_A_MODEL}
 
 
 def blocks(page, language):
@@ -39,12 +45,13 @@ def readers_folder(zoo, fresh_home, tmp_path, monkeypatch):
     (tmp_path / "concepts.txt").write_text("whiskers\nantlers\nfur\n")
     (tmp_path / "assets").symlink_to(ROOT / "assets")
     monkeypatch.chdir(tmp_path)
+    # What the examples register must not reach other tests.
+    with patch.dict(perturbations.KINDS), patch.dict(methods._registered):
+        yield
 
 
 @pytest.mark.parametrize(
-    "page",
-    [p for p in PAGES if blocks(p, "py(?:thon)?") and p != CONTRIBUTING],
-    ids=lambda p: p.stem,
+    "page", [page for page in PAGES if blocks(page, "py(?:thon)?")], ids=lambda page: page.stem
 )
 def test_python_examples_run(page, readers_folder):
     names = {"fvlc": fvlc}
@@ -53,20 +60,21 @@ def test_python_examples_run(page, readers_folder):
     assert {"model", "report"} & set(names)
 
 
-def test_the_contributors_two_files_are_all_that_it_takes(zoo, fresh_home, tmp_path):
-    shutil.copytree(ROOT / "fvlc_core", tmp_path / "fvlc_core")
-    for block in blocks(CONTRIBUTING, "python"):
-        (tmp_path / block.splitlines()[0].removeprefix("# ")).write_text(block, "utf-8")
-    photo = zoo / "cat" / "0.jpg"
-    program = f"""
-import fvlc_core as fvlc
-from fvlc_core.cli.main import main
-assert main(["train", {str(zoo)!r}, "--out", "near", "--method", "nearest-mean"]) == 0
-assert 0 < fvlc.compare(fvlc.load("near"), {str(photo)!r}, fvlc.Perturbation("vignette")).tcpc < 1
-"""
-    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
-    model = fvlc.load("near")
-    assert (model.card.method, model.explain([photo])[0].label) == ("nearest-mean", "cat")
+@pytest.mark.parametrize("name", sorted(PUBLIC))
+def test_a_public_function_gives_its_arguments_and_an_example(name):
+    function = PUBLIC[name]
+    described = re.findall(r"^    \**(\w+):", inspect.getdoc(function), re.M)
+    assert set(inspect.signature(function).parameters) - {"self"} <= set(described)
+    assert ">>> " in function.__doc__
+
+
+@pytest.mark.parametrize(
+    "name", ["load", "ask", "compare", "Perturbation", "make_encoder", *METHODS_OF_A_MODEL]
+)
+def test_the_examples_in_docstrings_give_what_they_show(name, readers_folder):
+    names, runner = {"fvlc": fvlc, "torch": torch}, doctest.DocTestRunner()
+    [example] = doctest.DocTestFinder(recurse=False).find(PUBLIC[name], name, globs=names)
+    assert runner.run(example) == (0, len(example.examples))
 
 
 def test_commands_parse():
