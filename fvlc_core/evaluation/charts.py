@@ -1,26 +1,18 @@
 """Measurements as statistical charts, for reports and for the Models page."""
 
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Iterable, Sequence
 
 import altair as alt
 
-from fvlc_core.evaluation.tables import FIGURES
-from fvlc_core.models.card import Measurement
+from fvlc_core.models.card import FIGURES, Measurement
 from fvlc_core.palette import COLOURS, NEUTRAL, VARIANTS, title_of
 from fvlc_core.storage import file_name
-from fvlc_core.training.interventions import CORRECTIONS
 
-ACCURACY = "Task and concept accuracy"
-LAMBDA = "Joint training across lambda"
-RANDINT = "CEM with and without RandInt"
-INFORMATION, SCALED_INFORMATION = "Mutual information", "Mutual information, scale-free"
-STABILITY = "Stability of every method"
-PROBE, COMMONEST = "Linear probe", "Commonest label"
 _BOUND = "Kolchinsky and Tracey's (2017) kernel upper bound, with a noise variance of "
+# By the key of its table, how mutual information is estimated.
 ESTIMATORS = {
-    INFORMATION: f"{_BOUND}a hundredth of the bottleneck's width, as in the paper.",
-    SCALED_INFORMATION: f"{_BOUND}a tenth of the bottleneck's total variance.",
+    "methods.information": f"{_BOUND}a hundredth of the bottleneck's width, as in the paper.",
+    "methods.information-scaled": f"{_BOUND}a tenth of the bottleneck's total variance.",
 }
 HEIGHT, LEGEND_ROW = 340, 28  # A page counts the legend into a chart's height.
 # From Tol, and from Okabe and Ito: none is a variant's.
@@ -32,10 +24,6 @@ LEADING: Sequence[str] = ("tcpc", "accuracy", "tcav")
 CURVE_KEY = "Grey: FVLC+ with one filter strength for every concept."
 GUARD_KEY = "Dashed: the least overlap with base that counts as similar."
 CHEAT_COLOUR = "#cc79a7"
-
-
-def corrections(order: str) -> str:
-    return f"{CORRECTIONS}: {order.lower()} order"
 
 
 def curves(measurement: Measurement, only: Sequence[str] = ()) -> alt.LayerChart:
@@ -69,11 +57,12 @@ def against_accuracy(measurement: Measurement, across: str) -> alt.LayerChart:
     points = _plane([{"row": row, **f} for row, f in rows.items()], across, "accuracy")
     marks = [SHAPES[place % len(SHAPES)] for place in range(len(rows))]
     shape = alt.Shape("row:N", scale={"domain": list(rows), "range": marks}, title=None)
-    probe = alt.Chart(alt.Data(values=[measurement.figures[PROBE]])).encode(y="accuracy:Q")
+    [name] = measurement.rows("probe")
+    probe = alt.Chart(alt.Data(values=[measurement.figures[name]])).encode(y="accuracy:Q")
     return alt.LayerChart(
         layer=[
             probe.mark_rule(strokeDash=[4, 4], color=NEUTRAL),
-            probe.mark_text(text=PROBE, align="left", dy=-8, x=4, color=NEUTRAL),
+            probe.mark_text(text=name, align="left", dy=-8, x=4, color=NEUTRAL),
             points.mark_point(filled=True, size=130, opacity=1).encode(_colour(list(rows)), shape),
         ],
         height=_height(len(rows)),
@@ -97,8 +86,10 @@ def lambdas(measurement: Measurement) -> alt.LayerChart:
 
 def information_plane(measurement: Measurement) -> alt.LayerChart:
     """Each embedding size's path through training, which ends at its large point."""
+    keys = measurement.row_keys
+    names = {key: row for row, key in keys.items()}  # A path goes by its last row.
     points = [
-        {"row": row.partition(",")[0], "order": order, **figures}
+        {"row": names[keys[row]], "order": order, **figures}
         for order, (row, figures) in enumerate(measurement.figures.items())
     ]
     ends = {point["row"]: point for point in points}
@@ -113,22 +104,6 @@ def information_plane(measurement: Measurement) -> alt.LayerChart:
         ],
         height=_height(len(ends)),
     )
-
-
-def charts_of(measurement: Measurement) -> dict[str, alt.LayerChart]:
-    """By title, the charts that are particular to a table; none for most."""
-    title = measurement.title
-    drawers: dict[str, Callable[[Measurement], alt.LayerChart]] = {}
-    if title == ACCURACY:
-        drawers = {
-            title: partial(against_accuracy, across="concept_accuracy"),
-            FIGURES["alignment"]: partial(against_accuracy, across="alignment"),
-        }
-    elif title == RANDINT or title.startswith(CORRECTIONS):
-        drawers = {title: curves}
-    elif title in (LAMBDA, *ESTIMATORS):
-        drawers = {title: lambdas if title == LAMBDA else information_plane}
-    return {name: draw(measurement) for name, draw in drawers.items()}
 
 
 def _height(entries: int) -> int:
@@ -163,33 +138,40 @@ def colour_by(field: str, subjects: Iterable[str], legend: bool = False) -> alt.
     return alt.Color(f"{field}:N", scale=scale, legend=shown)
 
 
-def figures_of(measurements: Sequence[Measurement]) -> dict[str, alt.LayerChart]:
-    """By file name, a chart for each measurement that has one."""
-    charts: dict[str, alt.LayerChart] = {}
-    keys: dict[str, list[str]] = {}
+def figures_of(measurements: Iterable[Measurement]) -> dict[str, alt.LayerChart]:
+    """By file name, the charts of each measurement."""
+    charts = {}
     for measurement in measurements:
-        names = [name for figures in measurement.figures.values() for name in figures]
-        if particular := charts_of(measurement):
-            charts |= particular
-        elif is_trade_off(measurement):
-            charts[measurement.title] = trade_off(measurement)
-            has_curve = "fvlc-plus" in measurement.figures
-            keys[measurement.title] = [CURVE_KEY, GUARD_KEY] if has_curve else [GUARD_KEY]
-        else:
-            leading = [name for name in LEADING if name in names][:1]
-            shown = leading or list(dict.fromkeys(names))
-            charts[measurement.title] = with_intervals(measurement, shown)
-    return {
-        file_name(title.lower().replace("'", "")): chart.properties(
-            title=alt.Title(title, subtitle=keys.get(title, []))
-        )
-        for title, chart in charts.items()
-    }
+        notes = []
+        if measurement.key == "trade-off":
+            notes = [CURVE_KEY, GUARD_KEY] if measurement.rows("filter") else [GUARD_KEY]
+        for title, chart in charts_of(measurement).items():
+            name = file_name(title.lower().replace("'", ""))
+            charts[name] = chart.properties(title=alt.Title(title, subtitle=notes))
+    return charts
 
 
-def is_trade_off(measurement: Measurement) -> bool:
-    others = [figures for name, figures in measurement.figures.items() if name not in VARIANTS]
-    return any(SIMILARITY in figures for figures in others)
+def charts_of(measurement: Measurement) -> dict[str, alt.LayerChart]:
+    """By title. Most tables have one."""
+    key, title = measurement.key, measurement.title
+    names = list(dict.fromkeys(name for row in measurement.figures.values() for name in row))
+    if key == "methods.accuracy" and "concept_accuracy" in names:
+        return {
+            title: against_accuracy(measurement, "concept_accuracy"),
+            FIGURES["alignment"]: against_accuracy(measurement, "alignment"),
+        }
+    if key == "methods.accuracy":
+        return {title: against_accuracy(measurement, "concepts_per_class")}
+    if key == "methods.randint" or key.partition(".")[0] == "interventions":
+        return {title: curves(measurement)}
+    if key == "methods.lambda":
+        return {title: lambdas(measurement)}
+    if key in ESTIMATORS:
+        return {title: information_plane(measurement)}
+    if key == "trade-off":
+        return {title: trade_off(measurement)}
+    leading = [name for name in LEADING if name in names][:1]
+    return {title: with_intervals(measurement, leading or names)}
 
 
 def with_intervals(measurement: Measurement, names: Sequence[str]) -> alt.LayerChart:
@@ -230,7 +212,7 @@ def trade_off(measurement: Measurement) -> alt.LayerChart:
             "subject": title_of(subject),
             "_label": title_of(subject)
             + (f", detail {figures['detail']:z.2f}" if "detail" in figures else ""),
-            "_on_curve": subject.startswith("One filter"),
+            "_on_curve": subject in measurement.rows("filter"),
             **figures,
         }
         for subject, figures in measurement.figures.items()

@@ -9,7 +9,7 @@ import msgspec
 from msgspec.structs import replace
 
 from fvlc_core import storage
-from fvlc_core.errors import OVERWRITE, FvlcError, check_writable, index_of
+from fvlc_core.errors import OVERWRITE, FvlcError, check_writable, unknown
 from fvlc_core.evaluation.charts import figures_of
 from fvlc_core.evaluation.tables import as_csv, as_latex
 from fvlc_core.models.card import Measurement
@@ -35,8 +35,18 @@ class Report(msgspec.Struct, frozen=True):
     def __iter__(self) -> Iterator[Measurement]:
         return iter(self.measurements)
 
-    def __getitem__(self, title: str) -> Measurement:
-        return self.measurements[index_of("table", title, [m.title for m in self])]
+    def __getitem__(self, name: str) -> Measurement:
+        """The table with this key or title."""
+        for measurement in self:
+            if name in (measurement.key, measurement.title):
+                return measurement
+        raise unknown("table", name, (measurement.key for measurement in self))
+
+    def __contains__(self, name: str) -> bool:
+        return any(name in (measurement.key, measurement.title) for measurement in self)
+
+    def _repr_html_(self) -> str:
+        return "".join(measurement._repr_html_() for measurement in self)
 
     def to_json(self) -> str:
         return msgspec.json.format(msgspec.json.encode(self).decode(), indent=2) + "\n"

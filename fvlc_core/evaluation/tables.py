@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from io import StringIO
 from textwrap import wrap
 
-from fvlc_core.models.card import Measurement
+from fvlc_core.models.card import Measurement, caption, grid
 from fvlc_core.models.explanation import Explanation
-from fvlc_core.palette import title_of
 from fvlc_core.storage import file_name
 
 # A spreadsheet may run a cell that starts like this.
@@ -24,61 +23,6 @@ LATEX = str.maketrans(
     | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}"}
 )
 HEADING_WIDTH, MAX_COLUMNS = 12, 5
-FIGURES = {
-    "accuracy": "Accuracy",
-    "balanced_accuracy": "Balanced accuracy",
-    "mean_recall": "Mean recall of the classes shown",
-    "concept_accuracy": "Concept accuracy",
-    "corrected_accuracy": "Accuracy, all corrected",
-    "alignment": "Concept alignment score",
-    "over_probe": "Less the probe's",
-    "about_photo": "I(photo; bottleneck), bits",
-    "about_class": "I(bottleneck; class), bits",
-    "tcav": "TCAV score",
-    "tcav_spread": "Its spread",
-    "random": "Random CAVs",
-    "random_spread": "Their spread",
-    "p_value": "p, by permutation",
-    "significant": "Significant",
-    "t_test": "p, by the paper's t-test",
-    "class_accuracy": "Accuracy of that class",
-    "recovered": "Share of its loss recovered",
-    "concepts_per_class": "Concepts a class",
-    "calibration_error": "Calibration error",
-    "no_class_fits": "Said to fit no class",
-    "tcpc": "TCPC",
-    "times_steadier_than_base": "Times lower than base",
-    "times_steadier_than_fvlc": "Times lower than FVLC",
-    "topc": "TOPC",
-    "top10_overlap": "Top-10 overlap, clean with perturbed",
-    "perturbed_accuracy": "Accuracy when perturbed",
-    "top10_overlap_with_base": "Top-10 overlap with base",
-    "detail": "Detail",
-}
-
-
-def grid(measurement: Measurement) -> tuple[list[str], list[list[str]]]:
-    """Headings, then rows of each value with its interval. The longer side runs down the page."""
-
-    def cell(subject: str, name: str) -> str:
-        if (value := measurement.figures[subject].get(name)) is None:
-            return ""
-        if name == "significant":
-            return "yes" if value else "no"
-        low, high = measurement.intervals.get(subject, {}).get(name, (value, value))
-        return _number(value) + (f" ({_number(low)} to {_number(high)})" if low < high else "")
-
-    subjects = measurement.figures
-    names = dict.fromkeys(name for figures in subjects.values() for name in figures)
-    table = [["", *map(title_of, subjects)]]
-    table += [[FIGURES.get(name, name), *(cell(s, name) for s in subjects)] for name in names]
-    if len(subjects) >= len(names):
-        table = [list(column) for column in zip(*table, strict=True)]
-    return table[0], table[1:]
-
-
-def caption(measurement: Measurement) -> str:
-    return f"{measurement.photos} ({measurement.count:,}). {measurement.protocol}"
 
 
 def as_csv(measurements: Iterable[Measurement]) -> str:
@@ -162,10 +106,6 @@ def _escaped(character: re.Match[str]) -> str:
     return ascii(character[0])[1:-1]
 
 
-def _number(value: float) -> str:
-    return f"{value:#.3g}".rstrip(".") if value else "0"
-
-
 @dataclass(frozen=True)
 class Reason:
     concept: str
@@ -185,7 +125,7 @@ class Answer:
 
     @classmethod
     def of(cls, image: str, result: Explanation, top: int) -> "Answer":
-        names, contributions = result.bottleneck.concepts, result.contributions
+        names, contributions = result.concepts, result.contributions
         reasons = [
             Reason(names[i], float(result.activations[i]), float(contributions[i]))
             for i in result.ranked(top)

@@ -146,7 +146,13 @@ class Estimator:
         return Estimate(value, value / factor, value * factor)
 
     def measurement(
-        self, title: str, photos: str, protocol: str, rows: Mapping[str, Figures]
+        self,
+        key: str,
+        title: str,
+        photos: str,
+        protocol: str,
+        rows: Mapping[str, Figures],
+        row_keys: Mapping[str, str] | None = None,
     ) -> Measurement:
         """The figures with their intervals, less any that these photos leave undefined."""
         figures: dict[str, dict[str, float]] = {row: {} for row in rows}
@@ -161,7 +167,10 @@ class Estimator:
         count, groups = len(self.groups), len(np.unique(self.groups))
         if groups < count:
             protocol += f" The intervals allow for the photos coming in {groups:,} groups."
-        return Measurement(title, photos, count, protocol, figures, intervals, groups)
+        keys = {row: key for row, key in (row_keys or {}).items() if row in rows}
+        return Measurement(
+            title, photos, count, protocol, figures, intervals, groups, key=key, row_keys=keys
+        )
 
     def _mean(
         self, values: ArrayLike, lowest: float, highest: float, weights: Floats | None = None
@@ -219,7 +228,12 @@ class Scorer:
         return figures
 
     def measurement(
-        self, photos: str, note: str, rows: Mapping[str, Figures], answers: Indices
+        self,
+        photos: str,
+        note: str,
+        rows: Mapping[str, Figures],
+        answers: Indices,
+        row_keys: Mapping[str, str] | None = None,
     ) -> Measurement:
         """The table of accuracy. `answers` are those of the model that it gives a verdict on."""
         verdict = beats_chance(answers, self.labels, self.estimator.groups)
@@ -230,7 +244,7 @@ class Scorer:
                 f"({some(unmeasured)}), so there is no balanced accuracy."
             )
         protocol = " ".join(filter(None, sentences))
-        table = self.estimator.measurement("Accuracy", photos, protocol, rows)
+        table = self.estimator.measurement("accuracy", "Accuracy", photos, protocol, rows, row_keys)
         return replace(table, beats_chance=verdict)
 
 

@@ -26,7 +26,8 @@ from fvlc_core.stability.perturbations import (
 
 STABILITY_PHOTOS = 1000
 MIN_OF_A_KIND = 10  # Fewer photos say too little.
-TRADE_OFF, CHEAT = "Stability against similarity", "Class means (a cheat)"
+CHEAT = "Class means (a cheat)"
+BASELINE_KEYS = {"linear probe": "probe", "random concepts": "random-concepts"}
 TRADE_OFF_SHRINKAGES = (0, 1, 4, 16, 64)
 
 
@@ -140,17 +141,24 @@ def measure_accuracy(
         }
     *_, default = trial.logits.values()
     return trial.scorer.measurement(
-        trial.photos, note, {**rows, **(baselines or {})}, default.argmax(axis=1)
+        trial.photos, note, {**rows, **(baselines or {})}, default.argmax(axis=1), BASELINE_KEYS
     )
 
 
 def measure_stability(trial: Trial, group: str) -> Measurement:
     outcomes = trial.outcomes(trial.read(trial.perturbed(group)))
-    return summarise(trial, f"Stability: {group} kinds", protocol_of(group), outcomes)
+    return summarise(
+        trial, f"stability.{group}", f"Stability: {group} kinds", protocol_of(group), outcomes
+    )
 
 
 def summarise(
-    trial: Trial, title: str, protocol: str, outcomes: Mapping[str, Outcome]
+    trial: Trial,
+    key: str,
+    title: str,
+    protocol: str,
+    outcomes: Mapping[str, Outcome],
+    row_keys: Mapping[str, str] | None = None,
 ) -> Measurement:
     """Stability, always beside the guards that keep it honest."""
     labels, estimator, base = trial.samples.labels, trial.estimator, trial.clean["base"]
@@ -176,7 +184,7 @@ def summarise(
     if len(rows) == 1:  # Base alone has nothing to be held against.
         for figure in ("times_steadier_than_base", "top10_overlap_with_base", "detail"):
             del rows["base"][figure]
-    return estimator.measurement(title, trial.photos, protocol, rows)
+    return estimator.measurement(key, title, trial.photos, protocol, rows, row_keys)
 
 
 def measure_kinds(trial: Trial) -> Measurement:
@@ -193,7 +201,9 @@ def measure_kinds(trial: Trial) -> Measurement:
         "Same model. The photos are shared out among the kinds, at strengths of 0.1 to 0.9. A kind "
         f"that fewer than {MIN_OF_A_KIND} met is left out."
     )
-    return trial.estimator.measurement("TCPC by kind", trial.photos, protocol, rows)
+    return trial.estimator.measurement(
+        "stability.kinds", "TCPC by kind", trial.photos, protocol, rows
+    )
 
 
 def measure_trade_off(trial: Trial) -> Measurement:
@@ -201,14 +211,18 @@ def measure_trade_off(trial: Trial) -> Measurement:
     perturbed = trial.perturbed("seen")
     outcomes = trial.outcomes(trial.read(perturbed))
     base, (*_, last) = trial.variants["base"], trial.variants.values()
+    row_keys = {CHEAT: "cheat"}
     if isinstance(plus := last.concept_layer, WienerProjection):
         sides = [s.features_for(last) @ as_array(plus.basis).T for s in (trial.samples, perturbed)]
         for shrinkage in TRADE_OFF_SHRINKAGES:
             layer = plus.single(shrinkage)
             before, after = (infer(layer, components) for components in sides)
-            outcomes[f"One filter, m = {shrinkage}"] = Outcome.under(base.head, before, after)
+            row = f"One filter, m = {shrinkage}"
+            outcomes[row] = Outcome.under(base.head, before, after)
+            row_keys[row] = "filter"
     outcomes[CHEAT] = class_means(outcomes["base"], base.head)
-    return summarise(trial, TRADE_OFF, protocol_of("seen"), outcomes)
+    title = "Stability against similarity"
+    return summarise(trial, "trade-off", title, protocol_of("seen"), outcomes, row_keys)
 
 
 def class_means(outcome: Outcome, head: Head) -> Outcome:

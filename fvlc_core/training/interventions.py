@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -19,7 +20,6 @@ from fvlc_core.training.calibration import REFERENCE_PHOTOS
 from fvlc_core.training.splits import Splits
 from fvlc_core.training.supervision import truth
 
-CORRECTIONS = "Corrections"
 SHARES = (0, 0.025, 0.05, 0.1, 0.15, 0.25, 0.375, 0.5, 0.75, 1)
 HOW = (
     "Accuracy by the number of concepts corrected. Each is set to its label: 0 or 1 for a "
@@ -78,7 +78,7 @@ class Oracle:
         bottleneck, known = self.model.bottleneck, ~np.isnan(self.truth)
         absent, present = bottleneck.calibration.absent, bottleneck.calibration.present
         corrected = np.where(known, absent + self.truth * (present - absent), self.activations)
-        priority = np.where(known, ORDERS[order](self), -np.inf)
+        priority = np.where(known, ORDERS[order].priority(self), -np.inf)
         turns = np.argsort(np.argsort(-priority, axis=1, kind="stable"), axis=1)
         return {
             count: bottleneck.logits(
@@ -109,10 +109,15 @@ def _influence(oracle: Oracle) -> Floats:
     return np.array(rows)
 
 
-ORDERS: dict[str, Callable[[Oracle], Floats]] = {
-    "Random": _at_random,
-    "Most uncertain": _uncertainty,
-    "Most influential": _influence,
+class Order(NamedTuple):
+    title: str
+    priority: Callable[[Oracle], Floats]  # Of each concept in each photo.
+
+
+ORDERS = {
+    "random": Order("Random", _at_random),
+    "uncertain": Order("Most uncertain", _uncertainty),
+    "influential": Order("Most influential", _influence),
 }
 
 
@@ -126,11 +131,14 @@ def measure_concepts(trial: Trial, labels: ConceptLabels, splits: Splits) -> lis
         "commonest label": {"concept_accuracy": share(oracle.commonest_right())},
     }
     curves = {
-        order: {str(count): share(answers) for count, answers in oracle.curve(order).items()}
-        for order in ORDERS
+        order.title: {str(count): share(answers) for count, answers in oracle.curve(key).items()}
+        for key, order in ORDERS.items()
     }
     about = "Over the known labels. A grade or a probability from 0.5 up counts as present."
+    keys = {"commonest label": "commonest"} | {order.title: key for key, order in ORDERS.items()}
     return [
-        estimator.measurement("Concept accuracy", trial.photos, about, right),
-        estimator.measurement(CORRECTIONS, trial.photos, HOW, curves),
+        estimator.measurement(
+            "concept-accuracy", "Concept accuracy", trial.photos, about, right, keys
+        ),
+        estimator.measurement("interventions", "Corrections", trial.photos, HOW, curves, keys),
     ]
