@@ -80,6 +80,10 @@ class TextEncoder(ABC):
     def encode(self, texts: Sequence[str]) -> Floats:
         """A unit vector for each."""
 
+    @property
+    def max_tokens(self) -> int | None:
+        return None
+
     def fits(self, texts: Sequence[str]) -> list[bool]:
         """Whether each can be read whole."""
         return [True] * len(texts)
@@ -88,7 +92,9 @@ class TextEncoder(ABC):
         """Refuse a text that is too long now, before slow work that would end in the same."""
         for text, fits in zip(texts, self.fits(texts), strict=True):
             if not fits:
-                raise FvlcError(f"'{text[:60]}...' is over the encoder's limit of tokens.")
+                raise FvlcError(
+                    f"'{text[:60]}...' is over the encoder's limit of {self.max_tokens} tokens."
+                )
 
 
 class Adapter(nn.Module):

@@ -17,7 +17,13 @@ from urllib.request import getproxies
 import numpy as np
 import torch
 from cachetools import LRUCache
-from huggingface_hub import constants, file_exists, hf_hub_download, try_to_load_from_cache
+from huggingface_hub import (
+    constants,
+    file_exists,
+    hf_hub_download,
+    snapshot_download,
+    try_to_load_from_cache,
+)
 from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.func import functional_call
@@ -41,6 +47,16 @@ else:
 TIMM, HUB, FOLDER, MODULE = "timm:", "hf-hub:", "local-dir:", "module:"
 CONFIG_FILE = "open_clip_config.json"
 WEIGHT_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
+# The config is fetched last, so it shows that the others are there.
+TOKENIZER_CONFIG = "tokenizer_config.json"
+TOKENIZER_FILES = [
+    "config.json",
+    "tokenizer.json",
+    "*tokens*.json",
+    "vocab.*",
+    "merges.txt",
+    "*.model",
+]
 MISLABELLED = "ViT-B-16-plus-240:laion400m_e32"  # open_clip 4.3 gives it the weights of e31.
 TIMM_RESIZING: dict[str, Any] = {"center": "shortest", "squash": "squash", "border": "longest"}
 IMAGENET = Preprocessing(224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
@@ -288,13 +304,17 @@ class _OpenClipText(TextEncoder):
             _recent_texts.update(known)
         return np.stack([known[key] for key in keys])
 
+    @property
+    def max_tokens(self) -> int:
+        return int(_tokenizer(self.name).context_length) - 2  # Less the marks of its start and end.
+
     def fits(self, texts: Sequence[str]) -> list[bool]:
         if not texts:
             return []
         # With one place more than the network has, only a text that is too long reaches the end.
         tokenizer = _tokenizer(self.name)
         *ends, padding = tokenizer([*texts, ""], tokenizer.context_length + 1)[:, -2:].tolist()
-        return [end == padding or (end[1] == padding[1] == 0) for end in ends]
+        return [end == padding or end[1] == padding[1] == 0 for end in ends]  # 0 only ever pads.
 
     @torch.inference_mode()
     def _run(self, tokens: Tensor) -> Floats:
@@ -321,8 +341,20 @@ def _text_network(name: str, device: torch.device) -> Any:
 
 @cache
 def _tokenizer(name: str) -> Any:
-    # For a repository, by its own name: its tokenizer may lie in another.
-    return open_clip.get_tokenizer(name if name.startswith(HUB) else _locate(name).architecture)
+    architecture = _locate(name).architecture
+    text = open_clip.get_model_config(architecture).get("text_cfg", {})
+    if name.startswith(FOLDER) or not (repository := text.get("hf_tokenizer_name")):
+        return open_clip.get_tokenizer(architecture)
+    # From its cached folder. By name, transformers would ask the hub at every start.
+    if not isinstance(try_to_load_from_cache(repository, TOKENIZER_CONFIG), str):
+        with _downloading(name):
+            snapshot_download(repository, allow_patterns=TOKENIZER_FILES)
+    return open_clip.tokenizer.HFTokenizer(
+        str(Path(_fetch(repository, [TOKENIZER_CONFIG], name)).parent),
+        text.get("context_length", 77),
+        tokenizer_mode=text.get("tokenizer_mode"),
+        **text.get("tokenizer_kwargs", {}) | {"trust_remote_code": False},
+    )
 
 
 def _timm_network(name: str, **changes: Any) -> tuple[Any, Preprocessing]:
@@ -421,14 +453,20 @@ def _fetch(repository: str, files: Sequence[str], called: str) -> str:
     for file in files:
         if isinstance(path := try_to_load_from_cache(repository, file), str):
             return path
-    try:
+    with _downloading(called):
         # Asking first fails at once without a network, where a download retries for a minute.
         for file in files:
             if file_exists(repository, file):
                 return hf_hub_download(repository, file)
         raise FileNotFoundError(f"it has no {repository}/{files[0]}")
+
+
+@contextmanager
+def _downloading(name: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # The hub's errors and its HTTP client's share no base.
-        raise FvlcError(_why_not_downloaded(called, error)) from error
+        raise FvlcError(_why_not_downloaded(name, error)) from error
 
 
 def _why_not_downloaded(name: str, error: Exception) -> str:
