@@ -4,7 +4,6 @@ import logging
 import os
 import sys
 from collections.abc import Sequence
-from importlib import import_module
 from io import TextIOWrapper
 
 from fvlc_core.cli.parser import build_parser
@@ -19,8 +18,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8")  # A redirect on Windows cannot hold every name.
     try:
         options = vars(build_parser().parse_args(arguments))
+        from fvlc_core.cli.commands import COMMANDS  # Only now, so that help does not wait for it.
+
         with plain_errors():
-            import_module(options.pop("module")).run(**options)
+            COMMANDS[options.pop("command")](**options)
         sys.stdout.flush()
     except BrokenPipeError:
         # The reader, such as `head`, has enough. Python would complain again when it flushes.

@@ -3,13 +3,14 @@
 import json
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
 from rich.box import SIMPLE_HEAD
 from rich.console import Console
 from rich.table import Column, Table
 
-from fvlc_core.evaluation.tables import caption, grid, printable
+from fvlc_core.evaluation.tables import Answer, answers_csv, caption, grid, inert_path, printable
 from fvlc_core.models.card import Measurement
 
 if TYPE_CHECKING:
@@ -43,5 +44,20 @@ def print_report(report: "Report", format: str) -> None:
         print(getattr(report, f"to_{format}")(), end="")
 
 
-def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2))
+def print_answers(answers: Sequence[Answer], format: str) -> None:
+    if format == "json":
+        print(json.dumps([asdict(answer) for answer in answers], indent=2))
+    elif format == "csv":
+        inert = [replace(answer, image=inert_path(answer.image)) for answer in answers]
+        print(answers_csv(inert), end="")
+    else:
+        headings = ["Photo", "Answer", "Probability", "Concepts and their contributions"]
+        print_table(headings, map(_answer_row, answers))
+
+
+def _answer_row(answer: Answer) -> list[str]:
+    label = answer.label if answer.fits else f"{answer.label} (no class fits well)"
+    reasons = ", ".join(f"{r.concept} {r.contribution:+.1f}" for r in answer.concepts)
+    if answer.residual is not None:
+        reasons += f"; by no concept {answer.residual:+.1f}"
+    return [answer.image, label, f"{answer.probability:.0%}", reasons]

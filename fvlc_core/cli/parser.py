@@ -3,15 +3,15 @@
 from argparse import SUPPRESS, Action, ArgumentParser, Namespace
 from functools import partial
 from itertools import groupby
-from keyword import iskeyword
 from typing import Any, NoReturn
 
 from fvlc_core.config import DEFAULT_METHOD, DEFAULT_MODEL, PRESETS, SETTINGS
 from fvlc_core.errors import FvlcError
-from fvlc_core.training.methods import NAMES
+from fvlc_core.training.methods import BUILT_IN
 
 PHOTOS = "a folder or a zip: a subfolder a class, photos with a table of labels, or a standard set"
 CONCEPT_LABELS = "a table with a class or an image column, or CUB's attribute files"
+ENCODERS = "ARCH:TAG, ARCH:FILE, hf-hub:REPO, local-dir:DIR or timm:NAME"
 
 
 class _Parser(ArgumentParser):
@@ -32,14 +32,12 @@ def build_parser() -> ArgumentParser:
     parser = _Parser(
         prog="fvlc", description="Concept bottleneck models that you can read, perturb and correct."
     )
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, package: str = "fvlc_core.cli") -> ArgumentParser:
-        added = commands.add_parser(name, help=summary, description=summary)
-        added.set_defaults(module=f"{package}.{name.replace('-', '_')}{'_' * iskeyword(name)}")
-        return added
+    def command(name: str, summary: str) -> ArgumentParser:
+        return commands.add_parser(name, help=summary, description=summary)
 
-    _serve(command("serve", "Start the dashboard.", package="fvlc_dashboard"))
+    _serve(command("serve", "Start the dashboard."))
     _explain(command("explain", "Name what is in photos, and the concepts behind each answer."))
     _train(command("train", "Train a model on your own photos, or on class names alone."))
     _evaluate(command("evaluate", "Measure a model's accuracy and stability on labelled photos."))
@@ -71,7 +69,7 @@ def _serve(parser: ArgumentParser) -> None:
 
 
 def _download(parser: ArgumentParser) -> None:
-    about = "default: every listed model's encoder, and the Concepts page's ResNet-18"
+    about = f"{ENCODERS} (default: every listed model's, and the Concepts page's ResNet-18)"
     parser.add_argument("encoders", nargs="*", metavar="ENCODER", help=about)
 
 
@@ -90,11 +88,13 @@ def _train(parser: ArgumentParser) -> None:
     add("data", nargs="?", metavar="DATA", help=PHOTOS)
     add("--out", metavar="DIR", help="the folder for the model")
     add("--overwrite", action="store_true", help="replace the model in DIR")
-    add("--method", default=DEFAULT_METHOD, help=f"{', '.join(NAMES)} (default: %(default)s)")
+    methods = f"{', '.join(BUILT_IN)}, or a plugin's"
+    add("--method", default=DEFAULT_METHOD, help=f"{methods} (default: %(default)s)")
     add("--preset", default="standard", help=f"{', '.join(PRESETS)} (default: %(default)s)")
     add("--check", action="store_true", help="only report on the photos and the concepts")
     add = parser.add_argument_group("Data").add_argument
     add("--classes", nargs="+", metavar="NAME", help="class names, in place of DATA")
+    add("--unlabelled", metavar="DIR", help="with --classes, photos of the kind that it will see")
     add("--demo", action="store_true", help="shipped CIFAR-10 features, in place of DATA")
     _reading(parser)
     add = parser.add_argument_group("Concepts (by default, proposed offline)").add_argument
@@ -112,7 +112,7 @@ def _train(parser: ArgumentParser) -> None:
                 type=type(setting.default),
                 default=SUPPRESS,
                 metavar="NAME" if isinstance(setting.default, str) else "N",
-                help=f"{about} (default: {setting.default})",
+                help=about if setting.default == "" else f"{about} (default: {setting.default})",
             )
 
 
@@ -203,7 +203,8 @@ def _tcav(parser: ArgumentParser) -> None:
 def _compare_methods(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("data", metavar="DATA", help=f"{PHOTOS}; with test photos")
-    add("--concept-labels", required=True, metavar="FILE", help=CONCEPT_LABELS)
+    add("--concept-labels", metavar="FILE", help=f"{CONCEPT_LABELS} (some methods need them)")
+    add("--concepts", metavar="FILE", help="one a line, for the methods that learn from words")
     add("--out", required=True, metavar="DIR", help="for JSON, CSV, LaTeX, SVG and PDF")
     add("--overwrite", action="store_true", help="replace the results in DIR")
     _count(parser, "--seeds", "runs to average (default: 3)")
