@@ -64,12 +64,10 @@ def train(out: str | None, overwrite: bool, check: bool, **settings: Any) -> Non
     if check:
         _check(**settings)
         return
-    from fvlc_core.stability.protocol import TRADE_OFF
-
     logging.getLogger("fvlc_core").setLevel(logging.INFO)
     model = fvlc.train(out=out, overwrite=overwrite, **settings)
     for measurement in model.card.results:
-        if measurement.title != TRADE_OFF:  # That one is the Models page's chart.
+        if measurement.key != "trade-off":  # That one is the Models page's chart.
             print_measurement(measurement)
     _print_saved(str(out))
 

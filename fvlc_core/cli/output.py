@@ -10,8 +10,8 @@ from rich.box import SIMPLE_HEAD
 from rich.console import Console
 from rich.table import Column, Table
 
-from fvlc_core.evaluation.tables import Answer, answers_csv, caption, grid, inert_path, printable
-from fvlc_core.models.card import Measurement
+from fvlc_core.evaluation.tables import Answer, answers_csv, inert_path, printable
+from fvlc_core.models.card import Measurement, caption, grid
 
 if TYPE_CHECKING:
     from fvlc_core.evaluation.report import Report
