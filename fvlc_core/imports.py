@@ -4,13 +4,14 @@ import atexit
 import gc
 from functools import cache
 from importlib import import_module
-from importlib.metadata import entry_points
 from typing import Any
 
 
 @cache
 def load_plugins() -> None:
     """Import the modules that other packages list, so that they can register what they add."""
+    from importlib.metadata import entry_points  # It would slow `--help` by a third.
+
     for plugin in entry_points(group="fvlc.plugins"):
         plugin.load()
 
