@@ -8,8 +8,11 @@ import streamlit as st
 from fvlc_core import storage
 from fvlc_core.errors import FvlcError
 
-from . import access, links, network, photo_uploads, report, seats, text, waiting
-from .choice import NoModelError, chosen_variants
+from . import report, text, waiting
+from .server import access, network, seats
+from .session import links
+from .session import photos as session_photos
+from .session.state import NoModelError, chosen_checkpoint
 from .views import concepts, explain, intervene, join, learn, models, stability, train
 
 STYLE, SCRIPT = (Path(__file__).with_name(n).read_text("utf-8") for n in ("style.css", "page.js"))
@@ -46,7 +49,7 @@ def main() -> None:
     ]
     st.session_state.home_page = pages[0]
     page = st.navigation(pages, position="top")
-    photo_uploads.tray().turn_to(page.title, not (page.title in WITH_FILES and access.is_owner()))
+    session_photos.tray().turn_to(page.title, not (page.title in WITH_FILES and access.is_owner()))
     if not seats.has_a_seat():
         seats.wait_outside()
         return
@@ -78,7 +81,7 @@ def _run(page: st.Page) -> None:
             with notices:
                 text.notice(message)
         page.run()
-        chosen_variants()  # A page that uses no model also says when it has gone.
+        chosen_checkpoint()  # A page that uses no model also says when it has gone.
     except NoModelError as error:
         with notices:
             text.notice(str(error))

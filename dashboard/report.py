@@ -20,12 +20,13 @@ from fvlc_core.stability.attribution import ConceptAttribution
 from fvlc_core.stability.metrics import TOP_K
 from fvlc_core.stability.perturbations import KINDS, Perturbation
 
-from . import addresses, seats, text
+from . import text
 from .charts.explanation import RESIDUAL
 from .charts.photo import data_url, with_crop_marked, with_heat
-from .choice import Choice, chosen, current, model_name, perturbation_for
 from .components.mixer import edits_of
-from .views import explain, intervene, stability, where
+from .server import access, internals
+from .session.state import Choice, chosen, current, model_name, perturbation_for
+from .views import explain, intervene, stability
 from .views.stability_panels import METRICS
 
 state = st.session_state
@@ -41,17 +42,17 @@ def button() -> None:
     """
     name, choice, k = model_name(), current(), state.get("stability-k", TOP_K)
     settings = perturbation_for(choice.model), k, edits_of(choice.subject), chosen()["concept"]
-    visitor = seats.visitor_id()
+    visitor = internals.visitor_id()
     content = visitor, name, choice.subject, choice.model.variant, settings
     digest = sha256(repr(content).encode()).hexdigest()
     _offered[digest] = state.report = partial(render, name, choice, *settings)
-    address = addresses.signed(f"/report/{digest}", visitor)
+    address = access.signed(f"/report/{digest}", visitor)
     st.html(f'<a class="download" href="{address}" download>Download a report</a>')
 
 
 def _send(request: Request) -> Response:
     if not (make := _offered.get(request.path_params["digest"])):
-        return PlainTextResponse(addresses.GONE, 404)
+        return PlainTextResponse(access.GONE, 404)
     headers = {"Content-Disposition": "attachment; filename=fvlc-report.html"}
     try:
         return HTMLResponse(make(), headers=headers)
@@ -75,7 +76,7 @@ def render(
     reasons = result.top_concepts(10)
     if result.residual is not None:
         reasons[f"{RESIDUAL} "] = result.residual
-    sighting = _sighting(choice, concept)
+    attribution = _attribution(choice, concept)
     return _template().render(
         name=name,
         today=date.today(),
@@ -86,8 +87,8 @@ def render(
         answer=explain.summary(result),
         result=result,
         reasons=reasons,
-        heat=sighting and data_url(with_heat(sighting.pixels, sighting.heat)),
-        seen=sighting and where.summary(sighting),
+        heat=attribution and data_url(with_heat(attribution.pixels, attribution.heat)),
+        seen=attribution and explain.map_summary(attribution),
         stability=stability.summary(comparisons, perturbation, k),
         perturbation=perturbation,
         comparisons=comparisons,
@@ -98,12 +99,12 @@ def render(
     )
 
 
-def _sighting(choice: Choice, concept: str | None) -> ConceptAttribution | None:
+def _attribution(choice: Choice, concept: str | None) -> ConceptAttribution | None:
     """Of the concept that was asked about, or else of the top reason, if it can be mapped."""
     for words in filter(None, [tidy(concept or ""), *choice.result.top_concepts(1)]):
         try:
-            sighting = choice.sightings(words)[choice.model.variant]
-            return sighting if sighting.heat.size else None
+            attribution = choice.attributions(words)[choice.model.variant]
+            return attribution if attribution.heat.size else None
         except FvlcError:
             continue
     return None

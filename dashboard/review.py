@@ -9,33 +9,35 @@ from PIL import ImageOps
 from fvlc_core.data.photos import Photo
 from fvlc_core.errors import ImageError
 from fvlc_core.evaluation.tables import printable
-from fvlc_core.models.model import Model
+from fvlc_core.models.card import Card
 from fvlc_core.models.records import Review, read_review
 from fvlc_core.palette import title_of
 
-from . import access, figures, shelf, text
+from . import figures, text
 from .charts.photo import data_url
 from .charts.training import MAX_CLASSES, confusion_matrix
+from .server import access
+from .session import models as session_models
 
 THUMBNAIL = (160, 160)
 
 
-def show(name: str, model: Model) -> None:
-    if not (review := read_review(model.card)):
+def show(name: str, card: Card) -> None:
+    if not (review := read_review(card)):
         return
-    with_photos = shelf.may_see_photos(name)
+    with_photos = session_models.may_see_photos(name)
     if review.confusion:
         left, right = st.columns(2, gap="large")
         with left:
             some = f" These are the {MAX_CLASSES} most confused classes."
-            about = f"{title_of(model.variant)}. {review.measured_on}."
-            text.heading("Confusion matrix", about + some * (len(model.classes) > MAX_CLASSES))
-            chart = confusion_matrix(review.confusion, model.classes, model.variant)
+            about = f"{title_of(card.variants[-1])}. {review.measured_on}."
+            text.heading("Confusion matrix", about + some * (len(card.classes) > MAX_CLASSES))
+            chart = confusion_matrix(review.confusion, card.classes, card.variants[-1])
             figures.show(chart, "confusion", "True classes against answers")
         with right:
             _mistakes(review, with_photos)
     if with_photos:
-        _top_photos(review, model)
+        _top_photos(review, card)
     else:
         text.hint("Its owner keeps the training photos private.")
 
@@ -77,11 +79,11 @@ def _file_of(photo: Photo | None) -> str:
     return "\n" + printable(f"{photo.path.parent.name}/{photo.path.name}")
 
 
-def _top_photos(review: Review, model: Model) -> None:
+def _top_photos(review: Review, card: Card) -> None:
     text.heading("Each concept's top photos", f"Where it is highest, among {review.ranked_among}.")
-    concept = st.selectbox("Concept", model.concepts, review.clearest, width=360)
-    places = review.top_photos[model.concepts.index(concept)]
-    photos((review.photos[place].photo, "") for place in places)
+    concept = st.selectbox("Concept", card.concepts, review.clearest, width=360)
+    indices = review.top_photos[card.concepts.index(concept)]
+    photos((review.photos[index].photo, "") for index in indices)
 
 
 def _thumbnail(photo: Photo) -> str | None:

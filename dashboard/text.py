@@ -8,7 +8,7 @@ import streamlit as st
 
 from fvlc_core.models.explanation import Explanation
 
-LONGEST_QUOTE = 40
+MAX_QUOTED = 40
 
 
 def lead(headline: str, detail: str) -> None:
@@ -77,8 +77,8 @@ def literal(words: str) -> str:
 
 
 def quoted(words: str) -> str:
-    if len(words) > LONGEST_QUOTE:
-        return f"“{words[:LONGEST_QUOTE]}…”"
+    if len(words) > MAX_QUOTED:
+        return f"“{words[:MAX_QUOTED]}…”"
     return f"“{words}”"
 
 

@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import TypeAlias, TypeVar, cast
 
 import streamlit as st
-from streamlit.runtime.scriptrunner import get_script_run_ctx
-from streamlit.runtime.uploaded_file_manager import UploadedFile
+from streamlit.typing import UploadedFile
 
 from fvlc_core.data import archives
 from fvlc_core.data.text import ChoiceError, Choices
@@ -16,6 +15,7 @@ from fvlc_core.evaluation.tables import printable
 from fvlc_core.jobs.drafts import Answer
 
 from . import text
+from .server import internals
 from .waiting import progress_bar
 
 Read = TypeVar("Read")
@@ -23,8 +23,6 @@ Answers: TypeAlias = tuple[Answer, ...]
 
 state = st.session_state
 
-# An upload is held in memory, twice over at its peak.
-OWNER_MEGABYTES = 2000
 OPTIONS_STYLE = '[class*="st-key-option-"] code { all: unset; overflow-wrap: anywhere; }'
 
 
@@ -33,10 +31,8 @@ def key(purpose: str) -> str:
 
 
 def forget() -> None:
-    # A new key empties the widget, but Streamlit would hold the file and its metadata regardless.
-    state.uploads = state.get("uploads", 0) + 1
-    if context := get_script_run_ctx():
-        context.uploaded_file_mgr.remove_session_files(context.session_id)
+    state.uploads = state.get("uploads", 0) + 1  # A new key empties each widget.
+    internals.forget_uploads()
 
 
 def typed_path(typed: str | None) -> Path | None:

@@ -10,10 +10,13 @@ from fvlc_core.data.text import english_only
 from fvlc_core.errors import CheckpointError, FvlcError, ImageError
 from fvlc_core.palette import VARIANTS, title_of
 
-from . import album, library, photo_uploads, shelf, text, uploads
+from . import pictures, text, uploads
 from .charts.photo import data_url
-from .choice import Choice, chosen, chosen_variants, current, kept, model_name
-from .picture import YOURS, Picture
+from .pictures import YOURS, Picture
+from .session import models as session_models
+from .session import photos as session_photos
+from .session.state import Choice, chosen, chosen_checkpoint, current, kept, model_name
+from .views import album
 
 state = st.session_state
 
@@ -24,15 +27,15 @@ def choose() -> Choice:
     """Draw the bar, and return what is chosen in it."""
     with st.container(horizontal=True, vertical_alignment="center", key="source-bar"):
         key = uploads.key("upload")
-        photo_uploads.uploader("Upload photos", key, lambda: _take(key), "collapsed")
+        session_photos.uploader("Upload photos", key, lambda: _take(key), "collapsed")
         if st.button("Camera", icon=":material/photo_camera:", key="open-camera"):
             _camera()
         place = st.empty()
         choose_model()
         card = (choice := current()).model.card
         with place:
-            _gallery(library.gallery_for(card), choice.picture)
-    photo_uploads.tray().preprocessing = choice.model.encoder.preprocessing
+            _gallery(pictures.gallery_for(card), choice.picture)
+    session_photos.tray().preprocessing = choice.model.encoder.preprocessing
     unread = english_only(card.concepts) if card.taught_by == "words" else ""
     for message in filter(None, [state.pop("problem", None), card.caution, unread]):
         text.notice(message)
@@ -46,11 +49,11 @@ def choose() -> Choice:
 def choose_model() -> str:
     """Draw the list of models. If the visitor's cannot be used, the page ends there."""
     try:
-        chosen_variants()
+        chosen_checkpoint()
     except FvlcError:
-        _list_models([NO_MODEL, *shelf.names()], NO_MODEL)
+        _list_models([NO_MODEL, *session_models.names()], NO_MODEL)
         raise
-    _list_models(shelf.names(), model_name())
+    _list_models(session_models.names(), model_name())
     return model_name()
 
 
@@ -73,10 +76,10 @@ def switch_to(model: str) -> None:
     """The variant stays too, if this model has it."""
     chosen()["model"] = model
     chosen().pop("weights", None)
-    if not (variant := chosen()["variant"]) or model_name() not in shelf.names():
+    if not (variant := chosen()["variant"]) or model_name() not in session_models.names():
         return
     with suppress(CheckpointError):  # The page will say what is wrong.
-        *_, most_stable = variants = shelf.variants_of(model_name())
+        *_, most_stable = variants = session_models.checkpoint_of(model_name()).variants
         if variant not in variants:
             chosen()["variant"] = ""
             state.notice = (
@@ -89,7 +92,7 @@ def try_out(model: str) -> None:
     """On a photo of its own kind, since the gallery has none. An upload stays."""
     switch_to(model)
     uploaded = (picture := chosen()["picture"]) and picture.credit == YOURS
-    if not uploaded and (validation := shelf.validation_of(model)):
+    if not uploaded and (validation := session_models.validation_of(model)):
         with suppress(ImageError):  # The demonstration's are no files, and others may be gone.
             _show(Picture(validation.photos[0].read(), "One of its validation photos"))
 
@@ -118,7 +121,7 @@ def _camera() -> None:
 
 
 def _take(key: str) -> None:
-    photos, problems = photo_uploads.take(key, album.MAX_PHOTOS)
+    photos, problems = session_photos.take(key, album.MAX_PHOTOS)
     if photos:
         _show(Picture(photos[0].image))
     if len(photos) > 1:
@@ -137,7 +140,7 @@ def _show(picture: Picture) -> None:
 def _gallery(names: list[str], picture: Picture) -> None:
     def take() -> None:
         if state.gallery:
-            _show(library.picture(state.gallery))
+            _show(pictures.shipped(state.gallery))
 
     state.gallery = picture.name if picture.name in names else None
     st.pills(
@@ -152,4 +155,4 @@ def _gallery(names: list[str], picture: Picture) -> None:
 
 @cache
 def _thumbnail(name: str) -> str:
-    return f"![{name}]({data_url(ImageOps.fit(library.picture(name).image, (96, 96)))})"
+    return f"![{name}]({data_url(ImageOps.fit(pictures.shipped(name).image, (96, 96)))})"

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 import plotly.graph_objects as go
 
-from fvlc_core.models.explanation import Explanation, Ranking
-from fvlc_core.models.model import Bottleneck
+from fvlc_core.models.explanation import Calibration, Explanation, Ranking
 from fvlc_core.palette import NEUTRAL, VARIANTS
 
 from ..text import percent
@@ -14,13 +13,13 @@ from .layout import bar_chart, signed_bars
 RESIDUAL, RESIDUAL_COLOUR = "Explained by no concept", "#cc79a7"
 
 
-def activation_axis(bottleneck: Bottleneck) -> str:
-    return f"Activation ({'probability' if bottleneck.gives_probabilities else 's.d.'})"
+def activation_axis(calibration: Calibration) -> str:
+    return f"Activation ({'probability' if calibration.of_probabilities else 's.d.'})"
 
 
 def activation_bars(result: Explanation, concepts: Sequence[str], variant: str) -> go.Figure:
     named = dict(zip(concepts, result.activations_of(concepts), strict=True))
-    return signed_bars(named, activation_axis(result.bottleneck), variant)
+    return signed_bars(named, activation_axis(result.calibration), variant)
 
 
 def concept_bars(result: Explanation, k: int, by: Ranking, variant: str) -> go.Figure:

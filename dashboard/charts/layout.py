@@ -1,10 +1,11 @@
-"""What every bar chart shares."""
+"""What the charts share."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence
 from html import escape
 from textwrap import wrap
 
+import altair as alt
 import plotly.graph_objects as go
 from rich.cells import cell_len
 
@@ -12,6 +13,7 @@ from fvlc_core.palette import NEUTRAL, VARIANTS
 
 ROW_HEIGHT = 32
 LABEL_WIDTH = 30
+DASHED = alt.Chart(alt.Data(values=[{}])).mark_rule(strokeDash=[4, 4], color=NEUTRAL, aria=False)
 LEGEND = {"orientation": "h", "x": 1, "xanchor": "right", "y": 1, "yanchor": "bottom"}
 
 

@@ -10,14 +10,14 @@ from scipy.ndimage import binary_erosion
 from fvlc_core.arrays import Floats
 from fvlc_core.data.images import Preprocessing, to_image, to_pixels
 
-LONGEST_SIDE, HEAT_SIDE = 640, 448
+MAX_SIDE, HEAT_SIDE = 640, 448
 # It grows lighter all the way, so it reads in any colour vision.
 RAMP = np.array([(0, 0, 0.15), (0.55, 0.12, 0.45), (0.95, 0.45, 0.2), (1, 0.95, 0.3)])
 
 
 def with_crop_marked(image: Image.Image, preprocessing: Preprocessing) -> Image.Image:
     """The photo, with the part that the model did not see dimmed."""
-    scale = LONGEST_SIDE / max(image.size)
+    scale = MAX_SIDE / max(image.size)
     shown = image.resize((max(1, round(image.width * scale)), max(1, round(image.height * scale))))
     left, top, right, bottom = (round(edge) for edge in preprocessing.crop_box(*shown.size))
     dimmed = ImageEnhance.Brightness(shown).enhance(0.4)

@@ -7,8 +7,7 @@ import altair as alt
 from fvlc_core.evaluation.tcav import Scores
 from fvlc_core.palette import NEUTRAL
 
-from .curves import DASHED
-from .layout import numbered_ticks
+from .layout import DASHED, numbered_ticks
 
 KINDS = {"This concept": "#7d6ff0", "Random photos as the concept": NEUTRAL}
 

@@ -82,20 +82,21 @@ def mixer(result: Explanation, pixels: Floats, variant: str, edits: Edits) -> No
 
 def model_data(result: Explanation) -> dict[str, Any]:
     """All that the browser needs for logits = bias + weights @ activations."""
-    bottleneck, (low, high) = result.bottleneck, result.limits
+    calibration = result.calibration
+    low, high = result.limits
     return {
-        "classes": bottleneck.classes,
-        "concepts": bottleneck.concepts,
-        "bias": result.head.bias.tolist(),
+        "classes": result.classes,
+        "concepts": result.concepts,
+        "bias": result.offsets.tolist(),
         "weights": [
-            [(int(i), float(row[i])) for i in np.flatnonzero(row)] for row in result.head.weights
+            [(int(i), float(row[i])) for i in np.flatnonzero(row)] for row in result.weights
         ],
         "activations": result.activations.tolist(),
-        "digits": 2 if bottleneck.gives_probabilities else 1,
+        "digits": 2 if calibration.of_probabilities else 1,
         "residuals": None if result.residuals is None else result.residuals.tolist(),
         "residual": {"name": RESIDUAL, "colour": RESIDUAL_COLOUR},
         "low": low.tolist(),
         "high": high.tolist(),
-        "absent": bottleneck.calibration.absent.round(2).tolist(),
-        "present": bottleneck.calibration.present.round(2).tolist(),
+        "absent": calibration.absent.round(2).tolist(),
+        "present": calibration.present.round(2).tolist(),
     }

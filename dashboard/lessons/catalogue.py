@@ -10,8 +10,8 @@ from fvlc_core.models.card import Measurement, read_card
 from fvlc_core.models.registry import find_model
 from fvlc_core.stability.perturbations import Perturbation
 
-from .. import library
-from ..choice import Choice
+from .. import model_cache, pictures
+from ..session.state import Choice
 
 
 class Example(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -28,9 +28,9 @@ class Example(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def choices(self) -> list[Choice]:
-        variants = library.variants_of(self.model)
+        variants = model_cache.variants_of(self.model)
         shown = {name: variants[name] for name in self.variants}
-        return [Choice(library.picture(photo), shown) for photo in self.photos]
+        return [Choice(pictures.shipped(photo), shown) for photo in self.photos]
 
     @property
     def choice(self) -> Choice:

@@ -13,11 +13,11 @@ from fvlc_core.models.explanation import Explanation
 from fvlc_core.stability.comparison import Comparison, Thresholds, cheated, usual_concepts
 from fvlc_core.stability.metrics import TOP_K
 
-from .. import figures, library, text
+from .. import figures, model_cache, text
 from ..charts.explanation import activation_bars, class_bars, concept_bars
 from ..charts.weights import weight_changes
-from ..choice import Choice
 from ..components.mixer import edits_for, mixer
+from ..session.state import Choice
 from ..views import intervene, stability, stability_panels
 from .catalogue import Example
 
@@ -61,7 +61,7 @@ def four_properties(example: Example) -> None:
 
 
 def prune(example: Example) -> None:
-    start = Editor(example.choice.model, library.validation_of(example.model))
+    start = Editor(example.choice.model, model_cache.validation_of(example.model))
     weights = start.weights(example.label)
     concept = st.radio(f"Prune from “{example.label}”", [NOTHING, *weights], horizontal=True)
     mending = start if concept == NOTHING else pruned(example, concept)
@@ -107,12 +107,14 @@ def without_top(result: Explanation, count: int) -> Explanation:
 
 @lru_cache(maxsize=8)
 def pruned(example: Example, concept: str) -> Editor:
-    start = Editor(example.choice.model, library.validation_of(example.model))
+    start = Editor(example.choice.model, model_cache.validation_of(example.model))
     return start.prune(example.label, concept, normalize=True)
 
 
 def answer_of(example: Example, mending: Editor) -> Explanation:
-    return replace(example.choice.result, bottleneck=mending.bottleneck)
+    before = example.choice.result
+    [after] = mending.bottleneck.explain(mending.bottleneck.read(before.features[None]))
+    return after
 
 
 def compared(example: Example, cheating: bool) -> list[Comparison]:
@@ -122,7 +124,7 @@ def compared(example: Example, cheating: bool) -> list[Comparison]:
 
 @lru_cache(maxsize=1)
 def _usual(example: Example) -> Floats:
-    photos, bottleneck = library.validation_of(example.model), example.choice.model.bottleneck
+    photos, bottleneck = model_cache.validation_of(example.model), example.choice.model.bottleneck
     assert photos, "Every shipped model has validation photos."
     return usual_concepts(
         bottleneck.activations(photos.features), bottleneck.logits(photos.features)

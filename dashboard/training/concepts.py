@@ -11,7 +11,7 @@ from uuid import uuid4
 
 import pandas as pd
 import streamlit as st
-from streamlit.runtime.uploaded_file_manager import UploadedFile
+from streamlit.typing import UploadedFile
 
 from fvlc_core.concepts.filters import check_enough
 from fvlc_core.concepts.proposal import BUILT_IN, TYPED, Candidate, Shortlist
@@ -21,7 +21,8 @@ from fvlc_core.data.photos import Dataset
 from fvlc_core.data.text import Choices, as_text, distinct, english_only
 from fvlc_core.encoders.pretrained import load_encoder
 from fvlc_core.errors import FvlcError
-from fvlc_core.training.pipeline import ask_sources, classes_of, splits_of, suggest
+from fvlc_core.training.splits import classes_of, splits_of
+from fvlc_core.training.supervision import ask_sources, suggest
 
 from .. import text, uploads
 from ..waiting import progress_bar
@@ -32,10 +33,10 @@ state = st.session_state
 
 def edit(draft: OpenDraft, options: Options) -> bool:
     """Update the draft's concepts. False while some that the owner typed are refused."""
-    classes, top = classes_of(draft.material), st.container()
+    classes, top = classes_of(draft.training_set), st.container()
     with st.expander("Your own list, a language model or ConceptNet"):
         sources = _sources(draft)
-        again = st.button("Propose from these sources", icon=":material/refresh:")
+        again = st.button("Propose from these sources", icon=":training_set/refresh:")
     with top:
         heading = st.empty()
         with st.container():
@@ -97,7 +98,7 @@ def _take(draft: OpenDraft, file: UploadedFile) -> None:
 
 def _update(draft: OpenDraft, sources: Sources, again: bool, options: Options) -> None:
     """The typed list counts at once, and so do new classes."""
-    shortlist, classes = draft.saved.shortlist, tuple(classes_of(draft.material))
+    shortlist, classes = draft.saved.shortlist, tuple(classes_of(draft.training_set))
     new_classes = shortlist.classes != classes
     if not (again or new_classes or shortlist.typed != tuple(sources.typed)):
         return
@@ -125,14 +126,12 @@ def _change(draft: OpenDraft, edit: Callable[[Shortlist], Shortlist]) -> None:
 
 def _suggest(draft: OpenDraft, sources: Sources, options: Options) -> list[Candidate]:
     with progress_bar():
-        encoder = as_clip(load_encoder(options.encoder))
-        if isinstance(draft.material, Dataset):
-            splits = draft.assignment(draft.material, options).splits(encoder)
+        encoder = load_encoder(options.encoder)
+        if isinstance(draft.training_set, Dataset):
+            splits = draft.assignment(draft.training_set, options).splits(encoder)
         else:
-            splits = splits_of(draft.material, encoder, options)
-        return suggest(
-            splits, ask_sources(sources, splits.classes), sources.built_in, encoder, options
-        )
+            splits = splits_of(draft.training_set, encoder, options)
+        return suggest(splits, ask_sources(sources, splits.classes), sources.built_in, options)
 
 
 @dataclass
@@ -228,6 +227,6 @@ def _verdicts(candidates: Sequence[Candidate]) -> str:
     dropped = Counter(c.filter.lower() for c in candidates if c.filter and not c.kept)
     parts = text.listed([f"{count} {name}" for name, count in dropped.items()])
     said = f"Filters dropped {parts}. " if dropped else ""
-    if doubted := sum(bool(c.filter) and c.kept and c.source == TYPED for c in candidates):
-        said += f"They object to {doubted} of your own, which stay unless you untick them. "
+    if flagged := sum(bool(c.filter) and c.kept and c.source == TYPED for c in candidates):
+        said += f"They object to {flagged} of your own, which stay unless you untick them. "
     return f"{said}Tick to keep or restore, double-click to rename, and add in the last row."

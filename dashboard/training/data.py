@@ -1,19 +1,23 @@
-"""Step one: choosing photos or class names."""
+"""Step one: choosing photos or class names, and seeing what was read."""
 
+import os
 import re
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
 
 from fvlc_core.data import archives
-from fvlc_core.data.datasets import as_folder, read_dataset, without_unreadable
-from fvlc_core.data.photos import ClassNames, files_under
+from fvlc_core.data.datasets import as_folder, cautions, read_dataset, without_unreadable
+from fvlc_core.data.photos import SPLITS, ClassNames, Dataset, Photo, files_under
 from fvlc_core.data.text import Choices, distinct
 from fvlc_core.errors import FvlcError
 from fvlc_core.jobs.drafts import Answer, Draft, StoredDraft, all_drafts, delete_upload
 from fvlc_core.jobs.runs import all_runs
+from fvlc_core.training.splits import Assignment
 
 from .. import confirm, review, text, uploads
 from ..waiting import progress_bar
@@ -21,6 +25,7 @@ from .draft import OpenDraft
 
 state = st.session_state
 
+CLASSES_SHOWN = 24
 NAMES, SERVER, UPLOADED = "Class names", "On the server", "Uploaded"
 PATH, TABLE = "A folder or a zip", "Its table of labels, if that lies elsewhere"
 
@@ -70,7 +75,7 @@ def start_again(stored: StoredDraft, title: str) -> None:
         state.pop("draft", None)
         stored.discard()
 
-    if st.button("Start again", icon=":material/restart_alt:"):
+    if st.button("Start again", icon=":training_set/restart_alt:"):
         lost = f"Your concepts and settings for “{title}” will be gone. Photos and models stay."
         confirm.ask("Discard this draft?", lost, "Discard the draft", discard)
 
@@ -113,7 +118,7 @@ def _uploaded() -> OpenDraft | None:
             width=360,
             persist_state="session",
         )
-        if st.button("Delete", icon=":material/delete:"):
+        if st.button("Delete", icon=":training_set/delete:"):
             files = text.count(len(files_under(folder)), "file")
             confirm.ask(
                 "Delete this upload?",
@@ -139,7 +144,7 @@ def _delete(folder: Path) -> None:
 def _on_the_server() -> OpenDraft | None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         path = uploads.typed_path(st.text_input(PATH, key=PATH, persist_state="session"))
-        if st.button("Read again", icon=":material/refresh:"):
+        if st.button("Read again", icon=":training_set/refresh:"):
             state.pop("draft", None)
     if not path:
         text.hint(
@@ -203,12 +208,12 @@ def _names() -> OpenDraft | None:
     stored, title = StoredDraft.for_classes(names), "-".join(names[:3])
 
     def read() -> OpenDraft:
-        material = ClassNames.of(names)
+        training_set = ClassNames.of(names)
         _, last = state.get("draft", (None, None))
         # Adding a class or mending a name goes on with the same work.
         if last and not stored.folder.exists() and _are_alike(names, last.stored.classes):
             stored.change(lambda _: last.saved)
-        return OpenDraft(stored, title, material)
+        return OpenDraft(stored, title, training_set)
 
     return _draft(names, read) if _readable(stored, title) else None
 
@@ -232,3 +237,47 @@ def _draft(source: object, read: Callable[[], OpenDraft]) -> OpenDraft:
         state.draft = source, read()
     draft: OpenDraft = state.draft[1]
     return draft
+
+
+def report(dataset: Dataset, folder: Path | None) -> DeltaGenerator:
+    """What was found, and what was left out and why.
+
+    Returns the place for `report_splits`, which depend on settings that are read later.
+    """
+    by_class: dict[str, list[Photo]] = defaultdict(list)
+    for example in sorted(dataset.examples, key=lambda example: example.label):
+        by_class[example.label].append(example.photo)
+    left_out = {"Duplicates": dataset.duplicates, "Skipped files": dataset.skipped}
+    text.heading(
+        f"{text.count(len(dataset.examples), 'photo')} in {text.count(len(by_class), 'class')}",
+        f"{text.count(len(dataset.duplicates), 'duplicate')} and "
+        f"{text.count(len(dataset.skipped), 'skipped file')}. "
+        + _short(" ".join(dataset.notices), folder),
+    )
+    for caution in cautions(dataset.examples):
+        text.notice(caution)
+    shown = list(by_class.items())[:CLASSES_SHOWN]
+    review.photos(
+        (photos[0], f"{label}\n{text.count(len(photos), 'photo')}") for label, photos in shown
+    )
+    place = st.container()
+    for title, sentences in left_out.items():
+        if sentences:
+            with st.expander(f"{title} ({len(sentences):,})", expanded=len(sentences) <= 5):
+                text.lines(_short(sentence, folder) for sentence in sentences)
+    return place
+
+
+def report_splits(assignment: Assignment, folder: Path | None) -> None:
+    for notice in assignment.notices:
+        text.notice(_short(notice, folder))
+    with st.expander("Every class, by split"):
+        text.table(
+            ["Class", *map(str.capitalize, SPLITS)],
+            ([name, *(f"{n:,}" for n in counts)] for name, counts in assignment.counts().items()),
+            "As training will split them.",
+        )
+
+
+def _short(sentence: str, folder: Path | None) -> str:
+    return sentence.replace(f"{folder}{os.sep}", "").encode(errors="replace").decode()

@@ -26,7 +26,7 @@ state = st.session_state
 class OpenDraft:
     stored: StoredDraft
     title: str
-    material: TrainingSet
+    training_set: TrainingSet
     folder: Path | None = None
     saved: Draft = Draft()  # As this tab last saw it on disk.
     is_shown: bool = False

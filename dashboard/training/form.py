@@ -18,11 +18,12 @@ from fvlc_core.jobs.drafts import Draft
 from fvlc_core.jobs.runs import Run
 from fvlc_core.jobs.tasks import count_encodings, estimate_seconds
 from fvlc_core.training.methods import all_methods, method_named
-from fvlc_core.training.pipeline import classes_of
+from fvlc_core.training.splits import classes_of
+from fvlc_core.training.supervision import teacher_for
 
 from .. import confirm, text
 from ..waiting import progress_bar
-from . import concepts, data, report, teachers
+from . import concepts, data, supervision
 from .draft import OpenDraft, Read
 
 state = st.session_state
@@ -38,9 +39,9 @@ def show(started: Callable[[Run], None]) -> None:
         return
     draft.refresh()
     with st.container():
-        if isinstance(draft.material, Dataset):
-            splits = report.show(draft.material, draft.folder)
-        classes_of(draft.material)
+        if isinstance(draft.training_set, Dataset):
+            splits = data.report(draft.training_set, draft.folder)
+        classes_of(draft.training_set)
     method, teacher = _method(draft)
     # The concepts depend on the settings, which stand below them.
     middle, bottom = st.container(), st.container()
@@ -64,14 +65,14 @@ def show(started: Callable[[Run], None]) -> None:
         with st.expander("Every setting"):
             options = _settings(draft, method)
     queue.expect(options.encoder)
-    if isinstance(draft.material, Dataset):
+    if isinstance(draft.training_set, Dataset):
         with splits, progress_bar():
-            report.splits(draft.assignment(draft.material, options), draft.folder)
+            data.report_splits(draft.assignment(draft.training_set, options), draft.folder)
     with middle, st.container(key=f"teacher-{teacher}"):
         if teacher == "words":
             given, ready = None, concepts.edit(draft, options)
         else:
-            given = (teachers.labels if teacher == "labels" else teachers.examples)(draft)
+            given = (supervision.labels if teacher == "labels" else supervision.examples)(draft)
             ready = given is not None
     with bottom:
         offered = draft.saved.shortlist.offered()
@@ -87,7 +88,7 @@ def show(started: Callable[[Run], None]) -> None:
                 "train",
                 lambda: _submit(name, draft, given, options) if was_seen else None,
                 type="primary",
-                icon=":material/play_arrow:",
+                icon=":training_set/play_arrow:",
                 disabled=not ready,
             )
             data.start_again(draft.stored, draft.title)
@@ -98,7 +99,7 @@ def show(started: Callable[[Run], None]) -> None:
 
 
 def _method(draft: OpenDraft) -> tuple[str, Supervision]:
-    photos, saved = isinstance(draft.material, Dataset), draft.saved
+    photos, saved = isinstance(draft.training_set, Dataset), draft.saved
     offered = [name for name, method in all_methods().items() if photos or not method.needs_photos]
     name = saved.method if saved.method in offered else offered[0]
     ways = method_named(name).learns_from
@@ -159,7 +160,7 @@ def _widget(draft: OpenDraft, setting: Setting, default: Any, key: str) -> objec
 def _encodings(draft: OpenDraft, options: Options) -> int:
     if state.get("encodings", [None])[0] != (draft.id, options):
         encoder = load_encoder(options.encoder)
-        state.encodings = (draft.id, options), count_encodings(draft.material, encoder, options)
+        state.encodings = (draft.id, options), count_encodings(draft.training_set, encoder, options)
     return int(state.encodings[1])
 
 
@@ -184,6 +185,6 @@ def _outlook(encodings: int, concepts: int, options: Options) -> None:
 def _submit(name: str, draft: OpenDraft, given: Read | None, options: Options) -> Run:
     taught = given or kept_vocabulary(draft.saved.shortlist.offered())
     if isinstance(taught, dict):
-        as_clip(load_encoder(options.encoder)).text.check(concepts_of(taught))
+        teacher_for(load_encoder(options.encoder), options).text.check(concepts_of(taught))
     state.pop("encodings", None)
-    return queue.submit(name, draft.material, taught, options)
+    return queue.submit(name, draft.training_set, taught, options)

@@ -1,20 +1,35 @@
-"""One run as it goes on, or as it ended."""
+"""A run as it goes on or as it ended, runs side by side, and the workers that take them."""
+
+from collections.abc import Sequence
 
 import streamlit as st
 
+from fvlc_core.config import SETTINGS
 from fvlc_core.evaluation.charts import with_intervals
-from fvlc_core.evaluation.tables import caption, grid
+from fvlc_core.evaluation.tables import FIGURES, caption, grid
 from fvlc_core.jobs import queue
 from fvlc_core.jobs.queue import Status
 from fvlc_core.jobs.runs import Progress, Run
+from fvlc_core.models.card import CARD_FILE, read_card
 from fvlc_core.models.registry import name_of
+from fvlc_core.palette import title_of
 from fvlc_core.training.methods import settings_used
 
-from .. import confirm, figures, library, review, text, visitor
+from .. import confirm, figures, model_cache, review, text, visitor
 from ..charts.training import loss_curves
 from ..views.models import corrections, summary
 
 LOG_LINES = 500
+COMPARED = (
+    "accuracy",
+    "balanced_accuracy",
+    "mean_recall",
+    "concept_accuracy",
+    "concepts_per_class",
+    "tcpc",
+    "top10_overlap_with_base",
+    "detail",
+)
 
 
 def title(status: Status) -> str:
@@ -25,8 +40,7 @@ def title(status: Status) -> str:
 def headline(status: Status) -> tuple[str, str]:
     run, result = status.run, status.run.result()
     if result and (name := name_of(run.model_folder)):
-        *_, model = library.variants_of(name).values()
-        verdict, detail = summary(model.card)
+        verdict, detail = summary(model_cache.checkpoint_of(name).card)
         took = text.duration((result.finished - run.request.created).total_seconds())
         return f"“{name}” is ready, and {verdict}.", f"It took {took}. {detail}"
     endings = {
@@ -42,18 +56,18 @@ def headline(status: Status) -> tuple[str, str]:
 def actions(status: Status) -> None:
     run = status.run
     if name := status.state == "Finished" and name_of(run.model_folder):
-        if st.button("Try it", type="primary", icon=":material/image_search:"):
+        if st.button("Try it", type="primary", icon=":training_set/image_search:"):
             visitor.try_out(name)
             st.switch_page(st.session_state.home_page)
     elif status.state != "Finished":
         # Each keeps its place, so the second half of a double click cannot undo the first.
-        if st.button("Cancel", icon=":material/stop:", disabled=not status.is_active):
+        if st.button("Cancel", icon=":training_set/stop:", disabled=not status.is_active):
             queue.cancel(run)
             st.rerun()
-        if st.button("Retry", icon=":material/replay:", disabled=status.is_active):
+        if st.button("Retry", icon=":training_set/replay:", disabled=status.is_active):
             queue.retry(run)
             st.rerun()
-    if st.button("Delete", icon=":material/delete:", disabled=status.is_active):
+    if st.button("Delete", icon=":training_set/delete:", disabled=status.is_active):
         confirm.ask(
             "Delete this run?",
             f"The run “{title(status)}” will be gone, with its log.",
@@ -78,12 +92,12 @@ def live(shown: Status) -> None:
 
 def ended(status: Status) -> None:
     if name := status.state == "Finished" and name_of(status.run.model_folder):
-        *_, model = library.variants_of(name).values()
-        if model.card.caution:
-            text.notice(model.card.caution)
-        review.show(name, model)
-        corrections(model.card)
-        stability = next(m for m in model.card.results if "tcpc" in m.figures.get("base", {}))
+        card = model_cache.checkpoint_of(name).card
+        if card.caution:
+            text.notice(card.caution)
+        review.show(name, card)
+        corrections(card)
+        stability = next(m for m in card.results if "tcpc" in m.figures.get("base", {}))
         text.heading(
             "Stability", "TCPC: how far a perturbation moves the concepts. Lower is better."
         )
@@ -110,3 +124,53 @@ def _curves(run: Run, progress: Progress) -> None:
 def _log(run: Run, expanded: bool) -> None:
     with st.expander("Log", expanded):
         text.lines(run.log()[-LOG_LINES:])
+
+
+def compare(statuses: Sequence[Status]) -> None:
+    titles = {s.run: title(s) for s in statuses if (s.run.model_folder / CARD_FILE).is_file()}
+    if len(titles) < 2:
+        text.hint("Once two runs have finished, they can be compared here.")
+        return
+    runs = st.multiselect("Runs", list(titles), list(titles)[:2], format_func=titles.__getitem__)
+    columns = [_facts(run) for run in runs]
+    names = dict.fromkeys(name for column in columns for name in column)
+    rows = [[name, *(column.get(name, "") for column in columns)] for name in names]
+    for setting in SETTINGS:
+        if len(set(values := [str(getattr(r.request.options, setting.name)) for r in runs])) > 1:
+            rows.append([setting.about, *values])
+    about = "Figures compare only if they are from the same photos. Settings that differ come last."
+    text.table(["", *(titles[run] for run in runs)], rows, about, wrap=True)
+
+
+def _facts(run: Run) -> dict[str, str]:
+    card = read_card(run.model_folder)
+    facts = {
+        "Model": card.description,
+        "Method": card.method,
+        "Concepts": f"{len(card.concepts):,}",
+    }
+    facts["Variants"] = ", ".join(map(title_of, card.variants))
+    for figure in COMPARED:
+        if found := next((m for m in card.results if figure in m.figures.get("base", {})), None):
+            facts.setdefault("Measured on", f"{found.photos} ({found.count:,})")
+            values = (f"{found.figures[variant][figure]:#.3g}" for variant in card.variants)
+            facts[FIGURES[figure]] = ", ".join(values)
+    return facts
+
+
+@st.fragment(run_every=2)
+def workers() -> None:
+    rows = [
+        [
+            worker.name,
+            f"{worker.device}: {worker.hardware}",
+            ", ".join(f"{speed:,.0f} with {name}" for name, speed in worker.speeds.items()),
+            "Ready" if worker.alive else f"Silent for {text.duration(worker.silence)}",
+        ]
+        for worker in queue.workers()
+        if worker.silence < queue.LISTED_SECONDS
+    ]
+    if rows:
+        text.table(["Worker", "Device", "Images a second", "State"], rows, wrap=True)
+    else:
+        text.hint("No worker has started yet.")

@@ -8,13 +8,15 @@ import streamlit as st
 from fvlc_core.arrays import Floats, top_indices
 from fvlc_core.data.photos import Photo
 from fvlc_core.data.text import english_only, tidy
+from fvlc_core.models.layers import infer
 from fvlc_core.models.model import Model
 from fvlc_core.models.records import Validation
-from fvlc_core.stability.attribution import classes_using, highest_in, known_as, reader_of
+from fvlc_core.stability.attribution import classes_using, highest_in, known_as, one_concept
 
-from .. import figures, library, review, shelf, text, visitor
+from .. import figures, pictures, review, text, visitor
 from ..charts.explanation import activation_axis
 from ..charts.layout import signed_bars
+from ..session import models as session_models
 from ..waiting import progress_bar
 from . import tcav
 
@@ -44,8 +46,8 @@ def show() -> None:
 
 
 def _look(name: str) -> tuple[str, str]:
-    model, validation = shelf.variants_of(name)["base"], shelf.validation_of(name)
-    heaviest = model.concepts[int(model.bottleneck.head.weights.sum(axis=0).argmax())]
+    model, validation = session_models.variants_of(name)["base"], session_models.validation_of(name)
+    heaviest = model.concepts[int(model.head.weights.sum(axis=0).argmax())]
     first = next((concept for concept in FIRST if concept in model.concepts), heaviest)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         typed = st.selectbox(
@@ -57,12 +59,14 @@ def _look(name: str) -> tuple[str, str]:
             width=380,
             persist_state="session",
         )
-        photos, features = _photos(model, validation if shelf.may_see_photos(name) else None)
+        photos, features = _photos(
+            model, validation if session_models.may_see_photos(name) else None
+        )
     concept = known_as(model, tidy(typed or "") or first)
     is_words = concept not in model.concepts or model.card.taught_by == "words"
     if is_words and (unread := english_only([concept])):
         text.notice(unread)
-    scores, weights = reader_of(model, concept)(features), classes_using(model, concept)
+    scores, weights = infer(one_concept(model, concept), features), classes_using(model, concept)
     left, right = st.columns([7, 5], gap="large")
     with left.container(key="ranked"):
         for title, about, sign in (
@@ -71,7 +75,7 @@ def _look(name: str) -> tuple[str, str]:
         ):
             text.heading(title, about)
             review.photos(
-                (photos[i], f"{scores[i]:+.2f}\n{library.credit_for(photos[i])}")
+                (photos[i], f"{scores[i]:+.2f}\n{pictures.credit_for(photos[i])}")
                 for i in top_indices(sign * scores, PHOTOS_SHOWN)
             )
     with right:
@@ -82,7 +86,7 @@ def _look(name: str) -> tuple[str, str]:
             _bars(weights, "Weight", "users")
         elif validation:
             text.heading("Classes that show it most", "Its mean over their validation photos.")
-            axis = activation_axis(model.bottleneck)
+            axis = activation_axis(model.bottleneck.calibration)
             _bars(highest_in(model, concept, validation), axis, "highest")
     return summary(model, concept, weights, len(photos))
 
@@ -111,12 +115,12 @@ def _photos(model: Model, own: Validation | None) -> tuple[Sequence[Photo], Floa
     if model.card.expects:
         text.hint(f"This model expects {model.card.expects}, so its scores here can mislead.")
     with progress_bar():
-        samples = library.pool_for(model.encoder)
-        return samples.photos, samples.features
+        samples = pictures.pool_for(model.encoder)
+        return samples.photos, samples.features_for(model)
 
 
 def _bars(values: Mapping[str, float], axis: str, key: str) -> None:
     kept = np.sort(top_indices(np.abs(list(values.values())), CLASSES_SHOWN))
     items = list(values.items())
-    chart = signed_bars(dict(items[place] for place in kept), axis, "base")
+    chart = signed_bars(dict(items[index] for index in kept), axis, "base")
     figures.show(chart, key, f"{axis} by class")

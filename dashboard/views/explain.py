@@ -1,20 +1,27 @@
-"""What is in my photo, and why?"""
+"""What is in my photo, why, and where?"""
+
+from collections.abc import Mapping, Sequence
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
 
 from fvlc_core.data.images import to_image
+from fvlc_core.data.text import english_only, tidy
 from fvlc_core.errors import FvlcError
 from fvlc_core.models.explanation import Explanation, Ranking
+from fvlc_core.palette import title_of
+from fvlc_core.stability.attribution import TRIED, ConceptAttribution
+from fvlc_core.stability.perturbations import KINDS, UNSEEN
 
-from .. import album, figures, text, visitor
+from .. import figures, text, visitor
 from ..charts.explanation import class_bars, concept_bars
-from ..charts.photo import with_crop_marked
-from ..choice import Choice, chosen
-from . import where
+from ..charts.photo import heat_rows, hottest_place, with_crop_marked, with_heat
+from ..session.state import Choice, chosen, kept
+from . import album
 
 state = st.session_state
 
+MAX_LISTED = 500  # With more concepts, only those in the chart are offered for a map.
 TAP = " Click a bar for its map."
 RANKINGS: dict[Ranking, str] = {
     "contribution": "What each adds: its activation times its weight.",
@@ -46,16 +53,16 @@ def show() -> None:
 
 def _photos(choice: Choice, shown: list[str], photos: DeltaGenerator) -> None:
     """With the map of any concept that is asked about, which is the slow part."""
-    model, sightings = choice.model, where.choose(choice, shown)
-    widths = [2, 3] if sightings else [3, 2]
+    model, attributions = choice.model, _choose_concept(choice, shown)
+    widths = [2, 3] if attributions else [3, 2]
     whole, seen = photos.columns(widths, wrap=False, vertical_alignment="center")
     marked = with_crop_marked(choice.picture.image, model.encoder.preprocessing)
     whole.image(marked, choice.picture.credit, "stretch", alt="The whole photo")
-    if sightings:
+    if attributions:
         try:
             with seen:
-                where.heat_map(sightings[model.variant])
-            where.scores(sightings, model.variant)
+                _heat_map(attributions[model.variant])
+            _concept_scores(attributions, model.variant)
             return
         except FvlcError as error:
             text.notice(str(error))
@@ -77,10 +84,9 @@ def _concepts(choice: Choice) -> list[str]:
         )
         visitor.choose_variant(choice)
     k = st.slider("Concepts shown", 1, 30, 10, key="explain-k", persist_state="session")
-    shown, standardised = (
-        list(result.top_concepts(k, by)),
-        not result.bottleneck.gives_probabilities,
-    )
+    shown, about = list(result.top_concepts(k, by)), RANKINGS[by]
+    if by == "activation" and not result.calibration.of_probabilities:
+        about += " 0 is average."
 
     def ask_about(row: int) -> None:
         if row < len(shown):  # The last bar may be the residual's.
@@ -89,7 +95,7 @@ def _concepts(choice: Choice) -> list[str]:
     with chart:
         text.heading(
             f"Why “{result.label}”?" if by == "contribution" else "What does the model see?",
-            RANKINGS[by] + " 0 is average." * (by == "activation" and standardised) + TAP,
+            about + TAP,
         )
         bars = concept_bars(result, k, by, choice.model.variant)
         figures.show(bars, "concepts", f"The top concepts by {by}", ask_about)
@@ -128,3 +134,66 @@ def summary(result: Explanation) -> tuple[str, str]:
         f"No class fits well. The nearest is {answer}.",
         f"The photo may show something that this model does not know. {because}",
     )
+
+
+def _choose_concept(choice: Choice, offered: Sequence[str]) -> dict[str, ConceptAttribution] | None:
+    concepts, words = choice.model.concepts, chosen()["concept"]
+    listed = [
+        *offered,
+        *(concepts if len(concepts) <= MAX_LISTED else ()),
+        *filter(None, [words]),
+    ]
+    st.selectbox(
+        "Where is it? Pick a concept, or type any other",
+        list(dict.fromkeys(listed)),
+        index=None,
+        placeholder=f"Such as “{offered[0]}”" if offered else None,
+        accept_new_options=True,
+        **kept("concept", words),
+    )
+    return choice.attributions(tidy(words)) if tidy(words or "") else None
+
+
+def _heat_map(attribution: ConceptAttribution) -> None:
+    about = f"Where “{attribution.concept}” shows"
+    with st.container(gap=None, key="heat"):
+        st.image(with_heat(attribution.pixels, attribution.heat), width="stretch", alt=about)
+        figures.tools(heat_rows(attribution.heat), about)
+
+
+def _concept_scores(attributions: Mapping[str, ConceptAttribution], variant: str) -> None:
+    attribution = attributions[variant]
+    text.heading(*map_summary(attribution))
+    if attribution.concept not in attribution.model.concepts and (
+        unread := english_only([attribution.concept])
+    ):
+        text.notice(unread)
+    moves = [f"{seen.wobble:.2f} in {title_of(name)}" for name, seen in attributions.items()]
+    with st.expander(f"Perturbed, it moves by {text.listed(moves)}"):
+        rows = [["Unperturbed", *(f"{seen.score:+.2f}" for seen in attributions.values())]]
+        rows += [
+            [KINDS[kind].title + " *" * (kind in UNSEEN)]
+            + [f"{seen.perturbed[kind]:+.2f}" for seen in attributions.values()]
+            for kind in attribution.perturbed
+        ]
+        about = f"The mean move over {len(TRIED)} kinds at half strength. * is new to FVLC+."
+        text.table(["Its score", *map(title_of, attributions)], rows, about)
+
+
+def map_summary(attribution: ConceptAttribution) -> tuple[str, str]:
+    own, score = attribution.concept in attribution.model.concepts, attribution.score
+    if own and attribution.model.bottleneck.gives_probabilities:
+        shown, about = f"is {text.percent(score)} likely", ""
+    else:
+        shown = f"scores {score:+.1f}"
+        about = "That is in standard deviations from an average photo. "
+    about += "It is not one of this model's concepts, so no answer uses it. " * (not own)
+    if not attribution.heat.any():
+        return (
+            f"“{attribution.concept}” {shown}",
+            "Nothing in the photo moves it, so its map is blank.",
+        )
+    about += f"The map is hottest {hottest_place(attribution.heat)}"
+    weak = score < (0.5 if own and attribution.model.bottleneck.gives_probabilities else 1)
+    ending = ", but a concept that hardly shows still has a hottest place." if weak else "."
+    return f"“{attribution.concept}” {shown}", about + ending

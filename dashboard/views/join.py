@@ -7,8 +7,10 @@ import streamlit as st
 
 from fvlc_core.models.registry import published_models
 
-from .. import links, network, seats, text
-from ..choice import model_name
+from .. import text
+from ..server import network, seats
+from ..session import links
+from ..session.state import model_name
 
 PLACES = {
     "The first page": "",
@@ -17,7 +19,7 @@ PLACES = {
     "My Stability page": "stability",
     "My Intervene page": "intervene",
 }
-LONGEST = 800  # A code with more in it cannot be read across a room.
+MAX_URL_LENGTH = 800  # A code with more in it cannot be read across a room.
 
 
 def show() -> None:
@@ -35,7 +37,7 @@ def show() -> None:
             text.notice(f"Others cannot see “{name}”. Publish it on the Models page first.")
         _count()
     with left.container(key="code"):
-        if len(url) > LONGEST:
+        if len(url) > MAX_URL_LENGTH:
             text.notice("That is too much for one code. Move fewer sliders, or send the address.")
         else:
             code = segno.make_qr(url).png_data_uri(scale=12, light="white")

@@ -5,9 +5,9 @@ import streamlit as st
 from fvlc_core.evaluation.tables import caption
 
 from .. import text
-from ..choice import chosen, kept
 from ..lessons.catalogue import Question, lessons
 from ..lessons.steps import STEPS
+from ..session.state import chosen, kept
 
 
 def show() -> None:

@@ -17,8 +17,10 @@ from fvlc_core.models.records import Validation, if_kept
 from fvlc_core.models.registry import free_name
 from fvlc_core.storage import file_name
 
-from .. import access, confirm, figures, review, shelf, text, uploads, visitor
+from .. import confirm, figures, review, text, uploads, visitor
 from ..charts.weights import weight_changes
+from ..server import access
+from ..session import models as session_models
 
 state = st.session_state
 
@@ -38,7 +40,7 @@ def show(name: str) -> tuple[str, str]:
         if not mending.validation:
             text.hint("This model came without validation photos, so edits cannot be previewed.")
         elif mending.edits:
-            preview, with_photos = mending.preview(), shelf.may_see_photos(name)
+            preview, with_photos = mending.preview(), session_models.may_see_photos(name)
             _changed("Fixed", preview.fixed, with_photos)
             _changed("Broken", preview.broken, with_photos)
         else:
@@ -68,15 +70,15 @@ def summary(name: str, mending: Editor) -> tuple[str, str]:
 
 def _mending(name: str) -> Editor:
     """Only the edits are kept of the other models, since an edited head can be large."""
-    base = shelf.variants_of(name)["base"]
+    base = session_models.variants_of(name)["base"]
     if "mending" not in state or state.mending.original.card != base.card:
         unsaved = state.setdefault("unsaved", {})
         if last := state.get("mending"):
             unsaved[last.original.card.weights_sha256] = last.validation, last.edits
-        begun = unsaved.get(base.card.weights_sha256, (shelf.validation_of(name), ()))
+        begun = unsaved.get(base.card.weights_sha256, (session_models.validation_of(name), ()))
         state.mending = Editor(base, *begun)
     if state.mending.validation and not if_kept(state.mending.validation):
-        state.mending = replace(state.mending, validation=shelf.validation_of(name))
+        state.mending = replace(state.mending, validation=session_models.validation_of(name))
     mending: Editor = state.mending
     return mending
 
@@ -152,7 +154,7 @@ def _changed(title: str, changed: Sequence[Changed], with_photos: bool) -> None:
 def _saver(mending: Editor, name: str) -> None:
     def save() -> str:
         if not owner:
-            return shelf.keep(mending, name, called)
+            return session_models.keep(mending, name, called)
         mending.save(storage.trained_models() / (free := free_name(file_name(called))))
         return free
 

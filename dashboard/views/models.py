@@ -1,24 +1,44 @@
 """How good is each model, and what has it learned?"""
 
 from collections.abc import Callable
+from functools import partial
 
 import streamlit as st
 
+from fvlc_core.errors import FvlcError
 from fvlc_core.evaluation.charts import curves, is_trade_off, trade_off
 from fvlc_core.evaluation.editing import BEFORE
 from fvlc_core.evaluation.tables import caption, grid
 from fvlc_core.models.card import Card, Measurement
 from fvlc_core.models.checkpoint import Checkpoint
-from fvlc_core.models.registry import model_cards
+from fvlc_core.models.exchange import MAX_MEGABYTES, SUFFIX, export_model, import_model
+from fvlc_core.models.records import delete_model
+from fvlc_core.models.registry import (
+    Sharing,
+    is_shipped,
+    listed_model,
+    model_cards,
+    share,
+    sharing_of,
+)
 from fvlc_core.palette import title_of
 from fvlc_core.training.interventions import CORRECTIONS
 
-from .. import access, figures, review, shelf, text, visitor
-from ..charts.sankey import COLOURS, concept_flows
-from . import mend, methods, model_tools
+from .. import confirm, figures, review, text, uploads, visitor
+from ..charts.weights import COLOURS, concept_flows
+from ..server import access
+from ..session import models as session_models
+from . import mend, methods
 from .stability_panels import METRICS
 
+state = st.session_state
+
 PER_CLASS = 6
+SHARING = {
+    Sharing.PRIVATE: "Private",
+    Sharing.PUBLISHED: "Published",
+    Sharing.WITH_PHOTOS: "Published with photos",
+}
 GAIN = "times_steadier_than_base"
 TERMS = {
     **METRICS,
@@ -30,7 +50,7 @@ TERMS = {
     "Calibration error": "How far its confidence is from how often it is right. Lower is better.",
     "Zero-shot": "CLIP choosing by the class names alone, with no concepts.",
     "Linear probe": "A plain classifier on the same features, with no concepts.",
-    "Random concepts": "The same kind of model, with meaningless directions in place of words.",
+    "Random concepts": "The same kind of model, with meaningless directions in index of words.",
 }
 
 
@@ -38,14 +58,14 @@ def show() -> None:
     top = st.container()
     with st.container(horizontal=True, vertical_alignment="center"):
         name = visitor.choose_model()
-        if wanted := st.session_state.pop("next-view", None):
-            st.session_state["models-view"] = wanted
+        if wanted := state.pop("next-view", None):
+            state["models-view"] = wanted
         views: dict[str, Callable[[str], tuple[str, str]]] = {
             "Card": _card,
             "Mend": mend.show,
             "Compare methods": lambda _: methods.show(),
         }
-        st.session_state.setdefault("models-view", "Card")
+        state.setdefault("models-view", "Card")
         view = (
             st.segmented_control(
                 "View",
@@ -57,7 +77,7 @@ def show() -> None:
             )
             or "Card"
         )
-    # A container of its own for each, so that one's charts never linger in another's place.
+    # A container of its own for each, so that one's charts never linger in another's index.
     with st.container(key=f"view-{list(views).index(view)}"):
         lead = views[view](name)
     with top:
@@ -65,20 +85,20 @@ def show() -> None:
 
 
 def _card(name: str) -> tuple[str, str]:
-    *_, model = shelf.variants_of(name).values()
-    card = model.card
+    checkpoint = session_models.checkpoint_of(name)
+    card = checkpoint.card
     with st.container(horizontal=True, vertical_alignment="center"):
-        if shelf.is_own(name):
-            st.button("Delete", icon=":material/delete:", on_click=shelf.drop, args=[name])
+        if session_models.is_own(name):
+            st.button("Delete", icon=":material/delete:", on_click=session_models.drop, args=[name])
         elif access.is_owner():
-            model_tools.show(name)
+            _owners_tools(name)
     if card.caution:
         text.notice(card.caution)
 
     left, right = st.columns(2, gap="large")
     with left:
         text.heading("Card", card.description)
-        text.facts(facts(model.checkpoint))
+        text.facts(facts(checkpoint))
         for measurement in filter(is_trade_off, card.results):
             about = (
                 "Low and to the right is best. Left of the dashed line, a model no longer names "
@@ -91,15 +111,15 @@ def _card(name: str) -> tuple[str, str]:
             figures.show(trade_off(measurement), "trade-off", "TCPC against similarity")
         corrections(card)
     with right:
-        _what_it_learned(model.checkpoint)
+        _what_it_learned(checkpoint)
 
     with st.container():
-        review.show(name, model)
+        review.show(name, card)
     text.heading("Measurements", "Brackets hold 95% intervals.")
     with st.expander("What the numbers mean"):
         st.markdown("  \n".join(f"**{term}**. {meaning}" for term, meaning in TERMS.items()))
-    for place, measurement in enumerate(card.results):
-        with st.expander(text.literal(f"{measurement.title} · {measurement.photos}"), place < 2):
+    for index, measurement in enumerate(card.results):
+        with st.expander(text.literal(f"{measurement.title} · {measurement.photos}"), index < 2):
             text.table(*grid(measurement), caption=caption(measurement))
     with st.expander("All models"):
         visible = access.visible_models()
@@ -201,3 +221,54 @@ def _detail(accuracy: Measurement, variant: str, variants: int) -> str:
     if before := accuracy.figures.get(BEFORE):
         sentences.append(f"Before the edits, it was right on {before['accuracy']:.0%} of them.")
     return " ".join(sentences) + " "
+
+
+def _owners_tools(name: str) -> None:
+    """Publish, delete, export and import."""
+    if not is_shipped(listed_model(name)):
+        state.sharing = sharing_of(name)
+        st.segmented_control(
+            "Who sees it",
+            list(SHARING),
+            format_func=SHARING.__getitem__,
+            required=True,
+            key="sharing",
+            on_change=lambda: share(name, state.sharing),
+            label_visibility="collapsed",
+        )
+        if st.button("Delete", icon=":material/delete:"):
+            confirm.ask(
+                "Delete this model?",
+                f"“{name}” will be gone from every page. If you saved it to a folder, that stays.",
+                "Delete the model",
+                partial(_delete, name),
+            )
+    st.download_button(
+        "Export",
+        partial(export_model, name),
+        f"{name}{SUFFIX}",
+        on_click="ignore",
+        icon=":material/download:",
+    )
+    if st.button("Import", icon=":material/upload:"):
+        _import()
+
+
+def _delete(name: str) -> None:
+    delete_model(name)
+    visitor.switch_to("")
+
+
+@st.dialog("Import a model")
+def _import() -> None:
+    label, limit = "An exported model. It stays private until you publish it.", MAX_MEGABYTES
+    if file := st.file_uploader(
+        label, key=uploads.key("model"), max_upload_size=sum(limit.values())
+    ):
+        try:
+            visitor.switch_to(import_model(file, file.name))
+        except FvlcError as error:
+            text.notice(str(error))
+        else:
+            uploads.forget()
+            st.rerun()

@@ -17,7 +17,7 @@ from fvlc_core.stability.perturbations import (
 )
 
 from .. import text, visitor
-from ..choice import LARGEST_SEED, chosen, kept, perturbation_for
+from ..session.state import MAX_SEED, chosen, kept, perturbation_for
 from .stability_panels import METRICS, PANELS, Scene
 
 
@@ -68,7 +68,7 @@ def _controls(model: Model) -> tuple[Perturbation, int]:
             k = st.slider(
                 "Top concepts compared", 1, 20, TOP_K, key="stability-k", persist_state="session"
             )
-            st.number_input("Random seed", 0, LARGEST_SEED, **kept("seed", perturbation.seed))
+            st.number_input("Random seed", 0, MAX_SEED, **kept("seed", perturbation.seed))
     st.slider("Strength", 0, 100, step=5, format="%d%%", **kept("strength", chosen()["strength"]))
     st.caption(f"Applied: {perturbation.description}. {KINDS[perturbation.kind].note}")
     return perturbation, k

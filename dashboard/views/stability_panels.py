@@ -18,9 +18,8 @@ from fvlc_core.stability.comparison import (
 from fvlc_core.stability.perturbations import Perturbation
 
 from .. import figures, text
-from ..charts.curves import rank_changes, sweep_curves
-from ..charts.stability import before_and_after, papers_figure
-from ..choice import Choice
+from ..charts.stability import before_and_after, papers_figure, rank_changes, sweep_curves
+from ..session.state import Choice
 
 METRICS = {
     "TCPC": "How far all the concepts moved, as a share of their size. Lower is steadier.",

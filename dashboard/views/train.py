@@ -12,8 +12,9 @@ from fvlc_core.jobs import queue
 from fvlc_core.jobs.queue import Status
 from fvlc_core.jobs.runs import Run
 
-from .. import access, confirm, text
-from ..training import data, form, overview, runs
+from .. import confirm, text
+from ..server import access
+from ..training import data, form, runs
 
 state = st.session_state
 
@@ -57,9 +58,9 @@ def show() -> None:
                 "Train a model on your own photos, or on class names alone.", _tally(statuses)
             )
         if view == COMPARE:
-            overview.compare(list(statuses.values()))
+            runs.compare(list(statuses.values()))
         elif view == WORKERS:
-            overview.workers()
+            runs.workers()
         else:
             if not queue.expected(within=queue.WARM_SECONDS / 2):
                 queue.expect(config.DEFAULT_ENCODER)

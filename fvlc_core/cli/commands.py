@@ -27,7 +27,8 @@ log = logging.getLogger(__name__)
 
 
 def serve(**settings: Any) -> None:
-    import_module("fvlc_dashboard.serve").run(**settings)  # By name: the core knows no dashboard.
+    # By name, since the core knows no dashboard.
+    import_module("fvlc_dashboard.server.serve").run(**settings)
 
 
 def explain(

@@ -21,8 +21,8 @@ from PIL import Image, ImageOps
 from playwright.sync_api import expect
 
 import fvlc_core as fvlc
-from fvlc_dashboard import network
 from fvlc_dashboard.lessons.catalogue import lessons
+from fvlc_dashboard.server import network
 from tests.chromium import TOKEN, go_to, headline, phone_photo, pick, serve, upload
 from tests.conftest import GALLERY
 
@@ -34,14 +34,16 @@ import gc, pathlib, resource, sys, threading, time
 _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, ({OPEN_FILES}, most))
 from fvlc_core.cli.main import main
-from fvlc_dashboard import photo_uploads, picture, seats, tidying
-photo_uploads.MAX_HELD = {ALBUM}
-seats.RETRY_SECONDS, tidying.INTERVAL, tidying.GRACE_SECONDS = 1, 0.5, 3
+from fvlc_dashboard import pictures
+from fvlc_dashboard.server import cleanup, seats
+from fvlc_dashboard.session import photos
+photos.MAX_HELD = {ALBUM}
+seats.RETRY_SECONDS, cleanup.INTERVAL, cleanup.GRACE_SECONDS = 1, 0.5, 3
 report = pathlib.Path(sys.argv.pop(1))
 def count():
     while not time.sleep(0.5):
         if report.exists():
-            held = sum(type(o) is picture.Picture and not o.name for o in gc.get_objects())
+            held = sum(type(o) is pictures.Picture and not o.name for o in gc.get_objects())
             report.with_suffix(".new").write_text(str(held))
             report.with_suffix(".new").replace(report)
 threading.Thread(target=count, daemon=True).start()

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 import fvlc_core as fvlc
 from fvlc_core.evaluation.report import shipped_study
-from fvlc_core.models.model import Model, load_variants
+from fvlc_core.models.model import load_variants, variants_of
 from fvlc_core.models.registry import register
 from fvlc_core.stability.perturbations import swapped_concepts
 from tests.chromium import TOKEN, go_to, headline, listens, phone_photo, pick, serve, upload
@@ -304,7 +304,7 @@ def test_every_family_works_on_explain_stability_and_intervene(page, url, name):
     concept = result.levers()[0]
     page.get_by_role("button", name=f"Set {concept} to absent").click()
     expect(headline(page)).to_contain_text("1 concept changed")
-    absent = result.bottleneck.calibration.absent[result.bottleneck.concepts.index(concept)]
+    absent = result.calibration.absent[result.concepts.index(concept)]
     assert_browser_equals(page, result.intervene({concept: absent.round(2)}))
     expect(page.locator(".residual .name")).to_have_text(residual)
 
@@ -328,7 +328,7 @@ def test_a_visitor_mends_a_model_for_themselves_alone(page, browser, url, home):
     expect(headline(page)).to_contain_text("“shortcut-mended (yours)” is right on")
     go_to(page, "Explain")
     page.get_by_role("img", name="sunflower").click()
-    [result] = Model(pruned.checkpoint, "base").explain([GALLERY / "sunflower.jpg"])
+    [result] = variants_of(pruned.checkpoint)["base"].explain([GALLERY / "sunflower.jpg"])
     expect(headline(page)).to_contain_text(f"“{result.label}” ({result.probabilities.max():.0%})")
     assert result.label != "dog" and set(home.rglob("*")) == stored
     with browser.new_context() as context:
@@ -347,7 +347,7 @@ def test_the_models_page_compares_the_methods(page, url):
     page.get_by_text("Compare methods").click()
     cem = shipped_study("methods").measurements[0].figures["CEM"]["accuracy"]
     expect(page.get_by_role("table").first).to_contain_text(f"CEM{cem:.3f} (")
-    expect(page.locator(".vega-embed svg.calibration")).to_have_count(9)
+    expect(page.locator(".vega-embed svg.marks")).to_have_count(9)
 
 
 def test_the_concepts_page_ranks_photos_and_tests_uploaded_examples(page, url, zoo, activity):

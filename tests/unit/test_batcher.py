@@ -1,4 +1,4 @@
-"""The line for the networks, with stand-in work that records its batches."""
+"""The server's queue for the encoder, with stand-in work that records its batches."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -8,10 +8,10 @@ from threading import Barrier, Event
 import pytest
 
 from fvlc_core import FvlcError
-from fvlc_core.encoders import devices
-from fvlc_core.encoders.devices import Line, waited_for
 from fvlc_core.progress import Watcher, watched_by
-from fvlc_dashboard.waiting import Results
+from fvlc_core.stability.attribution import waited_for
+from fvlc_dashboard.server import batcher
+from fvlc_dashboard.server.batcher import Batcher, Results
 
 
 @pytest.fixture
@@ -43,7 +43,7 @@ def doubling(batches):
 
 
 def test_waiting_requests_share_a_batch_and_each_gets_its_own_results(threads):
-    line, work = Line(), doubling(batches := [])
+    line, work = Batcher(), doubling(batches := [])
     with held(line, threads):
         futures = [queued(line, threads, line.map, work, x, 4) for x in ([1], [2, 3], [4, 5], [6])]
     assert [future.result() for future in futures] == [[2], [4, 6], [8, 10], [12]]
@@ -51,7 +51,7 @@ def test_waiting_requests_share_a_batch_and_each_gets_its_own_results(threads):
 
 
 def test_short_work_goes_before_long_work_that_was_waiting_first(threads):
-    line, order, light_is_waiting = Line(), [], Event()
+    line, order, light_is_waiting = Batcher(), [], Event()
 
     def heavy(items):
         order.append(items[0])
@@ -71,8 +71,8 @@ def test_short_work_goes_before_long_work_that_was_waiting_first(threads):
 
 
 def test_a_full_line_refuses_and_then_recovers(threads, monkeypatch):
-    monkeypatch.setattr(devices, "MAX_WAITING", 2)
-    line = Line()
+    monkeypatch.setattr(batcher, "MAX_WAITING", 2)
+    line = Batcher()
     with held(line, threads):
         futures = [queued(line, threads, line.call, int) for _ in range(2)]
         with pytest.raises(FvlcError, match="busy"):
@@ -82,8 +82,8 @@ def test_a_full_line_refuses_and_then_recovers(threads, monkeypatch):
 
 
 def test_a_waiter_is_told_its_place_and_can_leave(threads, monkeypatch):
-    monkeypatch.setattr(devices, "PATIENCE", 0.01)
-    line, work = Line(), doubling(batches := [])
+    monkeypatch.setattr(batcher, "PATIENCE", 0.01)
+    line, work = Batcher(), doubling(batches := [])
 
     class Impatient(Watcher):
         def wait(self, ahead):
@@ -97,7 +97,7 @@ def test_a_waiter_is_told_its_place_and_can_leave(threads, monkeypatch):
 
 
 def test_a_failed_batch_fails_for_all_in_it_and_frees_the_line(threads):
-    line, work = Line(), lambda items: [1 / item for item in items]
+    line, work = Batcher(), lambda items: [1 / item for item in items]
     with held(line, threads):
         futures = [queued(line, threads, line.map, work, [x], 8) for x in (0, 1)]
     assert all(isinstance(future.exception(), ZeroDivisionError) for future in futures)

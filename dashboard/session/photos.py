@@ -10,14 +10,12 @@ import streamlit as st
 from anyio import CapacityLimiter, to_thread
 from PIL import Image
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
-from streamlit.runtime import Runtime
-from streamlit.runtime.memory_uploaded_file_manager import MemoryUploadedFileManager
-from streamlit.runtime.uploaded_file_manager import UploadedFileRec
 
 from fvlc_core.data.images import DECODING_THREADS, MAX_MEGABYTES, Preprocessing, read_image
 from fvlc_core.errors import ImageError
 
-from . import seats, uploads
+from .. import uploads
+from ..server import internals
 
 MAX_HELD = 200
 
@@ -34,7 +32,7 @@ class Tray:
 
     page: str = ""
     is_open: bool = True  # Shut while the owner uploads zips and training photos.
-    preprocessing: Preprocessing = Preprocessing(224, (), ())
+    preprocessing: Preprocessing = Preprocessing(224)
     held: dict[str, Image.Image | str] = field(default_factory=dict)
     _lock: Lock = field(default_factory=Lock)
 
@@ -43,15 +41,15 @@ class Tray:
         if page != self.page:
             self.page, self.is_open, self.held = page, is_open, {}
 
-    def add(self, file: UploadedFileRec) -> None:
+    def add(self, file_id: str, name: str, data: bytes) -> None:
         if len(self.held) >= MAX_HELD:
             return
         try:
-            image: Image.Image | str = read_image(file.data, file.name)
+            image: Image.Image | str = read_image(data, name)
         except ImageError as error:
             image = str(error)
         with self._lock:
-            self.held[file.file_id] = self.cropped(image) if self.held else image
+            self.held[file_id] = self.cropped(image) if self.held else image
 
     def cropped(self, image: Image.Image | str) -> Image.Image | str:
         return image if isinstance(image, str) else self.preprocessing.crop(image)
@@ -62,7 +60,7 @@ _trays: WeakValueDictionary[str, Tray] = WeakValueDictionary()
 
 def tray() -> Tray:
     own: Tray = st.session_state.setdefault("tray", Tray())
-    return _trays.setdefault(seats.visitor_id(), own)
+    return _trays.setdefault(internals.visitor_id(), own)
 
 
 def uploader(
@@ -82,15 +80,15 @@ def uploader(
     )
 
 
-def take(key: str, most: int) -> tuple[list[Upload], list[str]]:
+def take(key: str, max_photos: int) -> tuple[list[Upload], list[str]]:
     """A widget's photos, and what was wrong with its other files. The widget is left empty."""
     if not (given := st.session_state[key]):
         return [], []
     files, own = given if isinstance(given, list) else [given], tray()
     held, own.held = own.held, {}
     uploads.forget()
-    if len(files) > most:
-        return [], [f"{len(files):,} photos are over the limit of {most}."]
+    if len(files) > max_photos:
+        return [], [f"{len(files):,} photos are over the limit of {max_photos}."]
     results = [held.get(f.file_id, f"{f.name} did not arrive. Upload it again.") for f in files]
     if len(files) > 1:
         results = list(map(own.cropped, results))
@@ -118,11 +116,9 @@ class Intake:
 
 
 def _receive(visitor: str, file_id: str) -> None:
-    files, own = Runtime.instance().uploaded_file_mgr, _trays.get(visitor)
-    assert isinstance(files, MemoryUploadedFileManager)
+    own = _trays.get(visitor)
     if own and not own.is_open:
         return
-    for file in files.get_files(visitor, [file_id]):
-        files.add_file(visitor, file._replace(data=b""))
+    for name, data in internals.take_upload(visitor, file_id):
         if own:
-            own.add(file)
+            own.add(file_id, name, data)

@@ -14,12 +14,11 @@ from fvlc_core.progress import track
 from fvlc_core.stability.attribution import ConceptAttribution
 from fvlc_core.stability.perturbations import Perturbation
 
-from . import library
-from .charts.curves import rank_changes
-from .charts.explanation import concept_bars
-from .charts.stability import before_and_after
-from .choice import DEFAULTS, Choice
-from .lessons.catalogue import lessons
+from .. import model_cache, pictures
+from ..charts.explanation import concept_bars
+from ..charts.stability import before_and_after, rank_changes
+from ..lessons.catalogue import lessons
+from ..session.state import DEFAULTS, Choice
 
 log = logging.getLogger(__name__)
 
@@ -27,8 +26,8 @@ USUAL = Perturbation(DEFAULTS["perturbation"], DEFAULTS["strength"] / 100)
 
 
 def first_page() -> None:
-    variants = library.variants_of(config.DEFAULT_MODEL)
-    first = library.picture(variants["base"].card.gallery[0])
+    variants = model_cache.variants_of(config.DEFAULT_MODEL)
+    first = pictures.shipped(variants["base"].card.gallery[0])
     concept_bars(Choice(first, variants).result, 1, "contribution", "base").to_json()
 
 
@@ -51,10 +50,12 @@ def everything() -> None:
 
 def _photos_for(card: Card) -> None:
     encoder = load_encoder(card.encoder)
-    library.pool_for(encoder).read(views=1)
-    gallery = (library.picture(name).image for name in library.gallery_for(card))
+    pictures.pool_for(encoder).read("pooled")
+    gallery = (pictures.shipped(name).image for name in pictures.gallery_for(card))
     clean = list(map(encoder.preprocessing.pixels, gallery))
-    encoder.encode([*clean, *(USUAL.apply(x, encoder.preprocessing) for x in clean)], views=2)
+    encoder.encode(
+        [*clean, *(USUAL.apply(x, encoder.preprocessing) for x in clean)], reads="two-view"
+    )
 
 
 @contextmanager

@@ -7,16 +7,18 @@ import streamlit as st
 
 from fvlc_core.arrays import Floats
 from fvlc_core.config import DEFAULT_MODEL
-from fvlc_core.encoders.devices import waited_for
 from fvlc_core.errors import FvlcError
+from fvlc_core.models.card import Card
+from fvlc_core.models.checkpoint import Checkpoint
 from fvlc_core.models.explanation import Explanation
 from fvlc_core.models.model import Model
-from fvlc_core.stability.attribution import ConceptAttribution, known_as
+from fvlc_core.stability.attribution import ConceptAttribution, known_as, waited_for
 from fvlc_core.stability.comparison import Comparison, compare_variants
 from fvlc_core.stability.perturbations import KINDS, Perturbation, kinds_for
 
-from . import library, shelf, text
-from .picture import Picture
+from .. import pictures, text
+from ..pictures import Picture
+from . import models as session_models
 
 DEFAULTS: dict[str, Any] = {
     "model": "",
@@ -28,7 +30,7 @@ DEFAULTS: dict[str, Any] = {
     "seed": 0,
     "lesson": 1,
 }
-LARGEST_SEED = 2**31
+MAX_SEED = 2**31
 
 
 class NoModelError(FvlcError):
@@ -46,8 +48,7 @@ class Choice:
 
     @property
     def subject(self) -> str:
-        """Differs for another photo or model."""
-        return self.picture.id + self.model.card.weights_sha256
+        return subject_of(self.picture, self.model.card)
 
     @property
     def model(self) -> Model:
@@ -72,7 +73,7 @@ class Choice:
             slow=KINDS[perturbation.kind].change is None,
         )
 
-    def sightings(self, words: str) -> dict[str, ConceptAttribution]:
+    def attributions(self, words: str) -> dict[str, ConceptAttribution]:
         """Every variant's view of one concept."""
         concept, variants = known_as(self.model, words), self.variants
         return self.picture.recall(
@@ -81,6 +82,11 @@ class Choice:
                 name: ConceptAttribution(m, self.pixels, concept) for name, m in variants.items()
             },
         )
+
+
+def subject_of(picture: Picture, card: Card) -> str:
+    """Differs for another photo or model."""
+    return picture.id + card.weights_sha256
 
 
 def chosen() -> dict[str, Any]:
@@ -99,26 +105,31 @@ def model_name() -> str:
     return str(chosen()["model"] or DEFAULT_MODEL)
 
 
-def chosen_variants() -> dict[str, Model]:
-    """Those of the very model that the visitor chose. No other ever answers in its place."""
+def chosen_checkpoint() -> Checkpoint:
+    """That of the very model that the visitor chose. No other ever answers in its place."""
     name, variant = model_name(), chosen()["variant"]
     # The same words for all three, so that they never tell whether a private model exists.
-    if name not in shelf.names():
+    if name not in session_models.names():
         raise NoModelError(name, "is not available: it is deleted, private or unknown here")
-    variants = shelf.variants_of(name)
-    weights = variants["base"].card.weights_sha256
+    checkpoint = session_models.checkpoint_of(name)
+    weights = checkpoint.card.weights_sha256
     if chosen().setdefault("weights", weights) != weights:
         raise NoModelError(name, "has been replaced by another of the same name")
-    if variant and variant not in variants:
+    if variant and variant not in checkpoint.variants:
         raise NoModelError(name, f"has no variant {text.quoted(variant)}")
-    return variants
+    return checkpoint
+
+
+def chosen_picture(card: Card) -> Picture:
+    """Until the visitor picks or uploads a photo, they have the first that suits the model."""
+    picture: Picture | None = chosen()["picture"]
+    return picture or pictures.shipped(pictures.gallery_for(card)[0])
 
 
 def current() -> Choice:
-    """Until the visitor picks or uploads a photo, they have the first that suits the model."""
-    variants = chosen_variants()
-    picture = chosen()["picture"] or library.picture(library.gallery_for(variants["base"].card)[0])
-    return Choice(picture, variants, chosen()["variant"])
+    """It waits for the model's encoder, if that is not loaded yet."""
+    picture = chosen_picture(chosen_checkpoint().card)
+    return Choice(picture, session_models.variants_of(model_name()), chosen()["variant"])
 
 
 def perturbation_for(model: Model) -> Perturbation:

@@ -1,25 +1,27 @@
-"""Taking turns at the networks. One piece of work runs at a time, since each uses every core."""
+"""Sharing the encoder between visitors: a fair queue, and one answer for equal requests."""
 
 from bisect import insort
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import Future
-from contextlib import nullcontext
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import islice
-from threading import Condition, get_ident, local
+from threading import Condition, Lock, get_ident, local
 from time import monotonic
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
+from weakref import WeakValueDictionary
+
+from cachetools import LRUCache
 
 from fvlc_core import progress
+from fvlc_core.encoders.devices import Scheduler
 from fvlc_core.errors import FvlcError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-MOST_WAITING = 100
-# Each second of work puts a caller this many seconds back in the line, up to a limit.
-SETBACK, LONGEST_SETBACK = 20, 60
+MAX_WAITING = 100
+# Each second of work puts a caller this many seconds back in the queue, up to a limit.
+SETBACK, MAX_SETBACK = 20, 60
 PATIENCE = 0.4  # Seconds between reports of a wait.
 BUSY = "The server is busy just now. Wait a few seconds, and try again."
 
@@ -32,7 +34,7 @@ class _Request:
     results: Future[Sequence[Any]] = field(default_factory=Future)
 
 
-class Line:
+class Batcher(Scheduler):
     """A bounded queue, fair between threads by a virtual clock (Zhang, SIGCOMM 1990).
 
     Long work comes a batch at a time, and falls further back with each. So short work soon
@@ -47,8 +49,6 @@ class Line:
 
     def call(self, work: Callable[[], Result]) -> Result:
         """Run `work` alone, in the caller's own thread. It may itself `call`, within its turn."""
-        if self._leader == get_ident():
-            return work()
         [result] = self.map(lambda _: [work()], [None], 1)
         return result
 
@@ -58,13 +58,17 @@ class Line:
         """Each item's result. A batch is filled to `size` from others who wait with that `work`."""
         results: list[Result] = []
         for start in range(0, len(items), size):
-            due = max(monotonic(), getattr(self._caller, "due", 0))
-            results += self._serve(_Request(work, items[start : start + size], due), size)
+            batch = items[start : start + size]
+            if self._leader == get_ident():  # Within its own turn, it would wait for itself.
+                results += work(batch)
+            else:
+                due = max(monotonic(), getattr(self._caller, "due", 0))
+                results += self._serve(_Request(work, batch, due), size)
         return results
 
     def _serve(self, request: _Request, size: int) -> Sequence[Any]:
         with self._changed:
-            if len(self._waiting) >= MOST_WAITING:
+            if len(self._waiting) >= MAX_WAITING:
                 raise FvlcError(BUSY)
             insort(self._waiting, request, key=lambda other: other.due)
         try:
@@ -109,21 +113,32 @@ class Line:
                 request.results.set_exception(error)
         finally:
             setback = SETBACK * (monotonic() - start) * len(own.items) / len(items)
-            self._caller.due = min(own.due + setback, monotonic() + LONGEST_SETBACK)
+            self._caller.due = min(own.due + setback, monotonic() + MAX_SETBACK)
             with self._changed:
                 self._leader = None
                 self._changed.notify_all()
 
 
-LINE = Line()
+class Results(Generic[Result]):
+    """The latest few. Thirty visitors who ask for the same one wait for one answer."""
 
+    def __init__(self, size: int) -> None:
+        self._known: LRUCache[Hashable, Result] = LRUCache(size)
+        self._making: WeakValueDictionary[Hashable, Lock] = WeakValueDictionary()
+        self._lock = Lock()
 
-class waited_for(cached_property[Result]):
-    """A cached property whose value takes a turn in the line.
-
-    Python 3.11's has one lock for all instances, which would keep other visitors out of the line.
-    """
-
-    def __init__(self, compute: Callable[[Any], Result]) -> None:
-        super().__init__(compute)
-        self.lock = nullcontext()
+    def get(self, key: Hashable, make: Callable[[], Result]) -> Result:
+        with self._lock:
+            making = self._making.setdefault(key, Lock())
+        while not making.acquire(timeout=PATIENCE):
+            progress.wait(1)
+        try:
+            with self._lock:
+                if key in self._known:
+                    return self._known[key]
+            value = make()
+            with self._lock:
+                self._known[key] = value
+            return value
+        finally:
+            making.release()

@@ -6,13 +6,13 @@ from ctypes import CDLL
 from platform import libc_ver
 from time import monotonic
 
-from streamlit.runtime import Runtime
+from . import internals
 
 GRACE_SECONDS = 120  # A phone that was locked comes back to its photo within this.
 INTERVAL = 10
 
 
-async def keep_tidy() -> None:
+async def keep_clean() -> None:
     gone_since: dict[str, float] = {}
     while True:
         await asyncio.sleep(INTERVAL)
@@ -24,11 +24,9 @@ async def keep_tidy() -> None:
 
 
 def _close_abandoned(gone_since: dict[str, float]) -> dict[str, float]:
-    runtime, now = Runtime.instance(), monotonic()
-    sessions = (info.session for info in runtime._session_mgr.list_sessions())
-    gone = [session for session in sessions if not runtime.is_active_session(session.id)]
-    for session in gone:
-        if now - gone_since.get(session.id, now) >= GRACE_SECONDS:
-            runtime.close_session(session.id)
-            session.session_state.clear()  # Streamlit's loop holds on to the last that it served.
-    return {session.id: gone_since.get(session.id, now) for session in gone}
+    now = monotonic()
+    gone_since = {id: gone_since.get(id, now) for id in internals.disconnected_visitors()}
+    for visitor, since in gone_since.items():
+        if now - since >= GRACE_SECONDS:
+            internals.close_session(visitor)
+    return gone_since

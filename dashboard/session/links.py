@@ -10,15 +10,24 @@ from fvlc_core.data.text import tidy
 from fvlc_core.errors import FvlcError
 from fvlc_core.stability.perturbations import kinds_for
 
-from . import library, text
-from .choice import DEFAULTS, LARGEST_SEED, NoModelError, chosen, current
-from .components.mixer import edits_for, edits_of
-from .lessons.catalogue import lessons
+from .. import pictures, text
+from ..components.mixer import edits_for, edits_of
+from ..lessons.catalogue import lessons
+from .state import (
+    DEFAULTS,
+    MAX_SEED,
+    NoModelError,
+    chosen,
+    chosen_checkpoint,
+    chosen_picture,
+    current,
+    subject_of,
+)
 
 state = st.session_state
 
 PLAIN = ("model", "variant", "concept", "perturbation", "strength", "seed", "lesson")
-MAX_SLIDERS, LONGEST_CONCEPT = 200, 200
+MAX_SLIDERS, MAX_CONCEPT_LENGTH = 200, 200
 
 
 def follow() -> str:
@@ -43,9 +52,9 @@ def parameters() -> dict[str, Any]:
     if (picture := chosen()["picture"]) and picture.name:
         found["photo"] = picture.name
     with suppress(FvlcError):  # With no model, there are no sliders.
-        choice = current()
-        if choice.picture.name and (values := edits_of(choice.subject)):
-            found["photo"] = choice.picture.name
+        picture = chosen_picture(card := chosen_checkpoint().card)
+        if picture.name and (values := edits_of(subject_of(picture, card))):
+            found["photo"] = picture.name
             found["set"] = [f"{concept}:{round(value, 4):g}" for concept, value in values.items()]
     return found
 
@@ -71,9 +80,9 @@ def _set_sliders(settings: list[str]) -> list[str]:
     for setting in settings[:MAX_SLIDERS]:
         concept, _, number = setting.rpartition(":")
         try:
-            place, value = choice.model.concepts.index(concept), float(number)
+            index, value = choice.model.concepts.index(concept), float(number)
             # Another variant's slider may have gone a little further.
-            if not lows[place] - 5 <= value <= highs[place] + 5:
+            if not lows[index] - 5 <= value <= highs[index] + 5:
                 raise ValueError(value)
             choice.result.intervene({concept: value})
             values[concept] = value
@@ -81,7 +90,7 @@ def _set_sliders(settings: list[str]) -> list[str]:
             unusable.append(f"slider {text.quoted(setting)}")
     if values:
         edits_for(choice.subject, choice.result).apply(values)
-    return unusable + ["last sliders"] * (len(settings) > MAX_SLIDERS)
+    return [*unusable, "last sliders"] if len(settings) > MAX_SLIDERS else unusable
 
 
 def _among(value: Any, allowed: Collection[Any]) -> Any:
@@ -91,7 +100,7 @@ def _among(value: Any, allowed: Collection[Any]) -> Any:
 
 
 def _concept(words: str) -> str:
-    _among(len(concept := tidy(words)), range(1, LONGEST_CONCEPT + 1))
+    _among(len(concept := tidy(words)), range(1, MAX_CONCEPT_LENGTH + 1))
     return concept
 
 
@@ -100,10 +109,10 @@ READERS: dict[str, Callable[[str], object]] = {
     # These two have no stand-in: if they cannot be used, the visitor is asked to choose.
     "model": str,
     "variant": str,
-    "photo": lambda name: library.picture(_among(name, library.credits())),
+    "photo": lambda name: pictures.shipped(_among(name, pictures.credits())),
     "concept": _concept,
-    "perturbation": lambda kind: _among(kind, kinds_for(current().model.card)),
+    "perturbation": lambda kind: _among(kind, kinds_for(chosen_checkpoint().card)),
     "strength": lambda number: _among(int(number), range(101)),
-    "seed": lambda number: _among(int(number), range(LARGEST_SEED + 1)),
+    "seed": lambda number: _among(int(number), range(MAX_SEED + 1)),
     "lesson": lambda number: _among(int(number), range(1, len(lessons()) + 1)),
 }

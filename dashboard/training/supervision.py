@@ -7,7 +7,7 @@ from tempfile import TemporaryDirectory
 from uuid import uuid4
 
 import streamlit as st
-from streamlit.runtime.uploaded_file_manager import UploadedFile
+from streamlit.typing import UploadedFile
 
 from fvlc_core.concepts.cav import MIN_EXAMPLES, ConceptExamples
 from fvlc_core.config import Supervision
@@ -17,7 +17,8 @@ from fvlc_core.data.text import ChoiceError, Choices
 from fvlc_core.errors import FvlcError
 from fvlc_core.evaluation.tables import csv_text
 from fvlc_core.storage import file_name
-from fvlc_core.training.pipeline import classes_of, read_bank, read_concept_labels
+from fvlc_core.training.splits import classes_of
+from fvlc_core.training.supervision import read_bank, read_concept_labels
 
 from .. import figures, review, text, uploads
 from .draft import OpenDraft, Read
@@ -29,7 +30,7 @@ CONCEPTS_SHOWN = 24
 
 def labels(draft: OpenDraft) -> ConceptLabels | None:
     def read(path: Path, choices: Choices) -> ConceptLabels:
-        return read_concept_labels(path, draft.material, encoding=choices.get("encoding"))
+        return read_concept_labels(path, draft.training_set, encoding=choices.get("encoding"))
 
     def read_upload(file: UploadedFile, choices: Choices) -> ConceptLabels:
         with TemporaryDirectory() as scratch:
@@ -48,10 +49,10 @@ def labels(draft: OpenDraft) -> ConceptLabels | None:
     with left:
         asked = "A CSV or Excel table, with a class or an image column and one for each concept"
         _upload(asked, draft, "labels", read_upload, tables.MAX_MEGABYTES)
-        blank = ([name, "", ""] for name in classes_of(draft.material))
+        blank = ([name, "", ""] for name in classes_of(draft.training_set))
         template = figures.BOM + csv_text(["class", "one concept", "another"], blank)
         st.download_button(
-            "A table to fill in", template, "concepts.csv", icon=":material/download:"
+            "A table to fill in", template, "concepts.csv", icon=":training_set/download:"
         )
     with right:
         _path("Or a table on the server, or CUB's attribute files", draft, "labels", read)
@@ -103,9 +104,9 @@ def _upload(
     draft: OpenDraft,
     teacher: Supervision,
     read: Callable[[UploadedFile, Choices], Read],
-    most: int | None,
+    max_megabytes: int | None,
 ) -> None:
-    file = st.file_uploader(label, key=uploads.key(teacher), max_upload_size=most)
+    file = st.file_uploader(label, key=uploads.key(teacher), max_upload_size=max_megabytes)
     if file and _take(draft, teacher, file.file_id, lambda choices: read(file, choices)):
         state.pop(f"unread-{teacher}-{draft.id}", None)
         uploads.forget()

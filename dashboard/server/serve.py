@@ -13,20 +13,33 @@ from urllib.parse import quote, urlsplit
 
 import segno
 import streamlit as st
-from starlette.formparsers import MultiPartParser
 from starlette.middleware import Middleware
 from starlette.middleware.gzip import GZipMiddleware
-from streamlit import net_util
 
 from fvlc_core import config, storage
 from fvlc_core.data.images import MAX_MEGABYTES
 from fvlc_core.errors import FvlcError
 from fvlc_core.jobs.queue import supervised
 
-from . import access, addresses, network, tidying, uploads
-from .theme import STREAMLIT_THEME
+from . import access, cleanup, internals, network
 
 OPEN_FILES = 10_240  # The most that macOS is sure to grant, whatever its hard limit says.
+OWNER_MEGABYTES = 2000  # An upload is held in memory, twice over at its peak.
+THEME = {
+    "theme.baseFontSize": 17,
+    "theme.metricValueFontSize": "1.4rem",
+    "theme.baseRadius": "0.6rem",
+    "theme.light.primaryColor": "#5646c8",
+    "theme.light.backgroundColor": "#fdfdff",
+    "theme.light.secondaryBackgroundColor": "#f0eff8",
+    "theme.light.textColor": "#1d1b2e",
+    "theme.light.borderColor": "#d9d7e8",
+    "theme.dark.primaryColor": "#6d5de6",
+    "theme.dark.backgroundColor": "#14131d",
+    "theme.dark.secondaryBackgroundColor": "#23212f",
+    "theme.dark.textColor": "#efeef8",
+    "theme.dark.borderColor": "#3a374d",
+}
 
 
 def run(
@@ -45,7 +58,7 @@ def run(
         raise FvlcError("--seats must be 1 or more.")
     access.check_token()
     storage.database("jobs")  # A wrong URL is reported now, not on the Train page.
-    _use(device)
+    _share(device)
     _raise_open_file_limit()
     print(
         "Loading the model. Only the first start downloads its encoder (600 MB).", file=sys.stderr
@@ -57,9 +70,9 @@ def run(
 
         @asynccontextmanager
         async def lifespan(_: st.App) -> AsyncIterator[None]:
-            addresses.sign_streamlits_files()
+            internals.sign_media(access.signed)
             _announce(network.own_url(host, port), for_others, no_browser)
-            task = asyncio.create_task(tidying.keep_tidy())
+            task = asyncio.create_task(cleanup.keep_clean())
             with worker:  # After a signal, Uvicorn ends the process before `run` returns.
                 yield
             task.cancel()
@@ -69,11 +82,14 @@ def run(
         )
 
 
-def _use(device: str) -> None:
-    """Make it what "auto" means, for every page and for the worker, which inherits it."""
-    from fvlc_core.encoders.devices import VARIABLE, choose_device
+def _share(device: str) -> None:
+    """Visitors take fair turns at it. It becomes what "auto" means, here and in the worker."""
+    from fvlc_core.encoders import devices
 
-    os.environ[VARIABLE] = str(choose_device(device))
+    from .batcher import Batcher
+
+    os.environ[devices.VARIABLE] = str(devices.choose_device(device))
+    devices.scheduler = Batcher()
 
 
 def _raise_open_file_limit() -> None:
@@ -89,18 +105,21 @@ def _raise_open_file_limit() -> None:
 
 def _loaded(seats: int, for_others: bool, lifespan: Callable[[st.App], Any]) -> st.App:
     # Imported here so that a busy port is reported before the wait for torch.
-    from . import app, photo_uploads, report, warming
+    from .. import app, report
+    from ..session.photos import Intake
+    from . import warmup
     from .seats import ROOM
 
     ROOM.seats = seats
-    warming.first_page()
+    warmup.first_page()
     if for_others:
-        warming.everything()
+        warmup.everything()
     gc.freeze()  # A collection of garbage would otherwise walk all of torch.
-    keep_private()
-    middleware = list(map(Middleware, [access.Gate, addresses.Guard, photo_uploads.Intake]))
-    # Streamlit's scripts are 8 MB a phone, which is slow on a room's shared Wi-Fi.
-    middleware += [Middleware(GZipMiddleware, compresslevel=1)] * for_others
+    internals.keep_uploads_in_memory(2 * MAX_MEGABYTES * 2**20)
+    internals.ask_no_other_host()
+    middleware = list(map(Middleware, [access.Gate, access.Guard, Intake]))
+    if for_others:  # Streamlit's scripts are 8 MB a phone, which is slow on a room's shared Wi-Fi.
+        middleware.append(Middleware(GZipMiddleware, compresslevel=1))
     return st.App(
         app.main,
         lifespan=lifespan,
@@ -111,15 +130,15 @@ def _loaded(seats: int, for_others: bool, lifespan: Callable[[st.App], Any]) -> 
 
 
 def streamlit_config(host: str, port: int, public: Sequence[str] = ()) -> dict[str, object]:
-    config = {
+    settings = {
         "server.address": host,
         "server.port": port,
         "server.baseUrlPath": "",  # Under another, no address would be guarded.
         "server.headless": True,
         "server.fileWatcherType": "none",
-        "server.maxUploadSize": uploads.OWNER_MEGABYTES,
-        "runner.postScriptGC": False,  # `tidying` does it, far less often.
-        "server.disconnectedSessionTTL": 2 * tidying.GRACE_SECONDS,
+        "server.maxUploadSize": OWNER_MEGABYTES,
+        "runner.postScriptGC": False,  # `cleanup` does it, far less often.
+        "server.disconnectedSessionTTL": 2 * cleanup.GRACE_SECONDS,
         "browser.gatherUsageStats": False,
         "client.showErrorDetails": "none",
         "client.showErrorLinks": False,
@@ -128,24 +147,15 @@ def streamlit_config(host: str, port: int, public: Sequence[str] = ()) -> dict[s
         "client.toolbarMode": "viewer",
         "logger.level": "warning",
         "logger.hideWelcomeMessage": True,
-        **STREAMLIT_THEME,
+        **THEME,
     }
     if host in config.LOOPBACK:
         # Or any web page could reach this server by pointing its own name at 127.0.0.1.
-        config["server.allowedHosts"] = [
+        settings["server.allowedHosts"] = [
             *config.LOOPBACK,
             *(urlsplit(u).hostname for u in public),
         ]
-    return config
-
-
-def keep_private() -> None:
-    """Close two leaks for which Streamlit has no setting."""
-    # Uploads over 1 MB would pass through a temporary file.
-    MultiPartParser.spool_max_size = 2 * MAX_MEGABYTES * 2**20
-    # A request from an unknown origin would make it ask outside hosts for this machine's address.
-    for look_up in ("get_external_ip", "get_internal_ip"):
-        setattr(net_util, look_up, lambda: None)
+    return settings
 
 
 def _announce(url: str, for_others: bool, no_browser: bool) -> None:

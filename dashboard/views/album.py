@@ -6,20 +6,22 @@ from dataclasses import dataclass, field
 
 import streamlit as st
 
+from fvlc_core.encoders.encoder import VIEWS
 from fvlc_core.evaluation.tables import Answer, answers_csv
 from fvlc_core.models.model import Model
 from fvlc_core.progress import in_batches
 
-from . import figures, text
-from .charts.photo import data_url
-from .choice import chosen
-from .photo_uploads import MAX_HELD, Upload
-from .picture import Picture
-from .waiting import Results
+from .. import figures, text
+from ..charts.photo import data_url
+from ..pictures import Picture
+from ..server.batcher import Results
+from ..session.photos import MAX_HELD, Upload
+from ..session.state import chosen
 
 state = st.session_state
 
-MAX_PHOTOS, REASONS, SHOWN = MAX_HELD, 5, 3
+MAX_PHOTOS = MAX_HELD
+REASONS, SHOWN = 5, 3  # Concepts for each photo in the CSV file, and in the table.
 THUMBNAIL, ROW_HEIGHT = (80, 80), 52
 
 
@@ -73,11 +75,11 @@ def show(album: Album, model: Model) -> tuple[str, str]:
 def summary(answers: Sequence[Answer]) -> tuple[str, str]:
     counts = Counter(answer.label for answer in answers)
     commonest = [f"“{label}” ({count})" for label, count in counts.most_common(3)]
-    doubted = sum(not answer.fits for answer in answers)
+    rejected = sum(not answer.fits for answer in answers)
     return (
         f"{len(answers)} photos got {text.count(len(counts), 'different answer')}.",
         f"The commonest: {text.listed(commonest)}."
-        + f" No class fits well for {doubted} of them." * bool(doubted),
+        + f" No class fits well for {rejected} of them." * bool(rejected),
     )
 
 
@@ -85,7 +87,10 @@ def _answers(photos: Sequence[Upload], model: Model) -> list[Answer]:
     return [
         Answer.of(photo.name, result, REASONS)
         for batch in in_batches(
-            photos, max(1, model.encoder.batch_size // model.views), "Explaining photos", "photo"
+            photos,
+            max(1, model.encoder.batch_size // len(VIEWS[model.reads])),
+            "Explaining photos",
+            "photo",
         )
         for photo, result in zip(batch, model.explain(p.image for p in batch), strict=True)
     ]

@@ -4,10 +4,10 @@ from threading import Lock
 from time import monotonic
 
 import streamlit as st
-from streamlit.runtime import Runtime
-from streamlit.runtime.scriptrunner import get_script_run_ctx
 
-from . import access, text
+from .. import text
+from . import access
+from .internals import is_connected, visitor_id
 
 IDLE_SECONDS = 120  # After this, a seat can go to someone who is waiting.
 RETRY_SECONDS = 15
@@ -31,18 +31,13 @@ class Room:
             return visitor in self._last_seen
 
     def _seated(self) -> dict[str, float]:
-        is_connected, since = Runtime.instance().is_active_session, monotonic() - IDLE_SECONDS
+        since = monotonic() - IDLE_SECONDS
         return {
             id: seen for id, seen in self._last_seen.items() if seen > since and is_connected(id)
         }
 
 
 ROOM = Room()
-
-
-def visitor_id() -> str:
-    context = get_script_run_ctx()
-    return context.session_id if context else ""
 
 
 def has_a_seat() -> bool:

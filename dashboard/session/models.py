@@ -6,11 +6,14 @@ import streamlit as st
 
 from fvlc_core.errors import FvlcError
 from fvlc_core.evaluation.editing import Editor
+from fvlc_core.models import model
+from fvlc_core.models.checkpoint import Checkpoint
 from fvlc_core.models.model import Model
 from fvlc_core.models.records import Validation, if_kept
 from fvlc_core.storage import file_name
 
-from . import access, library
+from .. import model_cache
+from ..server import access
 
 MAX_OWN = 3
 
@@ -32,12 +35,18 @@ def is_own(name: str) -> bool:
     return name in _own()
 
 
+def checkpoint_of(name: str) -> Checkpoint:
+    if is_own(name):
+        return _own()[name].variants["base"].checkpoint
+    return model_cache.checkpoint_of(name)
+
+
 def variants_of(name: str) -> dict[str, Model]:
-    return _own()[name].variants if is_own(name) else library.variants_of(name)
+    return _own()[name].variants if is_own(name) else model_cache.variants_of(name)
 
 
 def validation_of(name: str) -> Validation | None:
-    return if_kept(_own()[name].validation if is_own(name) else library.validation_of(name))
+    return if_kept(_own()[name].validation if is_own(name) else model_cache.validation_of(name))
 
 
 def may_see_photos(name: str) -> bool:
@@ -45,14 +54,14 @@ def may_see_photos(name: str) -> bool:
     return origin in access.visible_models() and access.may_see_photos(origin)
 
 
-def keep(mending: Editor, source: str, called: str) -> str:
-    """Put a mended copy of the model `source` on this visitor's shelf, and return its name."""
+def keep(editor: Editor, source: str, called: str) -> str:
+    """Keep a mended copy of the model `source` for this visitor, and return its name."""
     if (name := f"{file_name(called)} (yours)") in _own():
         raise FvlcError(f"You already have a model called “{name}”. Choose another name.")
     if len(_own()) >= MAX_OWN:
         raise FvlcError(f"You can keep {MAX_OWN} mended models. Delete one of them first.")
-    variants = {v: model.edited(mending.checkpoint) for v, model in variants_of(source).items()}
-    _own()[name] = Own(variants, mending.validation and mending.previewed, _origin(source))
+    variants = model.variants_of(editor.checkpoint)
+    _own()[name] = Own(variants, editor.validation and editor.previewed, _origin(source))
     return name
 
 

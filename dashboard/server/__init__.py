@@ -1,0 +1,1 @@
+"""What the process does for all visitors: start-up, access, seats, batching and clean-up."""
