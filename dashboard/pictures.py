@@ -2,8 +2,8 @@
 
 import tomllib
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 
 from fvlc_core import config, storage
+from fvlc_core.data.images import Preprocessing
 from fvlc_core.data.photos import Photo, pool
 from fvlc_core.encoders.encoder import Encoder
 from fvlc_core.encoders.samples import Samples
@@ -36,7 +37,12 @@ class Picture:
     results: Results[Any] = field(default_factory=lambda: Results(QUICK_RESULTS))
     # Apart, so that quick work never pushes them out.
     slow_results: Results[Any] = field(default_factory=lambda: Results(SLOW_RESULTS))
+    is_cropped: bool = False  # Of many uploads, only the squares that a model sees are kept.
     id: str = field(default_factory=lambda: uuid4().hex)
+
+    def remaining(self, preprocessing: Preprocessing) -> Preprocessing:
+        """What is left to do, since an encoder that trims a margin must not trim it twice."""
+        return replace(preprocessing, crop_ratio=1) if self.is_cropped else preprocessing
 
     def recall(self, key: Hashable, make: Callable[[], Value], slow: bool = False) -> Value:
         value: Value = (self.slow_results if slow else self.results).get(key, make)
@@ -53,7 +59,7 @@ def credit_for(photo: Photo) -> str:
     return credits(photo.path.parent.name)[photo.path.stem] if photo in pool() else ""
 
 
-@cache
+@lru_cache(maxsize=4)
 def pool_for(encoder: Encoder) -> Samples:
     return Samples(encoder, pool(), np.zeros(len(pool()), int))
 

@@ -82,7 +82,7 @@ def render(
         today=date.today(),
         model=model,
         look=VARIANTS[model.variant],
-        photo=data_url(with_crop_marked(choice.picture.image, model.encoder.preprocessing)),
+        photo=data_url(with_crop_marked(choice.picture.image, choice.preprocessing)),
         credit=choice.picture.credit if choice.picture.name else "An uploaded photo",
         answer=explain.summary(result),
         result=result,

@@ -29,9 +29,10 @@ def show(name: str, card: Card) -> None:
     if review.confusion:
         left, right = st.columns(2, gap="large")
         with left:
-            some = f" These are the {MAX_CLASSES} most confused classes."
             about = f"{title_of(card.variants[-1])}. {review.measured_on}."
-            text.heading("Confusion matrix", about + some * (len(card.classes) > MAX_CLASSES))
+            if len(card.classes) > MAX_CLASSES:
+                about += f" These are the {MAX_CLASSES} most confused classes."
+            text.heading("Confusion matrix", about)
             chart = confusion_matrix(review.confusion, card.classes, card.variants[-1])
             figures.show(chart, "confusion", "True classes against answers")
         with right:

@@ -9,6 +9,9 @@ import streamlit as st
 from fvlc_core.models.explanation import Explanation
 
 MAX_QUOTED = 40
+OWN_CONCEPTS_ONLY = (
+    "This model reads no text, so it can look only for the concepts that it learned."
+)
 
 
 def lead(headline: str, detail: str) -> None:
@@ -20,7 +23,7 @@ def lead(headline: str, detail: str) -> None:
 def heading(title: str, detail: str, colour: str | None = None, live: bool = False) -> None:
     """A screen reader speaks a `live` one whenever it changes."""
     dot = f'<span class="dot" style="background: {colour}"></span>' if colour else ""
-    role = ' role="status"' * live
+    role = ' role="status"' if live else ""
     st.html(
         f'<div class="heading"{role}><h2>{dot}{escape(title)}</h2><p>{escape(detail)}</p></div>'
     )
@@ -53,7 +56,8 @@ def table_html(
 
     lines = line(headings, "th") + "".join(line(row, "td") for row in rows)
     scrolling = f'<div tabindex="0"><table>{lines}</table></div>'
-    return f'<div class="figures{" wrap" * wrap}"><p>{escape(caption)}</p>{scrolling}</div>'
+    style = "figures wrap" if wrap else "figures"
+    return f'<div class="{style}"><p>{escape(caption)}</p>{scrolling}</div>'
 
 
 def lines(sentences: Iterable[str]) -> None:
@@ -68,7 +72,8 @@ def tiles(captioned: Iterable[tuple[str | None, str]], small: bool = False) -> N
         f"<figcaption>{escape(caption)}</figcaption></figure>"
         for url, caption in captioned
     )
-    st.html(f'<div class="tiles{" small" * small}">{"".join(figures)}</div>')
+    style = "tiles small" if small else "tiles"
+    st.html(f'<div class="{style}">{"".join(figures)}</div>')
 
 
 def literal(words: str) -> str:

@@ -68,7 +68,8 @@ def _list_models(names: list[str], shown: str) -> None:
         format_func=lambda name: "Choose a model" if name == NO_MODEL else f"Model: {name}",
         label_visibility="collapsed",
         width=240,
-        **kept("model", shown) | {"on_change": take},
+        key=kept("model", shown)["key"],
+        on_change=take,
     )
 
 
@@ -123,7 +124,7 @@ def _camera() -> None:
 def _take(key: str) -> None:
     photos, problems = session_photos.take(key, album.MAX_PHOTOS)
     if photos:
-        _show(Picture(photos[0].image))
+        _show(Picture(photos[0].image, is_cropped=bool(photos[0].cropped_by)))
     if len(photos) > 1:
         album.keep(photos, problems)
     else:

@@ -5,9 +5,9 @@ from functools import cache
 import msgspec
 
 from fvlc_core import storage
-from fvlc_core.evaluation.report import shipped_study
+from fvlc_core.evaluation.report import Report, shipped_study
 from fvlc_core.models.card import Measurement, read_card
-from fvlc_core.models.registry import find_model
+from fvlc_core.models.registry import listed_model
 from fvlc_core.stability.perturbations import Perturbation
 
 from .. import model_cache, pictures
@@ -44,7 +44,7 @@ class Example(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Average(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """A sentence whose figures are filled in from a model's card, or from a shipped study."""
 
-    table: str
+    table: str  # Its key, such as "stability.seen".
     text: str
     model: str = ""
     study: str = ""
@@ -53,7 +53,7 @@ class Average(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     def measurement(self) -> Measurement:
         if self.study:
             return shipped_study(self.study)[self.table]
-        return next(m for m in read_card(find_model(self.model)).results if m.title == self.table)
+        return Report("", read_card(listed_model(self.model)).results)[self.table]
 
     @property
     def sentence(self) -> str:
@@ -62,7 +62,8 @@ class Average(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             row: {int(name) if name.isdecimal() else name: value for name, value in cells.items()}
             for row, cells in self.measurement.figures.items()
         }
-        return self.text.format_map(rows)
+        by_key = {key: rows[row] for row, key in self.measurement.row_keys.items()}
+        return self.text.format_map(rows | by_key)
 
 
 class Question(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -61,24 +61,24 @@ def four_properties(example: Example) -> None:
 
 
 def prune(example: Example) -> None:
-    start = Editor(example.choice.model, model_cache.validation_of(example.model))
+    start = Editor(example.choice.model.checkpoint, model_cache.validation_of(example.model))
     weights = start.weights(example.label)
     concept = st.radio(f"Prune from “{example.label}”", [NOTHING, *weights], horizontal=True)
-    mending = start if concept == NOTHING else pruned(example, concept)
-    preview = mending.preview()
+    editor = start if concept == NOTHING else pruned(example, concept)
+    preview = editor.preview()
     text.heading(
         f"That fixes {len(preview.fixed)} and breaks {len(preview.broken)} of {preview.count}"
-        if mending.edits
+        if editor.edits
         else f"The model is right on {preview.accuracy_before:.0%} of {preview.count} photos",
         "They are validation photos, with nothing pasted in.",
         live=True,
     )
     left, right = st.columns([2, 1], gap="large")
     with left:
-        chart = weight_changes(list(weights), weights, mending.weights(example.label))
+        chart = weight_changes(list(weights), weights, editor.weights(example.label))
         figures.show(chart, "lesson-weights", f"The weights of “{example.label}”")
     with right:
-        _photo(example.choice, f"The nearest class: {text.answer(answer_of(example, mending))}")
+        _photo(example.choice, f"The nearest class: {text.answer(answer_of(example, editor))}")
 
 
 def cheat(example: Example) -> None:
@@ -107,13 +107,13 @@ def without_top(result: Explanation, count: int) -> Explanation:
 
 @lru_cache(maxsize=8)
 def pruned(example: Example, concept: str) -> Editor:
-    start = Editor(example.choice.model, model_cache.validation_of(example.model))
+    start = Editor(example.choice.model.checkpoint, model_cache.validation_of(example.model))
     return start.prune(example.label, concept, normalize=True)
 
 
-def answer_of(example: Example, mending: Editor) -> Explanation:
+def answer_of(example: Example, editor: Editor) -> Explanation:
     before = example.choice.result
-    [after] = mending.bottleneck.explain(mending.bottleneck.read(before.features[None]))
+    [after] = editor.bottleneck.explain(editor.bottleneck.read(before.features[None]))
     return after
 
 

@@ -117,7 +117,7 @@ def _loaded(seats: int, for_others: bool, lifespan: Callable[[st.App], Any]) -> 
     gc.freeze()  # A collection of garbage would otherwise walk all of torch.
     internals.keep_uploads_in_memory(2 * MAX_MEGABYTES * 2**20)
     internals.ask_no_other_host()
-    middleware = list(map(Middleware, [access.Gate, access.Guard, Intake]))
+    middleware = [Middleware(access.Gate), Middleware(access.Guard), Middleware(Intake)]
     if for_others:  # Streamlit's scripts are 8 MB a phone, which is slow on a room's shared Wi-Fi.
         middleware.append(Middleware(GZipMiddleware, compresslevel=1))
     return st.App(

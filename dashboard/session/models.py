@@ -6,10 +6,10 @@ import streamlit as st
 
 from fvlc_core.errors import FvlcError
 from fvlc_core.evaluation.editing import Editor
-from fvlc_core.models import model
 from fvlc_core.models.checkpoint import Checkpoint
 from fvlc_core.models.model import Model
 from fvlc_core.models.records import Validation, if_kept
+from fvlc_core.stability.attribution import waited_for
 from fvlc_core.storage import file_name
 
 from .. import model_cache
@@ -22,9 +22,13 @@ MAX_OWN = 3
 class Own:
     """Held in the visitor's session, and nowhere else."""
 
-    variants: dict[str, Model]
+    checkpoint: Checkpoint
     validation: Validation | None
     origin: str  # The listed model that it comes from.
+
+    @waited_for
+    def variants(self) -> dict[str, Model]:
+        return model_cache.read_only_variants(self.checkpoint)
 
 
 def names() -> list[str]:
@@ -36,9 +40,7 @@ def is_own(name: str) -> bool:
 
 
 def checkpoint_of(name: str) -> Checkpoint:
-    if is_own(name):
-        return _own()[name].variants["base"].checkpoint
-    return model_cache.checkpoint_of(name)
+    return _own()[name].checkpoint if is_own(name) else model_cache.checkpoint_of(name)
 
 
 def variants_of(name: str) -> dict[str, Model]:
@@ -60,8 +62,7 @@ def keep(editor: Editor, source: str, called: str) -> str:
         raise FvlcError(f"You already have a model called “{name}”. Choose another name.")
     if len(_own()) >= MAX_OWN:
         raise FvlcError(f"You can keep {MAX_OWN} mended models. Delete one of them first.")
-    variants = model.variants_of(editor.checkpoint)
-    _own()[name] = Own(variants, editor.validation and editor.previewed, _origin(source))
+    _own()[name] = Own(editor.checkpoint, editor.validation and editor.previewed, _origin(source))
     return name
 
 

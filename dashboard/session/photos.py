@@ -24,6 +24,7 @@ MAX_HELD = 200
 class Upload:
     name: str
     image: Image.Image
+    cropped_by: Preprocessing | None = None  # None while it is whole.
 
 
 @dataclass(eq=False)
@@ -33,7 +34,7 @@ class Tray:
     page: str = ""
     is_open: bool = True  # Shut while the owner uploads zips and training photos.
     preprocessing: Preprocessing = Preprocessing(224)
-    held: dict[str, Image.Image | str] = field(default_factory=dict)
+    held: dict[str, Upload | str] = field(default_factory=dict)  # Or what is wrong with the file.
     _lock: Lock = field(default_factory=Lock)
 
     def turn_to(self, page: str, is_open: bool) -> None:
@@ -45,14 +46,16 @@ class Tray:
         if len(self.held) >= MAX_HELD:
             return
         try:
-            image: Image.Image | str = read_image(data, name)
+            upload: Upload | str = Upload(name, read_image(data, name))
         except ImageError as error:
-            image = str(error)
+            upload = str(error)
         with self._lock:
-            self.held[file_id] = self.cropped(image) if self.held else image
+            self.held[file_id] = self.cropped(upload) if self.held else upload
 
-    def cropped(self, image: Image.Image | str) -> Image.Image | str:
-        return image if isinstance(image, str) else self.preprocessing.crop(image)
+    def cropped(self, upload: Upload | str) -> Upload | str:
+        if isinstance(upload, str) or upload.cropped_by:
+            return upload
+        return Upload(upload.name, self.preprocessing.crop(upload.image), self.preprocessing)
 
 
 _trays: WeakValueDictionary[str, Tray] = WeakValueDictionary()
@@ -84,7 +87,8 @@ def take(key: str, max_photos: int) -> tuple[list[Upload], list[str]]:
     """A widget's photos, and what was wrong with its other files. The widget is left empty."""
     if not (given := st.session_state[key]):
         return [], []
-    files, own = given if isinstance(given, list) else [given], tray()
+    files = given if isinstance(given, list) else [given]
+    own = tray()
     held, own.held = own.held, {}
     uploads.forget()
     if len(files) > max_photos:
@@ -92,8 +96,7 @@ def take(key: str, max_photos: int) -> tuple[list[Upload], list[str]]:
     results = [held.get(f.file_id, f"{f.name} did not arrive. Upload it again.") for f in files]
     if len(files) > 1:
         results = list(map(own.cropped, results))
-    named = zip(files, results, strict=True)
-    photos = [Upload(file.name, image) for file, image in named if not isinstance(image, str)]
+    photos = [result for result in results if isinstance(result, Upload)]
     return photos, [result for result in results if isinstance(result, str)]
 
 

@@ -7,6 +7,7 @@ import streamlit as st
 
 from fvlc_core.arrays import Floats
 from fvlc_core.config import DEFAULT_MODEL
+from fvlc_core.data.images import Preprocessing
 from fvlc_core.errors import FvlcError
 from fvlc_core.models.card import Card
 from fvlc_core.models.checkpoint import Checkpoint
@@ -56,9 +57,13 @@ class Choice:
         *_, most_stable = self.variants.values()
         return self.variants.get(self.variant, most_stable)
 
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return self.picture.remaining(self.model.encoder.preprocessing)
+
     @waited_for
     def pixels(self) -> Floats:
-        preprocessing = self.model.encoder.preprocessing
+        preprocessing = self.preprocessing
         return self.picture.recall(preprocessing, lambda: preprocessing.pixels(self.picture.image))
 
     @waited_for

@@ -74,10 +74,10 @@ def _sources(draft: OpenDraft) -> Sources:
         model, secret = box("Its model"), box("Its key, if it needs one", type="password")
         conceptnet = box("ConceptNet's assertions file, on the server")
     return Sources(
-        saved.built_in,
-        distinct(saved.own_list.splitlines()),
-        Endpoint(url, model, secret) if url else None,
-        Path(conceptnet).expanduser() if conceptnet else None,
+        built_in=saved.built_in,
+        typed=distinct(saved.own_list.splitlines()),
+        endpoint=Endpoint(url, model, secret) if url else None,
+        conceptnet=Path(conceptnet).expanduser() if conceptnet else None,
     )
 
 

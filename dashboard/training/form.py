@@ -9,7 +9,14 @@ import streamlit as st
 
 from fvlc_core.concepts.proposal import kept_vocabulary
 from fvlc_core.concepts.vocabulary import concepts_of
-from fvlc_core.config import PLAIN_CLASSIFIER, PRESETS, Options, Setting, Supervision
+from fvlc_core.config import (
+    DEFAULT_ENCODER,
+    PLAIN_CLASSIFIER,
+    PRESETS,
+    Options,
+    Setting,
+    Supervision,
+)
 from fvlc_core.data.photos import Dataset
 from fvlc_core.encoders.pretrained import encoder_names, load_encoder
 from fvlc_core.errors import FvlcError
@@ -28,6 +35,16 @@ from .draft import OpenDraft, Read
 
 state = st.session_state
 
+DEVICES = ("auto", "cpu", "cuda", "mps")
+# The encoders at the top of the list. Any other of timm's can be typed.
+FIRST_ENCODERS = (
+    DEFAULT_ENCODER,
+    "ViT-B-16-SigLIP:webli",
+    PLAIN_CLASSIFIER,
+    "timm:resnet50.a1_in1k",
+    "timm:convnext_tiny.fb_in22k_ft_in1k",
+)
+
 
 def show(started: Callable[[Run], None]) -> None:
     text.heading(
@@ -42,7 +59,7 @@ def show(started: Callable[[Run], None]) -> None:
         if isinstance(draft.training_set, Dataset):
             splits = data.report(draft.training_set, draft.folder)
         classes_of(draft.training_set)
-    method, teacher = _method(draft)
+    method, taught_by = _method(draft)
     # The concepts depend on the settings, which stand below them.
     middle, bottom = st.container(), st.container()
     with bottom:
@@ -68,11 +85,11 @@ def show(started: Callable[[Run], None]) -> None:
     if isinstance(draft.training_set, Dataset):
         with splits, progress_bar():
             data.report_splits(draft.assignment(draft.training_set, options), draft.folder)
-    with middle, st.container(key=f"teacher-{teacher}"):
-        if teacher == "words":
+    with middle, st.container(key=f"teacher-{taught_by}"):
+        if taught_by == "words":
             given, ready = None, concepts.edit(draft, options)
         else:
-            given = (supervision.labels if teacher == "labels" else supervision.examples)(draft)
+            given = (supervision.labels if taught_by == "labels" else supervision.examples)(draft)
             ready = given is not None
     with bottom:
         offered = draft.saved.shortlist.offered()
@@ -103,7 +120,7 @@ def _method(draft: OpenDraft) -> tuple[str, Supervision]:
     offered = [name for name, method in all_methods().items() if photos or not method.needs_photos]
     name = saved.method if saved.method in offered else offered[0]
     ways = method_named(name).learns_from
-    teacher = saved.teacher if saved.teacher in ways else ways[0]
+    taught_by = saved.teacher if saved.teacher in ways else ways[0]
     text.heading("2. Method and concepts", method_named(name).about)
     with st.container(horizontal=True, vertical_alignment="bottom", gap="medium"):
         st.selectbox(
@@ -119,16 +136,21 @@ def _method(draft: OpenDraft) -> tuple[str, Supervision]:
                 ways,
                 format_func=str.capitalize,
                 required=True,
-                **draft.widget("teacher", teacher),
+                **draft.widget("teacher", taught_by),
             )
-    return name, teacher
+    return name, taught_by
 
 
 def _settings(draft: OpenDraft, method: str) -> Options:
     preset = draft.saved.preset
     defaults, chosen = Options.of(method, preset), {}
-    for group, settings in groupby(method_named(method).settings, lambda setting: setting.group):
-        text.heading(group, "These apply when concepts are next proposed." * (group == "Filters"))
+    offered = method_named(method).settings
+    if not isinstance(draft.training_set, Dataset):  # Only the default encoder's features ship.
+        offered = [setting for setting in offered if setting.name not in ("encoder", "teacher")]
+    for group, settings in groupby(offered, lambda setting: setting.group):
+        text.heading(
+            group, "These apply when concepts are next proposed." if group == "Filters" else ""
+        )
         with st.container(horizontal=True, vertical_alignment="bottom"):
             for setting in settings:
                 # What a preset decides is set anew with each preset.
@@ -144,12 +166,24 @@ def _widget(draft: OpenDraft, setting: Setting, default: Any, key: str) -> objec
 
     value = draft.saved.settings.get(key, default)
     shared = {"width": 270, **draft.widget(f"setting-{key}", value, edit)}
-    if isinstance(default, str):
-        devices = ["auto", "cpu", "cuda", "mps"]
-        choices = setting.choices or devices
-        if setting.name == "encoder":
-            choices, shared["accept_new_options"] = [*encoder_names(), PLAIN_CLASSIFIER], True
-        st.selectbox(setting.about, choices, **shared)
+    if setting.name == "encoder":
+        about = "Pick one, or type any other: hf-hub:REPO for open_clip, or timm:NAME."
+        names = dict.fromkeys([*FIRST_ENCODERS, *encoder_names(), value])
+        st.selectbox("Encoder", list(names), help=about, accept_new_options=True, **shared)
+    elif setting.name == "teacher":
+        about = (
+            "It scores the photos for each concept, and the encoder learns from that. Automatic "
+            "means the encoder itself if it reads text, and otherwise CLIP."
+        )
+        st.selectbox(
+            "Teacher",
+            list(dict.fromkeys([default, DEFAULT_ENCODER, *encoder_names()])),
+            format_func=lambda name: name or "Automatic",
+            help=about,
+            **shared,
+        )
+    elif isinstance(default, str):
+        st.selectbox(setting.about, setting.choices or DEVICES, **shared)
     else:
         if isinstance(default, float):
             shared |= {"format": "%g", "step": default / 10}

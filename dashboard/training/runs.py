@@ -6,11 +6,10 @@ import streamlit as st
 
 from fvlc_core.config import SETTINGS
 from fvlc_core.evaluation.charts import with_intervals
-from fvlc_core.evaluation.tables import FIGURES, caption, grid
 from fvlc_core.jobs import queue
 from fvlc_core.jobs.queue import Status
 from fvlc_core.jobs.runs import Progress, Run
-from fvlc_core.models.card import CARD_FILE, read_card
+from fvlc_core.models.card import CARD_FILE, FIGURES, caption, grid, read_card
 from fvlc_core.models.registry import name_of
 from fvlc_core.palette import title_of
 from fvlc_core.training.methods import settings_used
@@ -97,13 +96,12 @@ def ended(status: Status) -> None:
             text.notice(card.caution)
         review.show(name, card)
         corrections(card)
-        stability = next(m for m in card.results if "tcpc" in m.figures.get("base", {}))
-        text.heading(
-            "Stability", "TCPC: how far a perturbation moves the concepts. Lower is better."
-        )
-        chart = with_intervals(stability, ["tcpc"])
-        figures.show(chart.properties(height=170), "tcpc", "TCPC by variant")
-        text.table(*grid(stability), caption=caption(stability))
+        if stability := card.result("stability.seen"):
+            about = "TCPC: how far a perturbation moves the concepts. Lower is better."
+            text.heading("Stability", about)
+            chart = with_intervals(stability, ["tcpc"])
+            figures.show(chart.properties(height=170), "tcpc", "TCPC by variant")
+            text.table(*grid(stability), caption=caption(stability))
     if (progress := status.run.progress()).losses:
         _curves(status.run, progress)
     _log(status.run, expanded=status.state == "Failed")

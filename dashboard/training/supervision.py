@@ -102,21 +102,21 @@ def examples(draft: OpenDraft) -> ConceptExamples | None:
 def _upload(
     label: str,
     draft: OpenDraft,
-    teacher: Supervision,
+    taught_by: Supervision,
     read: Callable[[UploadedFile, Choices], Read],
     max_megabytes: int | None,
 ) -> None:
-    file = st.file_uploader(label, key=uploads.key(teacher), max_upload_size=max_megabytes)
-    if file and _take(draft, teacher, file.file_id, lambda choices: read(file, choices)):
-        state.pop(f"unread-{teacher}-{draft.id}", None)
+    file = st.file_uploader(label, key=uploads.key(taught_by), max_upload_size=max_megabytes)
+    if file and _take(draft, taught_by, file.file_id, lambda choices: read(file, choices)):
+        state.pop(f"unread-{taught_by}-{draft.id}", None)
         uploads.forget()
         st.rerun()
 
 
 def _path(
-    label: str, draft: OpenDraft, teacher: Supervision, read: Callable[[Path, Choices], Read]
+    label: str, draft: OpenDraft, taught_by: Supervision, read: Callable[[Path, Choices], Read]
 ) -> None:
-    key, unread = (f"{part}-{teacher}-{draft.id}" for part in ("path", "unread"))
+    key, unread = (f"{part}-{taught_by}-{draft.id}" for part in ("path", "unread"))
 
     def changed() -> None:
         # Emptied, as an upload is, so that the same path can be read again after an edit.
@@ -125,7 +125,7 @@ def _path(
             uploads.forget()  # One that still has a question open is overruled.
             state[unread] = uuid4().hex, (draft.folder or Path()) / path
 
-    offered = draft.tables if teacher == "labels" else []
+    offered = draft.tables if taught_by == "labels" else []
     st.selectbox(
         label,
         offered,
@@ -137,13 +137,13 @@ def _path(
     )
     if unread in state:
         source, path = state[unread]
-        if _take(draft, teacher, source, lambda choices: read(path, choices)):
+        if _take(draft, taught_by, source, lambda choices: read(path, choices)):
             del state[unread]
             st.rerun()
 
 
 def _take(
-    draft: OpenDraft, teacher: Supervision, source: str, read: Callable[[Choices], Read]
+    draft: OpenDraft, taught_by: Supervision, source: str, read: Callable[[Choices], Read]
 ) -> bool:
     """False while a question is open.
 
@@ -153,22 +153,22 @@ def _take(
     try:
         given = uploads.asking(source, read)
     except FvlcError as error:
-        state["teacher-problem"] = str(error)
-    draft.stored.give(teacher, given)
+        state["supervision-problem"] = str(error)
+    draft.stored.give(taught_by, given)
     if isinstance(given, ConceptLabels):
         notices = tuple(given.notices)
         draft.change(lambda now: replace(now, label_notices=notices))
-    return bool(given) or "teacher-problem" in state
+    return bool(given) or "supervision-problem" in state
 
 
-def _given(draft: OpenDraft, teacher: Supervision) -> Read | None:
+def _given(draft: OpenDraft, taught_by: Supervision) -> Read | None:
     try:
-        return draft.stored.given(teacher)
+        return draft.stored.given(taught_by)
     except FvlcError as error:
         text.notice(f"{error} Give them again.")
         return None
 
 
 def _problem() -> None:
-    if problem := state.pop("teacher-problem", None):
+    if problem := state.pop("supervision-problem", None):
         text.notice(problem)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import streamlit as st
 
@@ -39,15 +39,15 @@ def keep(photos: Sequence[Upload], problems: Sequence[str]) -> None:
 
 
 def show(album: Album, model: Model) -> tuple[str, str]:
-    if album.photos[0].image.width != (side := model.encoder.preprocessing.size):
-        text.notice(f"This model sees {side} pixels. Drop the photos in again for exact answers.")
+    if album.photos[0].cropped_by != model.encoder.preprocessing:
+        text.notice("This model crops photos in another way. Drop them in again for exact answers.")
     key = model.card.weights_sha256, model.variant
     answers = album.answers.get(key, lambda: _answers(album.photos, model))
     table = f"album-{id(album)}"
 
     def open_row() -> None:
         for row in state[table].selection.rows:
-            chosen()["picture"] = Picture(album.photos[row].image)
+            chosen()["picture"] = Picture(album.photos[row].image, is_cropped=True)
 
     st.dataframe(
         [_row(answer, url) for answer, url in zip(answers, album.thumbnails, strict=True)],
@@ -76,24 +76,20 @@ def summary(answers: Sequence[Answer]) -> tuple[str, str]:
     counts = Counter(answer.label for answer in answers)
     commonest = [f"“{label}” ({count})" for label, count in counts.most_common(3)]
     rejected = sum(not answer.fits for answer in answers)
-    return (
-        f"{len(answers)} photos got {text.count(len(counts), 'different answer')}.",
-        f"The commonest: {text.listed(commonest)}."
-        + f" No class fits well for {rejected} of them." * bool(rejected),
-    )
+    detail = f"The commonest: {text.listed(commonest)}."
+    if rejected:
+        detail += f" No class fits well for {rejected} of them."
+    return f"{len(answers)} photos got {text.count(len(counts), 'different answer')}.", detail
 
 
 def _answers(photos: Sequence[Upload], model: Model) -> list[Answer]:
-    return [
-        Answer.of(photo.name, result, REASONS)
-        for batch in in_batches(
-            photos,
-            max(1, model.encoder.batch_size // len(VIEWS[model.reads])),
-            "Explaining photos",
-            "photo",
-        )
-        for photo, result in zip(batch, model.explain(p.image for p in batch), strict=True)
-    ]
+    size = max(1, model.encoder.batch_size // len(VIEWS[model.reads]))
+    preprocessing = replace(model.encoder.preprocessing, crop_ratio=1)  # They have no margin left.
+    answers = []
+    for batch in in_batches(photos, size, "Explaining photos", "photo"):
+        results = model.explain_pixels([preprocessing.pixels(photo.image) for photo in batch])
+        answers += [Answer.of(p.name, r, REASONS) for p, r in zip(batch, results, strict=True)]
+    return answers
 
 
 def _row(answer: Answer, thumbnail: str) -> dict[str, object]:

@@ -46,27 +46,32 @@ def show() -> None:
 
 
 def _look(name: str) -> tuple[str, str]:
-    model, validation = session_models.variants_of(name)["base"], session_models.validation_of(name)
+    model = session_models.variants_of(name)["base"]
+    validation = session_models.validation_of(name)
+    reads_text = model.encoder.reads_text
     heaviest = model.concepts[int(model.head.weights.sum(axis=0).argmax())]
     first = next((concept for concept in FIRST if concept in model.concepts), heaviest)
     with st.container(horizontal=True, vertical_alignment="bottom"):
         typed = st.selectbox(
-            "Pick a concept, or type any other",
+            "Pick a concept" + (", or type any other" if reads_text else ""),
             model.concepts,
             model.concepts.index(first),
             key=f"concept-{model.card.weights_sha256}",
-            accept_new_options=True,
+            accept_new_options=reads_text,
             width=380,
             persist_state="session",
         )
         photos, features = _photos(
             model, validation if session_models.may_see_photos(name) else None
         )
+    if not reads_text:
+        st.caption(text.OWN_CONCEPTS_ONLY)
     concept = known_as(model, tidy(typed or "") or first)
     is_words = concept not in model.concepts or model.card.taught_by == "words"
     if is_words and (unread := english_only([concept])):
         text.notice(unread)
-    scores, weights = infer(one_concept(model, concept), features), classes_using(model, concept)
+    scores = infer(one_concept(model, concept), features)
+    weights = classes_using(model, concept)
     left, right = st.columns([7, 5], gap="large")
     with left.container(key="ranked"):
         for title, about, sign in (
@@ -81,7 +86,8 @@ def _look(name: str) -> tuple[str, str]:
     with right:
         if weights:
             text.heading(
-                "Classes that use it", "Grey speaks against a class." * (min(weights.values()) < 0)
+                "Classes that use it",
+                "Grey speaks against a class." if min(weights.values()) < 0 else "",
             )
             _bars(weights, "Weight", "users")
         elif validation:
@@ -96,15 +102,15 @@ def summary(
 ) -> tuple[str, str]:
     unit = "probabilities" if model.bottleneck.gives_probabilities else "standard deviations"
     if concept not in model.concepts:
-        about = f"CLIP scores {count:,} photos against it all the same, in standard deviations."
+        about = f"The encoder scores {count:,} photos against it anyway, in standard deviations."
         return f"“{concept}” is not one of this model's concepts.", about
     about = f"Below are the highest and lowest of {count:,} photos, with scores in {unit}."
     if not (users := [f"“{label}”" for label, weight in weights.items() if weight > 0]):
         return f"No class counts “{concept}” in its favour.", about
-    most = (
+    which = (
         f", most of all {text.listed(users[:3])}" if len(users) > 3 else f": {text.listed(users)}"
     )
-    return f"“{concept}” speaks for {text.count(len(users), 'class')}{most}.", about
+    return f"“{concept}” speaks for {text.count(len(users), 'class')}{which}.", about
 
 
 def _photos(model: Model, own: Validation | None) -> tuple[Sequence[Photo], Floats]:

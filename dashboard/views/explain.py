@@ -56,7 +56,7 @@ def _photos(choice: Choice, shown: list[str], photos: DeltaGenerator) -> None:
     model, attributions = choice.model, _choose_concept(choice, shown)
     widths = [2, 3] if attributions else [3, 2]
     whole, seen = photos.columns(widths, wrap=False, vertical_alignment="center")
-    marked = with_crop_marked(choice.picture.image, model.encoder.preprocessing)
+    marked = with_crop_marked(choice.picture.image, choice.preprocessing)
     whole.image(marked, choice.picture.credit, "stretch", alt="The whole photo")
     if attributions:
         try:
@@ -137,20 +137,24 @@ def summary(result: Explanation) -> tuple[str, str]:
 
 
 def _choose_concept(choice: Choice, offered: Sequence[str]) -> dict[str, ConceptAttribution] | None:
-    concepts, words = choice.model.concepts, chosen()["concept"]
+    concepts = choice.model.concepts
+    reads_text = choice.model.encoder.reads_text
+    words = chosen()["concept"]
     listed = [
         *offered,
-        *(concepts if len(concepts) <= MAX_LISTED else ()),
+        *(concepts if len(concepts) <= MAX_LISTED or not reads_text else ()),
         *filter(None, [words]),
     ]
     st.selectbox(
-        "Where is it? Pick a concept, or type any other",
+        "Where is it? Pick a concept" + (", or type any other" if reads_text else ""),
         list(dict.fromkeys(listed)),
         index=None,
         placeholder=f"Such as “{offered[0]}”" if offered else None,
-        accept_new_options=True,
+        accept_new_options=reads_text,
         **kept("concept", words),
     )
+    if not reads_text:
+        st.caption(text.OWN_CONCEPTS_ONLY)
     return choice.attributions(tidy(words)) if tidy(words or "") else None
 
 
@@ -172,7 +176,7 @@ def _concept_scores(attributions: Mapping[str, ConceptAttribution], variant: str
     with st.expander(f"Perturbed, it moves by {text.listed(moves)}"):
         rows = [["Unperturbed", *(f"{seen.score:+.2f}" for seen in attributions.values())]]
         rows += [
-            [KINDS[kind].title + " *" * (kind in UNSEEN)]
+            [KINDS[kind].title + (" *" if kind in UNSEEN else "")]
             + [f"{seen.perturbed[kind]:+.2f}" for seen in attributions.values()]
             for kind in attribution.perturbed
         ]
@@ -187,7 +191,8 @@ def map_summary(attribution: ConceptAttribution) -> tuple[str, str]:
     else:
         shown = f"scores {score:+.1f}"
         about = "That is in standard deviations from an average photo. "
-    about += "It is not one of this model's concepts, so no answer uses it. " * (not own)
+    if not own:
+        about += "It is not one of this model's concepts, so no answer uses it. "
     if not attribution.heat.any():
         return (
             f"“{attribution.concept}” {shown}",

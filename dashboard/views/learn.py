@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from fvlc_core.evaluation.tables import caption
+from fvlc_core.models.card import caption
 
 from .. import text
 from ..lessons.catalogue import Question, lessons
@@ -17,7 +17,7 @@ def show() -> None:
     st.pills(
         "Lesson",
         list(numbered),
-        format_func=lambda place: f"{place}\\. {numbered[place].name}",
+        format_func=lambda index: f"{index}\\. {numbered[index].name}",
         required=True,
         wrap=True,
         label_visibility="collapsed",

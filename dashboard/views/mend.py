@@ -12,7 +12,7 @@ from fvlc_core.data.text import Choices
 from fvlc_core.errors import FvlcError
 from fvlc_core.evaluation.editing import HEAVIEST, Changed, Editor, encode
 from fvlc_core.evaluation.report import shipped_study
-from fvlc_core.evaluation.tables import caption, grid
+from fvlc_core.models.card import caption, grid
 from fvlc_core.models.records import Validation, if_kept
 from fvlc_core.models.registry import free_name
 from fvlc_core.storage import file_name
@@ -28,19 +28,19 @@ WEIGHTS_SHOWN, PHOTOS_SHOWN = 8, 12
 
 
 def show(name: str) -> tuple[str, str]:
-    mending = _mending(name)
+    editor = _editor_for(name)
     left, right = st.columns(2, gap="large")
     with left:
-        _editor(mending)
+        _controls(editor)
     with right:
-        if mending.edits:
-            text.heading(text.count(len(mending.edits), "edit"), "Nobody else sees them.")
-            text.lines(map(str, mending.edits))
-            _saver(mending, name)
-        if not mending.validation:
+        if editor.edits:
+            text.heading(text.count(len(editor.edits), "edit"), "Nobody else sees them.")
+            text.lines(map(str, editor.edits))
+            _saver(editor, name)
+        if not editor.validation:
             text.hint("This model came without validation photos, so edits cannot be previewed.")
-        elif mending.edits:
-            preview, with_photos = mending.preview(), session_models.may_see_photos(name)
+        elif editor.edits:
+            preview, with_photos = editor.preview(), session_models.may_see_photos(name)
             _changed("Fixed", preview.fixed, with_photos)
             _changed("Broken", preview.broken, with_photos)
         else:
@@ -49,17 +49,17 @@ def show(name: str) -> tuple[str, str]:
                 "The model “shortcut” has a fault to practise on."
             )
         if access.is_owner():
-            _other_photos(mending)
+            _other_photos(editor, name)
     with st.expander("How much each edit recovers from a planted shortcut"):
         for measurement in shipped_study("shortcut").measurements:
             text.table(*grid(measurement), caption=f"{measurement.title}. {caption(measurement)}")
-    return summary(name, mending)
+    return summary(name, editor)
 
 
-def summary(name: str, mending: Editor) -> tuple[str, str]:
-    if not mending.edits or not mending.validation:
+def summary(name: str, editor: Editor) -> tuple[str, str]:
+    if not editor.edits or not editor.validation:
         return f"Mend “{name}”.", "Does a class lean on a concept that it should not? Take it away."
-    preview = mending.preview()
+    preview = editor.preview()
     return (
         f"Your edits fix {len(preview.fixed):,} and break {len(preview.broken):,} of "
         f"{preview.count:,} validation photos.",
@@ -68,68 +68,72 @@ def summary(name: str, mending: Editor) -> tuple[str, str]:
     )
 
 
-def _mending(name: str) -> Editor:
+def _editor_for(name: str) -> Editor:
     """Only the edits are kept of the other models, since an edited head can be large."""
-    base = session_models.variants_of(name)["base"]
-    if "mending" not in state or state.mending.original.card != base.card:
+    checkpoint = session_models.checkpoint_of(name)
+    if "editing" not in state or state.editing.original.card != checkpoint.card:
         unsaved = state.setdefault("unsaved", {})
-        if last := state.get("mending"):
+        if last := state.get("editing"):
             unsaved[last.original.card.weights_sha256] = last.validation, last.edits
-        begun = unsaved.get(base.card.weights_sha256, (session_models.validation_of(name), ()))
-        state.mending = Editor(base, *begun)
-    if state.mending.validation and not if_kept(state.mending.validation):
-        state.mending = replace(state.mending, validation=session_models.validation_of(name))
-    mending: Editor = state.mending
-    return mending
+        begun = unsaved.get(
+            checkpoint.card.weights_sha256, (session_models.validation_of(name), ())
+        )
+        state.editing = Editor(checkpoint, *begun)
+    if state.editing.validation and not if_kept(state.editing.validation):
+        state.editing = replace(state.editing, validation=session_models.validation_of(name))
+    editor: Editor = state.editing
+    return editor
 
 
-def _editor(mending: Editor) -> None:
-    model, digest = mending.original, mending.original.card.weights_sha256
+def _controls(editor: Editor) -> None:
+    card = editor.original.card
+    digest = card.weights_sha256
     label = st.selectbox(
         "Class",
-        model.classes,
-        model.classes.index(mending.weakest_class),
+        card.classes,
+        card.classes.index(editor.weakest_class),
         key=f"mended-{digest}",
         persist_state="session",
     )
-    before, after = replace(mending, edits=()).weights(label), mending.weights(label)
+    before, after = replace(editor, edits=()).weights(label), editor.weights(label)
     heaviest = sorted(before | after, key=lambda c: -max(abs(w.get(c, 0)) for w in (before, after)))
     chart = weight_changes(heaviest[:WEIGHTS_SHOWN], before, after)
     figures.show(chart, "weights", "The class's weights, and your edits")
     concept = st.selectbox(
-        "Concept", list(dict.fromkeys([*before, *model.concepts])), key=f"edited-{digest}-{label}"
+        "Concept", list(dict.fromkeys([*before, *card.concepts])), key=f"edited-{digest}-{label}"
     )
     weight, used = after.get(concept, 0.0), concept in after
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        _button("Prune", "Zero this weight.", used, lambda m: m.prune(label, concept))
+        _button("Prune", "Zero this weight.", used, lambda e: e.prune(label, concept))
         _button(
             "PruneNormalize",
             "Zero it, and let the class's other weights grow to make up for it.",
             used,
-            lambda m: m.prune(label, concept, normalize=True),
+            lambda e: e.prune(label, concept, normalize=True),
         )
         _button(
             "Fine-tune",
             "Retrain the head on half of the validation photos. The other half is then previewed.",
-            bool(mending.validation),
+            bool(editor.validation),
             Editor.fine_tune,
         )
-        _button("Undo", "Take back the last edit.", bool(mending.edits), Editor.undo)
+        _button("Undo", "Take back the last edit.", bool(editor.edits), Editor.undo)
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        key, most = f"weight-{digest}-{label}-{concept}-{weight}", float(HEAVIEST)
-        st.number_input("Weight", -most, most, weight, 0.1, "%.2f", key=key, width=160)
-        _button("Set weight", None, True, lambda m: m.set_weight(label, concept, state[key]))
+        key = f"weight-{digest}-{label}-{concept}-{weight}"
+        limit = float(HEAVIEST)
+        st.number_input("Weight", -limit, limit, weight, 0.1, "%.2f", key=key, width=160)
+        _button("Set weight", None, True, lambda e: e.set_weight(label, concept, state[key]))
     if problem := state.pop("edit-problem", None):
         text.notice(problem)
 
 
 def _button(title: str, about: str | None, on: bool, edit: Callable[[Editor], Editor]) -> None:
     """It acts on the edits that were on show, so a second click on it adds or undoes no more."""
-    shown: Editor = state.mending
+    shown: Editor = state.editing
 
     def click() -> None:
         try:
-            state.mending = edit(shown)
+            state.editing = edit(shown)
         except FvlcError as error:
             state["edit-problem"] = str(error)
 
@@ -144,18 +148,18 @@ def _changed(title: str, changed: Sequence[Changed], with_photos: bool) -> None:
         review.photos((change.photo, f"{change.before} → {change.after}") for change in shown)
         changed = changed[PHOTOS_SHOWN:]
     else:
-        text.heading(f"{title}: {len(changed):,}", "Its photos are not on show." * bool(changed))
+        text.heading(f"{title}: {len(changed):,}", "Its photos are not on show." if changed else "")
     if counts := Counter((c.label, c.before, c.after) for c in changed):
         rows = ([*names, str(count)] for names, count in counts.most_common())
         with st.container(height=230 if len(counts) > 6 else "content", border=False):
             text.table(["True class", "Before", "After", "Photos"], rows, wrap=True)
 
 
-def _saver(mending: Editor, name: str) -> None:
+def _saver(editor: Editor, name: str) -> None:
     def save() -> str:
         if not owner:
-            return session_models.keep(mending, name, called)
-        mending.save(storage.trained_models() / (free := free_name(file_name(called))))
+            return session_models.keep(editor, name, called)
+        editor.save(storage.trained_models() / (free := free_name(file_name(called))))
         return free
 
     owner = access.is_owner()
@@ -168,13 +172,13 @@ def _saver(mending: Editor, name: str) -> None:
         text.notice(str(error))
         return
     if saved:
-        state.mending = replace(mending, edits=())
+        state.editing = replace(editor, edits=())
         state["next-view"] = "Card"
         visitor.switch_to(saved)
         st.rerun()
 
 
-def _other_photos(mending: Editor) -> None:
+def _other_photos(editor: Editor, name: str) -> None:
     with st.expander("Check on other photos"):
         label = (
             "A zip with a folder for each class. Its own validation photos share any shortcut that "
@@ -185,7 +189,7 @@ def _other_photos(mending: Editor) -> None:
 
         def read(choices: Choices) -> Validation:
             dataset = read_dataset(uploads.unpacked(file, choices), **choices)
-            return encode(dataset, mending.original)
+            return encode(dataset, session_models.variants_of(name)["base"])
 
         try:
             photos = uploads.asking(file.file_id, read)
@@ -193,6 +197,6 @@ def _other_photos(mending: Editor) -> None:
             text.notice(str(error))
             return
         if photos:
-            state.mending = replace(mending, validation=photos)
+            state.editing = replace(editor, validation=photos)
             uploads.forget()
             st.rerun()

@@ -8,18 +8,19 @@ import streamlit as st
 from fvlc_core.evaluation import charts
 from fvlc_core.evaluation.charts import with_intervals
 from fvlc_core.evaluation.report import Report, shipped_study
-from fvlc_core.evaluation.tables import caption, grid
+from fvlc_core.models.card import caption, grid
 from fvlc_core.training.interventions import ORDERS
-from fvlc_core.training.methods import all_methods, method_named
+from fvlc_core.training.methods import BUILT_IN, method_named
 
 from .. import figures, text
 
+ACCURACY = "methods.accuracy"
 FIRST_CURVES = ("cbm-independent", "cbm-joint", "cem", "pcbm-h")
 
 
 def show() -> tuple[str, str]:
     report = shipped_study("methods")
-    accuracy = report[charts.ACCURACY]
+    accuracy = report[ACCURACY]
     cells = (column for _ in count() for column in st.columns(2, gap="large"))
 
     def draw(title: str, about: str, chart: alt.LayerChart) -> None:
@@ -30,7 +31,7 @@ def show() -> tuple[str, str]:
     draw(
         "Classes against concepts",
         "Up and to the right is best. Always giving a concept's commonest label scores "
-        f"{accuracy.figures[charts.COMMONEST]['concept_accuracy']:.0%}.",
+        f"{accuracy.row('commonest')['concept_accuracy']:.0%}.",
         charts.against_accuracy(accuracy, "concept_accuracy"),
     )
     draw(
@@ -43,25 +44,25 @@ def show() -> tuple[str, str]:
     draw(
         "RandInt",
         "Correcting concepts at random while a CEM trains teaches it to heed corrections.",
-        charts.curves(report[charts.RANDINT]),
+        charts.curves(report["methods.randint"]),
     )
     draw(
         "Joint training",
         "With a small lambda, the concepts serve the classes and lose their meaning.",
-        charts.lambdas(report[charts.LAMBDA]),
+        charts.lambdas(report["methods.lambda"]),
     )
-    for title, estimator in charts.ESTIMATORS.items():
+    for key, estimator in charts.ESTIMATORS.items():
         about = f"CEM's path through training, by embedding size, to the large point. {estimator}"
-        draw(title, about, charts.information_plane(report[title]))
+        draw(report[key].title, about, charts.information_plane(report[key]))
     for figure, title, about in (
         ("tcpc", "Stability of the concepts", "One model sees each photo clean and perturbed."),
         ("topc", "Stability of the answers", "This is on the same scale for every method."),
     ):
-        chart = with_intervals(report[charts.STABILITY], [figure])
+        chart = with_intervals(report["methods.stability.seen"], [figure])
         draw(title, f"{about} Lower is steadier.", chart.properties(height=400))
     with next(cells):
         text.heading("The methods", "“Text” marks a bank made from the attributes' names alone.")
-        text.facts({method.title: method.about for method in all_methods().values()})
+        text.facts({method.title: method.about for method in map(method_named, BUILT_IN)})
     for measurement in report.measurements:
         with st.expander(measurement.title, measurement is accuracy):
             text.table(*grid(measurement), caption=caption(measurement))
@@ -69,13 +70,14 @@ def show() -> tuple[str, str]:
 
 
 def summary(report: Report) -> tuple[str, str]:
-    rows = report[charts.ACCURACY].figures
-    scores = {row: f["accuracy"] for row, f in rows.items() if "accuracy" in f}
-    probe, best = scores.pop(charts.PROBE), max(scores, key=scores.__getitem__)
+    accuracy = report[ACCURACY]
+    scores = {row: f["accuracy"] for row, f in accuracy.figures.items() if "accuracy" in f}
+    probe = scores.pop(accuracy.rows("probe")[0])
+    best = max(scores, key=scores.__getitem__)
     return (
         f"On CUB's birds, {best} is right most often: {scores[best]:.1%}, against {probe:.1%} "
         "with no concepts.",
-        f"{report[charts.ACCURACY].count:,} test photos of {report.about}",
+        f"{accuracy.count:,} test photos of {report.about}",
     )
 
 
@@ -83,9 +85,14 @@ def _corrections(report: Report) -> None:
     text.heading("Corrections", "An expert sets more and more concepts to their true values.")
     chart = st.container()
     order = st.segmented_control(
-        "Which concept is corrected first", list(ORDERS), default="Random", required=True
+        "Which concept is corrected first",
+        list(ORDERS),
+        default="random",
+        format_func=lambda key: ORDERS[key].title,
+        required=True,
     )
-    curves = report[charts.corrections(order)]
-    shown = st.multiselect("Methods", curves.figures, [method_named(m).title for m in FIRST_CURVES])
+    curves = report[f"interventions.{order}"]
+    first = [row for method in FIRST_CURVES for row in curves.rows(method)]
+    shown = st.multiselect("Methods", curves.figures, first)
     with chart:
         figures.show(charts.curves(curves, shown), "curves", "Accuracy by corrections")

@@ -6,10 +6,8 @@ from functools import partial
 import streamlit as st
 
 from fvlc_core.errors import FvlcError
-from fvlc_core.evaluation.charts import curves, is_trade_off, trade_off
-from fvlc_core.evaluation.editing import BEFORE
-from fvlc_core.evaluation.tables import caption, grid
-from fvlc_core.models.card import Card, Measurement
+from fvlc_core.evaluation.charts import curves, trade_off
+from fvlc_core.models.card import Card, Measurement, caption, grid
 from fvlc_core.models.checkpoint import Checkpoint
 from fvlc_core.models.exchange import MAX_MEGABYTES, SUFFIX, export_model, import_model
 from fvlc_core.models.records import delete_model
@@ -22,7 +20,6 @@ from fvlc_core.models.registry import (
     sharing_of,
 )
 from fvlc_core.palette import title_of
-from fvlc_core.training.interventions import CORRECTIONS
 
 from .. import confirm, figures, review, text, uploads, visitor
 from ..charts.weights import COLOURS, concept_flows
@@ -48,7 +45,7 @@ TERMS = {
     "95% interval": "Where the figure would lie on very many such photos, 19 times in 20.",
     "Concept accuracy": "How often a concept is on the same side of a half as its label.",
     "Calibration error": "How far its confidence is from how often it is right. Lower is better.",
-    "Zero-shot": "CLIP choosing by the class names alone, with no concepts.",
+    "Zero-shot": "The encoder choosing by the class names alone, with no concepts.",
     "Linear probe": "A plain classifier on the same features, with no concepts.",
     "Random concepts": "The same kind of model, with meaningless directions in index of words.",
 }
@@ -77,7 +74,7 @@ def show() -> None:
             )
             or "Card"
         )
-    # A container of its own for each, so that one's charts never linger in another's index.
+    # A container of its own for each, so that one's charts never linger in another's place.
     with st.container(key=f"view-{list(views).index(view)}"):
         lead = views[view](name)
     with top:
@@ -99,7 +96,7 @@ def _card(name: str) -> tuple[str, str]:
     with left:
         text.heading("Card", card.description)
         text.facts(facts(checkpoint))
-        for measurement in filter(is_trade_off, card.results):
+        if measurement := card.result("trade-off"):
             about = (
                 "Low and to the right is best. Left of the dashed line, a model no longer names "
                 "what Base names. The cheat gives each photo its class's usual concepts, and loses "
@@ -140,17 +137,17 @@ def _card(name: str) -> tuple[str, str]:
 
 
 def corrections(card: Card) -> None:
-    for measurement in card.results:
-        if measurement.title == CORRECTIONS:
-            text.heading("Corrections", "By which concept an expert sets to its true value first.")
-            figures.show(curves(measurement), "corrections", "Accuracy by corrections")
+    if measurement := card.result("interventions"):
+        text.heading("Corrections", "By which concept an expert sets to its true value first.")
+        figures.show(curves(measurement), "corrections", "Accuracy by corrections")
 
 
 def _what_it_learned(checkpoint: Checkpoint) -> None:
     card = checkpoint.card
     about = f"Each class's {PER_CLASS} heaviest concepts. Wider is heavier."
-    signed = bool((checkpoint.head.weights < 0).any())
-    text.heading("What it learned", about + " Grey speaks against a class." * signed)
+    if (checkpoint.head.weights < 0).any():
+        about += " Grey speaks against a class."
+    text.heading("What it learned", about)
     classes = st.multiselect(
         "Classes",
         card.classes,
@@ -171,6 +168,7 @@ def facts(checkpoint: Checkpoint) -> dict[str, str]:
         "Size": f"{len(card.classes):,} classes and {len(card.concepts):,} concepts, of which a "
         f"class uses {checkpoint.head.concepts_per_class:.1f}",
         "Method": f"{card.method}, on {card.encoder}, with seed {card.seed}",
+        "Teacher": card.teacher and f"{card.teacher}, which scored its photos for each concept",
         "Variants": text.listed([title_of(name) for name in card.variants]),
         "Edits": "; ".join(card.edits),
         "Credit": "; ".join(card.credit),
@@ -183,7 +181,7 @@ def summary(card: Card) -> tuple[str, str]:
     """How often its most stable variant is right, then on which photos and how steadily."""
     measured = [v for v in card.variants if any(v in m.figures for m in card.results)]
     best = (measured or card.variants)[-1]
-    accuracy = next((m for m in card.results if m.title == "Accuracy"), None)
+    accuracy = card.result("accuracy")
     gain = next((m for m in card.results if GAIN in m.figures.get(best, {})), None)
     verdict, detail = "has no measured accuracy", "It has seen no labelled photos. "
     if accuracy:
@@ -218,8 +216,9 @@ def _detail(accuracy: Measurement, variant: str, variants: int) -> str:
     if (balanced := accuracy.figures[variant].get("balanced_accuracy")) is not None:
         sentences.append(f"It has a balanced accuracy of {balanced:.0%}.")
     sentences.append(caption(accuracy))
-    if before := accuracy.figures.get(BEFORE):
-        sentences.append(f"Before the edits, it was right on {before['accuracy']:.0%} of them.")
+    if accuracy.rows("before"):
+        before = accuracy.row("before")["accuracy"]
+        sentences.append(f"Before the edits, it was right on {before:.0%} of them.")
     return " ".join(sentences) + " "
 
 

@@ -61,7 +61,9 @@ def _controls(model: Model) -> tuple[Perturbation, int]:
         st.selectbox(
             "Perturbation",
             kinds_for(model.card),
-            format_func=lambda name: KINDS[name].title + " (new to FVLC+)" * (name in UNSEEN),
+            format_func=lambda name: (
+                KINDS[name].title + (" (new to FVLC+)" if name in UNSEEN else "")
+            ),
             **kept("perturbation", perturbation.kind),
         )
         with st.popover("More", icon=":material/settings:"):
@@ -124,9 +126,8 @@ def summary(
         title: round(k * (1 - comparison.overlap(k))) for title, comparison in by_title.items()
     }
     cause = KINDS[perturbation.kind].title
-    headline = (
-        f"{cause} left the top {k} concepts in place{' in every variant' * (len(replaced) > 1)}."
-    )
+    where = " in every variant" if len(replaced) > 1 else ""
+    headline = f"{cause} left the top {k} concepts in place{where}."
     if any(replaced.values()):
         first, *others = replaced
         counts = [

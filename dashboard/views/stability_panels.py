@@ -87,7 +87,7 @@ def list_properties(scene: Scene, thresholds: Thresholds) -> None:
     ):
         held = sum(check.holds for check in checks.values())
         under, look = check_under(scene.comparisons[name], thresholds), VARIANTS[name]
-        fails = ", but this perturbation breaks it" * any(not c.holds for c in under.values())
+        fails = "" if all(c.holds for c in under.values()) else ", but this perturbation breaks it"
         with column:
             text.heading(f"{look.title}: {held} of 4 hold{fails}", look.about, look.colour)
             _list_checks(checks)

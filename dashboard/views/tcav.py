@@ -5,7 +5,7 @@ What is measured of public photos is shared. Those that a visitor uploads are he
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
 from hashlib import sha256
 from uuid import uuid4
@@ -17,6 +17,7 @@ from scipy.special import softmax
 from fvlc_core import config
 from fvlc_core.arrays import Floats
 from fvlc_core.concepts.cav import MIN_EXAMPLES
+from fvlc_core.data.images import Preprocessing
 from fvlc_core.data.photos import Photo, crops, pool
 from fvlc_core.encoders.pretrained import Classifier, load_classifier
 from fvlc_core.evaluation.tcav import (
@@ -79,6 +80,7 @@ class PictureSet:
 @dataclass(frozen=True)
 class Network:
     id: str
+    encoder_id: str  # Networks that share it have the same inner layers.
     classifier: Classifier
     # By class, how to get its photos. It takes a pass over the shipped ones to know.
     subjects: Callable[[], dict[str, Callable[[], PictureSet]]]
@@ -90,7 +92,10 @@ def show(name: str) -> tuple[str, str]:
         concept, examples = _examples()
         with st.container(horizontal=True, vertical_alignment="bottom"):
             network = _choose_network(name)
-            classifier, layers = network.classifier, list(network.classifier.layers)
+            classifier = network.classifier
+            if not (layers := list(classifier.layers)):
+                return "This model shows no inner layer to test.", f"Choose the network {PLAIN}."
+            session_photos.tray().preprocessing = _with_margin(classifier.preprocessing)
             index = layers.index(usual_layer(classifier))
             inside = Inside(classifier, st.selectbox("Layer", layers, index, width=130))
             seed = st.number_input("Seed", 0, 2**31, 0, width=110)
@@ -101,7 +106,7 @@ def show(name: str) -> tuple[str, str]:
         return f"Upload {wanted}.", "They are held in memory only, and nobody else sees them."
     with right:
         with progress_bar():
-            scores = _scores(inside, network.id, examples, subjects, seed)
+            scores = _scores(inside, network, examples, subjects, seed)
         figures.show(tcav_strips(scores), "tcav", "TCAV scores and random ones")
         rows = ([label, *_cells(s), subjects[label].about] for label, s in scores.items())
         headings = ["Class", "TCAV", "Random", "p", "Paper's p", "Measured on"]
@@ -187,6 +192,12 @@ def _uploaded_set(label: str, purpose: str) -> PictureSet | None:
     return pictures
 
 
+def _with_margin(preprocessing: Preprocessing) -> Preprocessing:
+    """For uploads, which the network crops again: only then may it trim its margin."""
+    side = int(preprocessing.size / preprocessing.crop_ratio)
+    return replace(preprocessing, size=side, crop_ratio=1)
+
+
 def _take(key: str, purpose: str) -> None:
     photos, problems = session_photos.take(key, MAX_PHOTOS)
     # In order of content, so that the same photos give the same scores however they were picked.
@@ -204,9 +215,14 @@ def _choose_network(name: str) -> Network:
     networks = ["This model", PLAIN]
     if st.selectbox("Network", networks, width=150, help=about, key="network") == PLAIN:
         classifier = load_classifier(config.PLAIN_CLASSIFIER)
-        return Network(PLAIN, classifier, partial(_seen_by_plain, classifier))
+        return Network(PLAIN, PLAIN, classifier, partial(_seen_by_plain, classifier))
     model = session_models.variants_of(name)["base"]
-    return Network(model.card.weights_sha256, _classifier(model), partial(_seen_by, model, name))
+    return Network(
+        model.card.weights_sha256,
+        model.encoder.fingerprint,
+        _classifier(model),
+        partial(_seen_by, model, name),
+    )
 
 
 @cache
@@ -217,7 +233,7 @@ def _texture(name: str) -> PictureSet:
 
 def _scores(
     inside: Inside,
-    network: str,
+    network: Network,
     examples: PictureSet,
     subjects: Mapping[str, PictureSet],
     seed: int,
@@ -225,22 +241,21 @@ def _scores(
     def score() -> dict[str, Scores]:
         # The random photos are the shipped ones, less those that stand for the classes.
         used = {photo for pictures in subjects.values() for photo in pictures.sources}
-        random = _activations(inside, _pool())[[photo not in used for photo in pool()]]
+        random = _activations(inside, _pool(), network)[[photo not in used for photo in pool()]]
         gradients = {label: _gradients(inside, s, label, network) for label, s in subjects.items()}
-        return score_concept(_activations(inside, examples), random, gradients, seed=seed)
+        return score_concept(_activations(inside, examples, network), random, gradients, seed=seed)
 
     tested = tuple((label, pictures.id) for label, pictures in subjects.items())
-    return examples.scores.get((network, inside.layer, tested, seed), score)
+    return examples.scores.get((network.id, inside.layer, tested, seed), score)
 
 
-def _activations(inside: Inside, pictures: PictureSet) -> Floats:
-    # Models that share an encoder share its layers.
-    layer = inside.classifier.layers[inside.layer]
-    return pictures.measured.get(layer, lambda: inside.activations(pictures.pictures))
+def _activations(inside: Inside, pictures: PictureSet, network: Network) -> Floats:
+    key = network.encoder_id, inside.layer
+    return pictures.measured.get(key, lambda: inside.activations(pictures.pictures))
 
 
-def _gradients(inside: Inside, pictures: PictureSet, label: str, network: str) -> Floats:
-    key = network, inside.layer, label
+def _gradients(inside: Inside, pictures: PictureSet, label: str, network: Network) -> Floats:
+    key = network.id, inside.layer, label
     return pictures.measured.get(key, lambda: inside.gradients(pictures.pictures, label))
 
 
@@ -279,7 +294,8 @@ def _sure_of(model: Model) -> dict[str, Callable[[], PictureSet]]:
 def _seen_by_plain(classifier: Classifier) -> dict[str, Callable[[], PictureSet]]:
     probabilities = softmax(logits_of(classifier, pool()), axis=1)
     return _by_class(
-        classifier.classes[row.argmax()] * bool(row.max() > MIN_CONFIDENCE) for row in probabilities
+        classifier.classes[row.argmax()] if row.max() > MIN_CONFIDENCE else ""
+        for row in probabilities
     )
 
 
