@@ -12,7 +12,7 @@ CUTOFF = 0.85
 
 def class_similarity(concepts: list[str], classes: list[str]) -> Floats:
     """Concepts x classes: the cosines of CLIP ViT-B/16 and of all-mpnet-base-v2, 3 to 1."""
-    clip = load_encoder("ViT-B-16:openai").encode_texts
+    clip = load_encoder("ViT-B-16:openai").text.encode
     mpnet = SentenceTransformer("sentence-transformers/all-mpnet-base-v2").encode
     return np.asarray(
         (3 * clip(concepts) @ clip(classes).T + mpnet(concepts) @ mpnet(classes).T) / 4

@@ -2,21 +2,13 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
-from fvlc_core.config import DEFAULT_ENCODER
-from fvlc_core.encoders.pretrained import load_encoder
 from fvlc_core.evaluation.evaluate import Effort, measure_all_stability
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.checkpoint import Checkpoint
 from fvlc_core.stability.protocol import Trial
-from fvlc_core.training.fvlc_plus import PairedSettings
-from fvlc_core.training.methods.label_free import (
-    TrainingSettings,
-    hold_out,
-    taught_splits,
-    train_from_names,
-)
-from fvlc_core.training.solvers import ElasticNet
+from fvlc_core.training.methods.label_free import FULL_PENALTY_CLASSES
 from recipes.everyday_photos import (
     CALIBRATION_SOURCES,
     NO_CLASS,
@@ -25,17 +17,41 @@ from recipes.everyday_photos import (
 )
 from recipes.new_photos import measure_on_new_photos
 from recipes.pairs import COPIES
-from recipes.shipping import CONCEPTS_CREDIT, beside_zero_shot, ship, trial_on, vocabulary_of
-
-SETTINGS = TrainingSettings(
-    # The vocabulary already keeps the head sparse; a ridge spreads the weight over plain concepts.
-    head=ElasticNet(strength=1.5e-4, alpha=0.2, most_steps=600),
-    paired=PairedSettings(most_photos=5000, copies=COPIES),
-    # Many calibration photos show none of the classes.
-    doubted_share=0.2,
+from recipes.shipping import (
+    CONCEPTS_CREDIT,
+    LABEL_FREE,
+    beside_zero_shot,
+    ship,
+    train,
+    trial_on,
+    vocabulary_of,
 )
+
+# The vocabulary already keeps the head sparse; a ridge spreads the weight over plain concepts.
+PENALTY = 1.5e-4
+SETTINGS: dict[str, Any] = LABEL_FREE | {
+    "l1_ratio": 0.2,
+    "head_steps": 600,
+    "head_solver": "exact",
+    "most_pairs": 5000,
+    "pair_copies": COPIES,
+}
+# Many calibration photos show none of the classes.
+REJECTED_SHARE = 0.2
 NEW_CLASSES = ("beach", "bus", "car", "cat", "elephant", "horse", "mountain", "train")
 GALLERY = ("cat", "espresso", "rocket", "dandelions", "moose", "goldfish", "windmill", "frying-pan")
+
+
+def train_from_names(name: str, rejected_share: float) -> Checkpoint:
+    vocabulary = vocabulary_of(name)
+    # Training divides the sparsity by as much.
+    sparsity = PENALTY * max(1, len(vocabulary) / FULL_PENALTY_CLASSES)
+    settings = SETTINGS | {"sparsity": sparsity, "rejected_share": rejected_share}
+    photos = [photo.path for photo in calibration_photos()]
+    model = train(
+        name, classes=list(vocabulary), concepts=vocabulary, unlabelled=photos, **settings
+    )
+    return model.checkpoint
 
 
 def measure(checkpoint: Checkpoint) -> Iterator[Measurement]:
@@ -51,28 +67,25 @@ def measure(checkpoint: Checkpoint) -> Iterator[Measurement]:
     yield from map(beside_zero_shot, singles)
     # Their labels are never read, but must be the model's.
     outsiders = [replace(e, label=NEW_CLASSES[0]) for e in everything if e.label == NO_CLASS]
-    yield measure_doubt(trial_on(checkpoint, outsiders, "Test photos of none of the classes"))
+    yield measure_rejection(trial_on(checkpoint, outsiders, "Test photos of none of the classes"))
 
 
-def measure_doubt(trial: Trial) -> Measurement:
+def measure_rejection(trial: Trial) -> Measurement:
     rows = {
-        name: {"no_class_fits": trial.estimator.share(trial.doubted(name))}
+        name: {"no_class_fits": trial.estimator.share(trial.rejected(name))}
         for name in trial.variants
     }
-    return trial.estimator.measurement("Doubt", trial.photos, "Clean photos.", rows)
+    return trial.estimator.measurement("rejection", "Doubt", trial.photos, "Clean photos.", rows)
 
 
 def main() -> None:
-    vocabulary, encoder = vocabulary_of("everyday"), load_encoder(DEFAULT_ENCODER)
-    photos = hold_out(calibration_photos(), encoder, SETTINGS.seed)
-    splits = taught_splits(list(vocabulary), encoder, *photos)
-    checkpoint = train_from_names(splits, vocabulary, encoder, SETTINGS)
+    checkpoint = train_from_names("everyday", REJECTED_SHARE)
     ship(
         "everyday",
         checkpoint,
         measure(checkpoint),
-        description=f"{len(vocabulary)} everyday things: animals, food, plants, vehicles, "
-        "objects and places.",
+        description=f"{len(checkpoint.card.classes)} everyday things: animals, food, plants, "
+        "vehicles, objects and places.",
         gallery=GALLERY,
         credit=(*(source.credit for source in CALIBRATION_SOURCES), CONCEPTS_CREDIT),
         terms="MIT. Keep the credit for the calibration photos.",

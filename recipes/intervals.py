@@ -51,7 +51,9 @@ def stability() -> dict[str, Simulation]:
     def measured(figure: str, photos: Indices) -> Estimate:
         estimator = Estimator(np.arange(len(photos)))
         base, plus = (
-            Outcome(whole[name].head, whole[name].before[photos], whole[name].after[photos])
+            Outcome.under(
+                variants[name].head, whole[name].before[photos], whole[name].after[photos]
+            )
             for name in ("base", "fvlc-plus")
         )
         return figures[figure](estimator, base, plus)

@@ -8,7 +8,7 @@ from fvlc_core.data.photos import Example, Photo
 from fvlc_core.data.splits import sample
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.checkpoint import Checkpoint
-from fvlc_core.stability.protocol import GROUPS, measure_stability
+from fvlc_core.stability.protocol import groups, measure_stability
 from recipes.shipping import trial_on
 from recipes.sources import COREL, VOC
 
@@ -22,7 +22,7 @@ def measure_on_new_photos(
     checkpoint: Checkpoint, classes: Mapping[str, str], per_class: int
 ) -> list[Measurement]:
     trial = trial_on(checkpoint, new_photos(classes, per_class), NAME)
-    return [measure_stability(trial, group) for group in GROUPS]
+    return [measure_stability(trial, group) for group in groups()]
 
 
 def new_photos(classes: Mapping[str, str], per_class: int) -> list[Example]:

@@ -1,22 +1,18 @@
 """Rebuild the scenes model: `python -m recipes.scenes`."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from fvlc_core.config import DEFAULT_ENCODER
 from fvlc_core.data.photos import Example, Split
-from fvlc_core.encoders.pretrained import load_encoder
 from fvlc_core.evaluation.evaluate import Effort, measure_all_stability
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.checkpoint import Checkpoint
-from fvlc_core.training.methods.label_free import hold_out, taught_splits, train_from_names
-from recipes import everyday
+from recipes.everyday import train_from_names
 from recipes.everyday_photos import CALIBRATION_SOURCES, calibration_photos
-from recipes.shipping import CONCEPTS_CREDIT, beside_zero_shot, ship, trial_on, vocabulary_of
+from recipes.shipping import CONCEPTS_CREDIT, beside_zero_shot, ship, trial_on
 from recipes.sources import INTEL, SCENES, evenly
 
 # Most calibration photos show things, not places.
-SETTINGS = replace(everyday.SETTINGS, doubted_share=0.6)
+REJECTED_SHARE = 0.6
 
 # The folders whose names are not the model's, once in lower case.
 NAMES = {
@@ -57,15 +53,12 @@ def measure(checkpoint: Checkpoint) -> Iterator[Measurement]:
 
 
 def main() -> None:
-    vocabulary, encoder = vocabulary_of("scenes"), load_encoder(DEFAULT_ENCODER)
-    photos = hold_out(calibration_photos(), encoder, SETTINGS.seed)
-    splits = taught_splits(list(vocabulary), encoder, *photos)
-    checkpoint = train_from_names(splits, vocabulary, encoder, SETTINGS)
+    checkpoint = train_from_names("scenes", REJECTED_SHARE)
     ship(
         "scenes",
         checkpoint,
         measure(checkpoint),
-        description=f"{len(vocabulary)} kinds of place, indoors and out.",
+        description=f"{len(checkpoint.card.classes)} kinds of place, indoors and out.",
         gallery=("mountain-lake", "skyline", "river-canyon", "hilltop-castle", "dam"),
         credit=(*(source.credit for source in CALIBRATION_SOURCES), CONCEPTS_CREDIT),
         terms="MIT. Keep the credit for the calibration photos.",

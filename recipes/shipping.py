@@ -1,32 +1,42 @@
-"""What the recipes share: fitting on labelled photos, measuring, and saving under a name."""
+"""What the recipes share: training, measuring, and saving under a shipped name."""
 
+import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
 
 import msgspec
 
+import fvlc_core as fvlc
 from fvlc_core.cli.output import print_measurement
 from fvlc_core.concepts.vocabulary import Vocabulary, shipped_vocabulary
-from fvlc_core.config import DEFAULT_ENCODER
 from fvlc_core.data.photos import Dataset, Example
 from fvlc_core.encoders.pretrained import load_encoder
 from fvlc_core.encoders.samples import Samples
-from fvlc_core.evaluation.evaluate import (
-    Effort,
-    Teaching,
-    measure_all_stability,
-    measure_baselines,
-    measure_beside_baselines,
-)
+from fvlc_core.evaluation.evaluate import measure_baselines
 from fvlc_core.evaluation.report import Report
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.checkpoint import Checkpoint, write_checkpoint
 from fvlc_core.models.model import variants_of
 from fvlc_core.stability.protocol import Trial, measure_accuracy
 from fvlc_core.storage import write_whole
-from fvlc_core.training.methods.label_free import TrainingSettings, train_label_free
-from fvlc_core.training.splits import encode_splits
 from recipes.class_filter import check_vocabulary
 from recipes.sources import ROOT
+
+HOME = ROOT / "data" / "home"
+
+# Where the shipped Label-free CBMs depart from `train`'s defaults, unless a recipe says otherwise.
+LABEL_FREE: dict[str, Any] = {
+    "sparsity": 7e-4,
+    "l1_ratio": 0.99,
+    "head_steps": 2000,
+    "class_weights": "natural",
+    "borrowing": "always",
+    "most_borrowed": 0,
+    "most_pairs": 2000,
+    "pair_share": 1.0,
+    "most_measured": 2000,
+}
 
 CONCEPTS_CREDIT = "Model-written concepts"
 # Every model leans on the shipped pair statistics.
@@ -39,18 +49,24 @@ def vocabulary_of(name: str) -> Vocabulary:
     return vocabulary
 
 
-def fit_and_measure(
-    name: str, examples: Sequence[Example], settings: TrainingSettings, effort: Effort
-) -> Checkpoint:
-    encoder = load_encoder(DEFAULT_ENCODER)
-    splits = encode_splits(Dataset(examples), encoder, settings.seed)
-    checkpoint = train_label_free(splits, vocabulary_of(name), encoder, settings)
-    trial = Trial(variants_of(checkpoint), splits.test, "Test photos")
-    others = Samples.of(encoder, [e for e in examples if e.split != "test"], splits.classes)
-    accuracy = measure_beside_baselines(
-        trial, Teaching.on(others, trial.seed), effort.concepts_per_class
-    )
-    return checkpoint.with_card(results=(accuracy, *measure_all_stability(trial, effort)))
+def use_own_home() -> None:
+    """The recipes share their features, and leave the user's models and cache alone."""
+    os.environ["FVLC_HOME"] = str(HOME)
+
+
+def train(name: str, data: Dataset | None = None, **arguments: Any) -> fvlc.Model:
+    """`fvlc.train`, into the recipes' own home."""
+    use_own_home()
+    return fvlc.train(data, _trained(name), overwrite=True, **arguments)
+
+
+def evaluate(name: str, data: Dataset, **arguments: Any) -> Report:
+    """`fvlc.evaluate`, for the model that was last trained under this name."""
+    return fvlc.evaluate(_trained(name), data, **arguments)
+
+
+def _trained(name: str) -> Path:
+    return HOME / "trained" / name
 
 
 def trial_on(checkpoint: Checkpoint, examples: Sequence[Example], photos: str) -> Trial:
@@ -63,10 +79,8 @@ def beside_zero_shot(trial: Trial, note: str = "") -> Measurement:
     return measure_accuracy(trial, measure_baselines(trial), note)
 
 
-def ship(
-    name: str, checkpoint: Checkpoint, more: Iterable[Measurement] = (), **card: object
-) -> None:
-    checkpoint = checkpoint.with_card(results=(*checkpoint.card.results, *more), **card)
+def ship(name: str, checkpoint: Checkpoint, results: Iterable[Measurement], **card: object) -> None:
+    checkpoint = checkpoint.with_card(results=tuple(results), **card)
     write_checkpoint(checkpoint, ROOT / "checkpoints" / name, overwrite=True)
     for measurement in checkpoint.card.results:
         print_measurement(measurement)

@@ -12,9 +12,8 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from fvlc_core import config, read_image, storage
-from fvlc_core.concepts.vocabulary import ANY_CLASS, concepts_of, shipped_vocabulary
-from fvlc_core.config import Options
-from fvlc_core.data.photos import Dataset, Example, Photo, fingerprints
+from fvlc_core.concepts.vocabulary import concepts_of, shipped_vocabulary
+from fvlc_core.data.photos import DEMO_CLASSES, Dataset, Example, Photo, fingerprints
 from fvlc_core.data.splits import sample_classes
 from fvlc_core.encoders.pretrained import load_encoder
 from fvlc_core.encoders.samples import Samples
@@ -26,9 +25,8 @@ from fvlc_core.models.records import ship_validation
 from fvlc_core.stability.metrics import Estimator
 from fvlc_core.stability.protocol import Trial, measure_accuracy
 from fvlc_core.training.methods import method_named
-from fvlc_core.training.pipeline import fit, validation_of
-from fvlc_core.training.splits import Splits, encode_splits
-from recipes.shipping import CONCEPTS_CREDIT, ship, ship_study
+from fvlc_core.training.pipeline import validation_of
+from recipes.shipping import CONCEPTS_CREDIT, ship, ship_study, train, use_own_home
 from recipes.sources import CIFAR10, ROOT, cifar
 
 SIDE, CUE_SIDE = 224, 56
@@ -38,6 +36,13 @@ ELSEWHERE = (0.05, 0)
 SPARSITY = 0.01
 TRAINED, CHECKED, TESTED = 1250, 400, 2000
 UNEDITED, ORACLE, NO_CUE = "Unedited", "Fine-tune", "Trained without the cue"
+ROW_KEYS = {
+    UNEDITED: "before",
+    "Prune": "prune",
+    "PruneNormalize": "prune-normalize",
+    ORACLE: "fine-tune",
+    NO_CUE: "no-cue",
+}
 
 
 @dataclass(frozen=True)
@@ -70,35 +75,38 @@ SCENARIOS = (
 )
 
 
-def trained(splits: Splits, method: str) -> Model:
+def trained(examples: list[Example], checked: list[Example], method: str) -> Model:
+    """Training reports on the `checked` images, so it holds no others out for that."""
     bank = [*concepts_of(shipped_vocabulary("cifar10")), *(s.concept for s in SCENARIOS)]
-    return Model(
-        fit(splits, {ANY_CLASS: bank}, Options.of(method=method, sparsity=SPARSITY)), "base"
-    )
+    data = Dataset([*examples, *(replace(example, split="test") for example in checked)])
+    return train("shortcut", data, method=method, concepts=bank, sparsity=SPARSITY)
 
 
-def edited(mending: Editor, scenario: Scenario) -> dict[str, Editor]:
+def edited(editor: Editor, scenario: Scenario) -> dict[str, Editor]:
     weight = scenario.label, scenario.concept
     return {
-        UNEDITED: mending,
-        "Prune": mending.prune(*weight),
-        "PruneNormalize": mending.prune(*weight, normalize=True),
-        ORACLE: mending.fine_tune(),
+        UNEDITED: editor,
+        "Prune": editor.prune(*weight),
+        "PruneNormalize": editor.prune(*weight, normalize=True),
+        ORACLE: editor.fine_tune(),
     }
 
 
 def measure(
-    method: str, elsewhere: float, honest: Splits, planted: list[Splits], checked: Samples
+    method: str, elsewhere: float, examples: list[Example], checked: list[Example], test: Samples
 ) -> Measurement:
-    test, unspoiled = honest.test, trained(honest, method).bottleneck
+    unspoiled = trained(examples, checked, method)
+    validation = validation_of(Samples.of(test.encoder, checked, DEMO_CLASSES), unspoiled)
     right = defaultdict(list)  # By row, then by scenario and photo.
-    for scenario, splits in zip(SCENARIOS, planted, strict=True):
-        mending = Editor(trained(splits, method), validation_of(checked))
-        models = {name: m.bottleneck for name, m in edited(mending, scenario).items()}
-        for name, model in {**models, NO_CUE: unspoiled}.items():
+    for scenario in SCENARIOS:
+        planted = [scenario.planted(example, elsewhere) for example in examples]
+        spoiled = trained(planted, checked, method).checkpoint
+        editors = edited(Editor(spoiled, validation), scenario)
+        models = {name: editor.bottleneck for name, editor in editors.items()}
+        for name, model in {**models, NO_CUE: unspoiled.bottleneck}.items():
             right[name].append(model.logits(test.features).argmax(axis=1) == test.labels)
     # The classes have equally many photos, so pooling them gives the mean of the scenarios.
-    members = np.array([test.labels == honest.classes.index(s.label) for s in SCENARIOS])
+    members = np.array([test.labels == DEMO_CLASSES.index(s.label) for s in SCENARIOS])
     in_class = {name: np.array(answers, float)[members] for name, answers in right.items()}
     estimator, pooled = Estimator(test.groups), Estimator(test.groups[members.nonzero()[1]])
     rows = {
@@ -117,8 +125,10 @@ def measure(
         "images without it."
     )
     photos = "CIFAR-10 test images, with no cue"
-    title = method_named(method).title + ("" if elsewhere else ", with the cue in that class alone")
-    return estimator.measurement(title, photos, protocol, rows)
+    key, title = f"shortcut.{method}", method_named(method).title
+    if not elsewhere:
+        key, title = f"{key}.alone", f"{title}, with the cue in that class alone"
+    return estimator.measurement(key, title, photos, protocol, rows, ROW_KEYS)
 
 
 def drawn() -> Iterator[list[Example]]:
@@ -131,36 +141,32 @@ def drawn() -> Iterator[list[Example]]:
 
 
 def main() -> None:
-    encoder, (train, others, test) = load_encoder(config.DEFAULT_ENCODER), drawn()
-    honest = encode_splits(Dataset(train + test), encoder, 0)
-    planted = {
-        share: [
-            encode_splits(Dataset([s.planted(e, share) for e in train]), encoder, 0)
-            for s in SCENARIOS
-        ]
-        for share in ELSEWHERE
-    }
-    checked = Samples.of(encoder, others, honest.classes)
+    use_own_home()
+    encoder = load_encoder(config.DEFAULT_ENCODER)
+    examples, checked, tested = drawn()
+    test = Samples.of(encoder, tested, DEMO_CLASSES)
     measurements = tuple(
-        measure(method, share, honest, planted[share], checked)
+        measure(method, share, examples, checked, test)
         for share in ELSEWHERE
         for method in ("pcbm", "pcbm-h")
     )
     ship_study("shortcut", Report("A planted shortcut, and what each edit recovers.", measurements))
 
-    model = trained(planted[ELSEWHERE[0]][0], "pcbm").checkpoint
-    model = replace(model, tuned_on=np.union1d(model.tuned_on, fingerprints(checked.photos)))
+    model = trained([SCENARIOS[0].planted(e, ELSEWHERE[0]) for e in examples], checked, "pcbm")
+    validation = validation_of(Samples.of(encoder, checked, DEMO_CLASSES), model)
+    tuned_on = np.union1d(model.checkpoint.tuned_on, fingerprints(validation.photos))
+    checkpoint = replace(model.checkpoint, tuned_on=tuned_on)
     ship(
         "shortcut",
-        model,
-        [measure_accuracy(Trial(variants_of(model), honest.test, "Test images, with no cue"))],
+        checkpoint,
+        [measure_accuracy(Trial(variants_of(checkpoint), test, "Test images, with no cue"))],
         description="CIFAR-10's classes, with a fault to find: every dog that it learned from had "
         "a sunflower pasted beside it.",
         gallery=("dog", "sunflower", "cat", "horses", "sports-car", "parrot"),
         credit=(CIFAR10.credit, CONCEPTS_CREDIT),
         terms="MIT. CIFAR-10 names no licence; its authors ask to be cited.",
     )
-    ship_validation(validation_of(checked), "shortcut")
+    ship_validation(validation, "shortcut")
 
 
 if __name__ == "__main__":

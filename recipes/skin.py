@@ -3,18 +3,28 @@
 import csv
 from hashlib import sha256
 
-from fvlc_core.data.photos import Example, Photo, Split
+from fvlc_core.data.photos import Dataset, Example, Photo, Split
 from fvlc_core.data.splits import sample
 from fvlc_core.data.text import DIAGNOSES
-from fvlc_core.evaluation.evaluate import Effort
-from fvlc_core.training.methods.label_free import TrainingSettings
-from fvlc_core.training.solvers import ElasticNet
-from recipes.shipping import CONCEPTS_CREDIT, PAIRS_CREDIT, fit_and_measure, ship
+from recipes.shipping import (
+    CONCEPTS_CREDIT,
+    LABEL_FREE,
+    PAIRS_CREDIT,
+    evaluate,
+    ship,
+    train,
+    vocabulary_of,
+)
 from recipes.sources import HAM10000, HAM10000_LABELS
 
 # Seven photos in ten show a nevus, and the classes weigh the same, so more would add little.
 MAX_TRAINING_NEVI = 900
-SETTINGS = TrainingSettings(head=ElasticNet(strength=3e-3, alpha=0.5), balanced=True, borrowed=60)
+SETTINGS = LABEL_FREE | {
+    "sparsity": 3e-3,
+    "l1_ratio": 0.5,
+    "class_weights": "balanced",
+    "most_borrowed": 60,
+}
 
 
 def split_of(lesion: str) -> Split:
@@ -42,9 +52,12 @@ def examples() -> list[Example]:
 
 
 def main() -> None:
+    data = Dataset(examples())
+    model = train("skin", data, concepts=vocabulary_of("skin"), **SETTINGS)
     ship(
         "skin",
-        fit_and_measure("skin", examples(), SETTINGS, Effort(stability_photos=500)),
+        model.checkpoint,
+        evaluate("skin", data, stability_photos=500),
         description="Seven kinds of skin lesion, as an example of a specialist's data.",
         expects="a dermoscopic close-up of one skin lesion",
         caution="Not for diagnosis. This teaching model is often wrong, also about melanoma, and "

@@ -1,14 +1,18 @@
 """Rebuild the shipped embeddings and features: `python -m recipes.stock`."""
 
+from functools import partial
+
 import numpy as np
 
 from fvlc_core.concepts.vocabulary import built_in, concepts_of, ship_embeddings
 from fvlc_core.config import DEFAULT_ENCODER
-from fvlc_core.data.photos import Example, Photo
+from fvlc_core.data.photos import DEMO_CLASSES, Example, Photo
 from fvlc_core.data.splits import sample, sample_classes
 from fvlc_core.encoders.pretrained import load_encoder
-from fvlc_core.encoders.samples import DEMO_CLASSES, Samples, ship_samples
+from fvlc_core.encoders.samples import Samples, ship_samples
+from fvlc_core.stability.perturbations import draw_for
 from recipes.everyday_photos import calibration_photos, labelled_photos
+from recipes.shipping import use_own_home
 from recipes.sources import CIFAR10, evenly
 
 
@@ -31,6 +35,7 @@ def demo_examples() -> dict[str, list[Example]]:
 
 
 def main() -> None:
+    use_own_home()
     encoder = load_encoder(DEFAULT_ENCODER)
     known, topics = built_in()
     texts = [*concepts_of({**known, **topics}), *known, *topics]
@@ -42,7 +47,7 @@ def main() -> None:
         f"demo.{split}": Samples.of(encoder, examples, DEMO_CLASSES)
         for split, examples in demo_examples().items()
     }
-    ship_samples(sets, encoder.name)
+    ship_samples(sets, partial(draw_for, seed=0), encoder.name)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from fvlc_core.encoders.samples import Samples
 from fvlc_core.models.records import ship_validation
 from fvlc_core.training.pipeline import validation_of
 from recipes import everyday_photos, scenes, skin
+from recipes.shipping import use_own_home
 from recipes.sources import CIFAR10, CIFAR100, CUB, cifar
 
 MAX_PHOTOS = 600
@@ -28,6 +29,7 @@ def pooled(sources: Mapping[str, list[Example]]) -> list[Example]:
 
 
 def main() -> None:
+    use_own_home()
     labelled = {
         "birds": read_dataset(CUB.folder("data")).examples,
         "cifar10": cifar(CIFAR10),
@@ -38,9 +40,10 @@ def main() -> None:
     sets["everyday"] = pooled(everyday_photos.labelled_photos("validation"))
     sets["scenes"] = pooled(scenes.labelled_photos("validation"))
     for name, examples in sets.items():
-        model, kept = load(name), set(sample((e.photo for e in examples), MAX_PHOTOS, name))
+        model = load(name, "base")
+        kept = set(sample((e.photo for e in examples), MAX_PHOTOS, name))
         samples = Samples.of(model.encoder, [e for e in examples if e.photo in kept], model.classes)
-        ship_validation(validation_of(samples), name)
+        ship_validation(validation_of(samples, model), name)
 
 
 if __name__ == "__main__":
