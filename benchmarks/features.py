@@ -43,7 +43,7 @@ def _training(inputs: Inputs) -> Iterator[Feature]:
         options["out"] = inputs.folder / out
         python = partial(fvlc.train, data, **options)  # type: ignore[arg-type]
         return Feature(
-            name, python, ["train", *[data] * bool(data), *_flags(options)], inputs.count
+            name, python, ["train", *([data] if data else []), *_flags(options)], inputs.count
         )
 
     yield training("Train", "model")

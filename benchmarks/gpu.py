@@ -1,10 +1,12 @@
 """Does a GPU give the CPU's answers, and how much sooner? `python -m benchmarks.gpu`.
 
-The encoder has ViT-B/32's shape and seeded random weights, so that nothing is downloaded.
+The encoder has ViT-B/32's shape and seeded random weights, so that nothing is downloaded. Name a
+device to try another than the default: "cpu" checks the script itself.
 """
 
 import os
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
@@ -17,7 +19,7 @@ import open_clip
 import torch
 
 from fvlc_core import storage
-from fvlc_core.arrays import Floats
+from fvlc_core.arrays import Floats, unit_rows
 from fvlc_core.cli.output import print_table
 from fvlc_core.concepts.vocabulary import ANY_CLASS
 from fvlc_core.config import Options
@@ -26,28 +28,41 @@ from fvlc_core.data.datasets import read_dataset
 from fvlc_core.data.images import Preprocessing, read_image, to_image
 from fvlc_core.data.photos import Dataset
 from fvlc_core.encoders.devices import choose_device
-from fvlc_core.encoders.encoder import Encoder
+from fvlc_core.encoders.encoder import VIEWS, Encoder, TextEncoder
+from fvlc_core.encoders.towers import ClipTower
 from fvlc_core.evaluation.tcav import Inside, as_classifier
 from fvlc_core.models.checkpoint import read_checkpoint
-from fvlc_core.models.model import variants_of
-from fvlc_core.stability.attacks import CPU, attack_pixels
+from fvlc_core.models.layers import infer
+from fvlc_core.models.model import Bottleneck, variants_of
+from fvlc_core.stability.attacks import attack_pixels
 from fvlc_core.stability.metrics import relative_change
 from fvlc_core.stability.perturbations import Perturbation
-from fvlc_core.training.methods.label_free import Lessons, fit_projection
-from fvlc_core.training.pipeline import fit, fit_and_save, splits_of
+from fvlc_core.training.methods.label_free import Taught, fit_projection
+from fvlc_core.training.pipeline import fit, train_and_save
 from fvlc_core.training.solvers import fit_probe
+from fvlc_core.training.splits import splits_of
 
 Result = TypeVar("Result")
 
+CPU = torch.device("cpu")
 PREPROCESSING = Preprocessing(224, open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD)
+SIZE = 512
 CLASSES, PHOTOS_PER_CLASS = ("cat", "moose", "rocket", "windmill"), 64
 CONCEPTS = [f"concept {number}" for number in range(100)]
 
 
+class RandomTexts(TextEncoder):
+    """A seeded direction for each text."""
+
+    def encode(self, texts: Sequence[str]) -> Floats:
+        rows = [np.random.default_rng(list(text.encode())).normal(size=SIZE) for text in texts]
+        return unit_rows(np.array(rows, np.float32))
+
+
 def random_encoder(device: torch.device) -> Encoder:
     torch.manual_seed(0)
-    network = open_clip.create_model("ViT-B-32")
-    return Encoder(f"random on {device}", network, PREPROCESSING, device)
+    tower = ClipTower(open_clip.create_model("ViT-B-32").visual, SIZE)
+    return Encoder("random", tower, PREPROCESSING, RandomTexts()).to(device)
 
 
 def write_photos(folder: Path) -> None:
@@ -61,11 +76,16 @@ def write_photos(folder: Path) -> None:
             to_image(turned).save(folder / name / f"{number}.png")
 
 
-def run_on(device: torch.device, dataset: Dataset) -> tuple[dict[str, float], dict[str, Floats]]:
+def run_on(
+    device: torch.device, dataset: Dataset, home: Path
+) -> tuple[dict[str, float], dict[str, Floats]]:
     """The seconds that each piece of work takes, and its results."""
+    # Features are cached by the weights, whichever device gave them.
+    os.environ["FVLC_HOME"] = str(home)
     encoder, seconds = random_encoder(device), {}
     pixels = [PREPROCESSING.pixels(read_image(example.photo.path)) for example in dataset.examples]
-    encoder.encode([1 - image for image in pixels], views=2)  # Warms the kernels up.
+    shown = [(image, view) for image in pixels for view in VIEWS["two-view"]]
+    encoder.run(shown[: 2 * encoder.batch_size])  # Warms the kernels up.
 
     def timed(name: str, work: Callable[[], Result]) -> Result:
         start = perf_counter()
@@ -73,33 +93,37 @@ def run_on(device: torch.device, dataset: Dataset) -> tuple[dict[str, float], di
         seconds[name] = perf_counter() - start
         return result
 
-    results = {"Encode": timed("Encode", lambda: encoder.encode(pixels, views=2))}
+    results = {"Encode": timed("Encode", lambda: np.array(encoder.run(shown)))}
     splits = timed("Encode files", lambda: splits_of(dataset, encoder, Options()))
-    results["Encode files"], folder = splits.train.features, storage.home() / device.type
-    train = partial(fit_and_save, splits, {ANY_CLASS: CONCEPTS}, Options(), folder, False)
+    results["Encode files"], folder = splits.train.features, home / "model"
+    words = {ANY_CLASS: CONCEPTS}
+    train = partial(train_and_save, dataset, words, encoder, Options(), folder, overwrite=False)
     timed("Train, then read base on the CPU", train)
     checkpoint = read_checkpoint(folder)
     for name, model in variants_of(checkpoint, encoder=random_encoder(CPU)).items():
         activations = model.bottleneck.activations(model.features(pixels))
         results[f"Train, then read {name} on the CPU"] = activations
-    results["The head's logits"] = checkpoint.head(activations)
+    results["The head's logits"] = infer(checkpoint.head, activations)
     *_, model = variants_of(checkpoint, encoder=encoder).values()
     attacked = timed("Attack", lambda: attack_pixels(model, pixels[:4], 1 / 255, seed=0))
     clean, moved = (
         model.bottleneck.activations(model.features(x)) for x in (pixels[:4], list(attacked))
     )
     results["Attack"] = relative_change(clean, moved)
-    lessons = (Lessons(s.features, s.features[:, :50]) for s in (splits.train, splits.validation))
-    results["Projection scores"] = fit_projection(next(lessons), next(lessons), 0, device)[1]
+    taught, held_out = (
+        Taught(samples.features, samples.features[:, :50])
+        for samples in (splits.train, splits.validation)
+    )
+    start = RandomTexts().encode(CONCEPTS[:50])
+    results["Projection scores"] = fit_projection(taught, held_out, start, device)[1]
     probe = fit_probe(splits.train, splits.validation, len(CLASSES))
-    results["Probe"] = probe(splits.validation.features)
+    results["Probe"] = infer(probe, splits.validation.features)
     labels = ConceptLabels("abcd", CLASSES, np.eye(4, dtype=np.float32), by_class=True)
     for method in ("cbm-joint", "cem", "pcbm-h"):
         fitted = timed(method, partial(fit, splits, labels, Options.of(method=method)))
-        results[method] = fitted.bottleneck("base").logits(splits.validation.features)
+        results[method] = Bottleneck.of(fitted, "base").logits(splits.validation.features)
     inside = Inside(as_classifier(model), "block9")
     results["TCAV's gradients"] = inside.gradients(splits.validation.photos[:8], CLASSES[0])
-    shown = [(image, 0) for image in pixels]
     with little_memory(device):
         results["Encode in little memory"] = np.array(encoder.run(shown))
     print(f"In little memory, {device} ends with batches of {encoder.batch_size}.")
@@ -120,14 +144,14 @@ def little_memory(device: torch.device) -> Iterator[None]:
 
 
 def main() -> None:
-    gpu = choose_device()
-    if gpu.type == "cpu":
+    gpu = choose_device(*sys.argv[1:])
+    if gpu == CPU and not sys.argv[1:]:
         raise SystemExit("This machine has no GPU.")
     with TemporaryDirectory() as scratch:
-        os.environ["FVLC_HOME"] = scratch
         write_photos(Path(scratch, "photos"))
         dataset = read_dataset(Path(scratch, "photos"))
-        (slow, expected), (fast, got) = (run_on(d, dataset) for d in (CPU, gpu))
+        slow, expected = run_on(CPU, dataset, Path(scratch, "first"))
+        fast, got = run_on(gpu, dataset, Path(scratch, "second"))
     rows = (
         [
             name,

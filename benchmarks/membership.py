@@ -4,6 +4,7 @@ DIR holds folders of classes, at any depth. Half of each class trains a model. O
 the receiver owns some for reference, and the rest are the non-members.
 """
 
+import os
 import random
 import shutil
 import sys
@@ -16,6 +17,7 @@ from zipfile import ZipFile
 
 import numpy as np
 import scipy
+import torch
 from sklearn.metrics import roc_auc_score
 
 import fvlc_core as fvlc
@@ -25,8 +27,16 @@ from fvlc_core.data.photos import Photo, files_under, fingerprints
 from fvlc_core.encoders.samples import Samples
 from fvlc_core.models.checkpoint import Checkpoint, read_checkpoint
 from fvlc_core.models.exchange import export_model
-from fvlc_core.models.layers import Change, FeatureStatistics, Filter, SteadyMap
-from fvlc_core.models.model import Model
+from fvlc_core.models.layers import (
+    ConceptEmbeddings,
+    FeatureStatistics,
+    FilteredProjection,
+    Logistic,
+    Projection,
+    WienerProjection,
+    as_array,
+)
+from fvlc_core.models.model import Bottleneck
 
 METHODS = ("label-free", "pcbm", "pcbm-h", "cbm-sequential", "cem")
 LABELLED_CONCEPTS = 16
@@ -55,29 +65,32 @@ class Receiver:
         )
 
     def components(self) -> Floats | None:
-        plus = [*self.checkpoint.variants.values()][-1].adjustment
-        if not isinstance(plus, Filter):
+        if not isinstance(plus := self._default.concept_layer, WienerProjection):
             return None
-        return _distance_to_span(self.candidates.features_for(plus) @ plus.basis.T, plus.statistics)
+        components = self.candidates.read(plus.reads) @ as_array(plus.basis).T
+        statistics = FeatureStatistics(as_array(plus.mean), as_array(plus.covariance))
+        return _distance_to_span(components, statistics)
 
     def extremes(self) -> Floats:
-        bottleneck = self.checkpoint.bottleneck("base")
-        if bottleneck.gives_probabilities:
+        base = self._base
+        if base.gives_probabilities:
             return np.zeros(len(self.candidates))
-        ends = np.stack([bottleneck.calibration.lowest, bottleneck.calibration.highest])[:, None]
-        gaps = np.abs(bottleneck.activations(self.candidates.features) - ends)
+        ends = np.stack([base.calibration.lowest, base.calibration.highest])[:, None]
+        gaps = np.abs(base.activations(self.candidates.features) - ends)
         return np.asarray(gaps.min(axis=(0, 2)) < 1e-5, float)
 
-    def least_support(self) -> Floats:
-        bottleneck = self.checkpoint.bottleneck("base")
-        logits = bottleneck.logits(self.candidates.features)
-        support = bottleneck.support(bottleneck.read(self.candidates.features), logits)
-        bar = bottleneck.least_support[logits.argmax(axis=1)]
-        return np.asarray(np.isclose(support, bar, rtol=1e-5), float)
+    def min_scores(self) -> Floats:
+        base, features = self._base, self.candidates.features
+        logits = base.logits(features)
+        scores = base.calibration.scores(
+            base.head.weights, base.activations(features), logits, base.distances(features)
+        )
+        bars = base.calibration.min_scores[logits.argmax(axis=1)]
+        return np.asarray(np.isclose(scores, bars, rtol=1e-5), float)
 
     def confidence(self) -> Floats:
-        model = Model(self.checkpoint, self.checkpoint.card.variants[-1])
-        logits = model.bottleneck.logits(self.candidates.features_for(model))
+        model = self._default
+        logits = model.logits(self.candidates.read(model.concept_layer.reads))
         right = np.eye(logits.shape[1], dtype=bool)[self.candidates.labels]
         return np.asarray(logits[right] - np.where(right, -np.inf, logits).max(axis=1))
 
@@ -92,21 +105,36 @@ class Receiver:
         return np.asarray(scipy.optimize.nnls(features.T, self.checkpoint.statistics.mean)[0])
 
     def directions(self) -> Floats:
-        return _share_in_span(self._within_class, self.checkpoint.directions)
+        return _share_in_span(self._within_class, self._directions("base"))
 
     def fvlc(self) -> Floats | None:
         if "fvlc" not in self.checkpoint.variants:
             return None
-        adjustment = self.checkpoint.variants["fvlc"].adjustment
-        assert isinstance(adjustment, Change) and adjustment.change is not None
-        return _share_in_span(self._centred, adjustment.change)
+        return _share_in_span(self._centred, self._directions("fvlc") - self._directions("base"))
 
     def fvlc_plus(self) -> Floats | None:
-        plus = self.checkpoint.bottleneck(self.checkpoint.card.variants[-1]).concept_map
-        if not isinstance(plus, SteadyMap):
+        if not isinstance(plus := self._default.concept_layer, FilteredProjection):
             return None
-        weights = plus.light.weights @ plus.basis
-        return _share_in_span(self._centred, weights[:, : self._centred.shape[1]])
+        # The filter is affine, so what it does to each pooled feature alone gives its weights.
+        probes = torch.eye(self._centred.shape[1], len(plus.spread))
+        light, _ = plus.filtered(probes) - plus.filtered(torch.zeros_like(probes))
+        return _share_in_span(self._centred, as_array(plus.directions @ light.T))
+
+    def _directions(self, variant: str) -> Floats:
+        """The first weights that the features meet."""
+        layer = self.checkpoint.variants[variant].concept_layer
+        if isinstance(layer, ConceptEmbeddings):
+            return as_array(layer.shared)
+        assert isinstance(layer, Logistic | Projection)
+        return as_array(layer.weight if isinstance(layer, Logistic) else layer.directions)
+
+    @property
+    def _base(self) -> Bottleneck:
+        return Bottleneck.of(self.checkpoint, "base")
+
+    @property
+    def _default(self) -> Bottleneck:
+        return Bottleneck.of(self.checkpoint, self.checkpoint.card.variants[-1])
 
     @property
     def _centred(self) -> Floats:
@@ -205,4 +233,5 @@ def main(data: Path, scratch: Path) -> None:
 
 if __name__ == "__main__":
     with TemporaryDirectory() as folder:
+        os.environ["FVLC_HOME"] = str(Path(folder, "home"))
         main(Path(sys.argv[1]), Path(folder))

@@ -24,8 +24,9 @@ from fvlc_core.data.datasets import read_dataset
 from fvlc_core.data.photos import crops, pool
 from fvlc_core.encoders.pretrained import load_classifier
 from fvlc_core.evaluation.tcav import RUNS, Inside, draw_texture, in_tensors, score_concept
-from fvlc_core.training.pipeline import fit, read_concept_labels
-from fvlc_core.training.splits import Splits, encode_splits, truth
+from fvlc_core.training.pipeline import fit
+from fvlc_core.training.splits import Splits, splits_of
+from fvlc_core.training.supervision import read_concept_labels, truth
 from recipes.sources import CUB
 
 Row = list[str]
@@ -77,9 +78,9 @@ def tcav(scratch: Path) -> Row:
     return ["TCAV on ResNet-18", f"{ours:.1f} s", f"{ours / theirs:.2f} of Captum's"]
 
 
-def mending(name: str) -> Row:
+def editing(name: str) -> Row:
     start = fvlc.mend(name)
-    label = start.original.classes[0]
+    label = start.original.card.classes[0]
     prune = seconds(lambda: start.prune(label, next(iter(start.weights(label)))).preview())
     tune = seconds(lambda: start.fine_tune().preview())
     return [f"Previewing a prune, and a fine-tune: {name}", f"{prune:.2f} s, {tune:.2f} s", ""]
@@ -87,12 +88,12 @@ def mending(name: str) -> Row:
 
 def main(attributes: str) -> None:
     dataset = read_dataset(CUB.folder("data"))
-    splits = encode_splits(dataset, fvlc.load().encoder, 0)
+    splits = splits_of(dataset, fvlc.load().encoder, Options())
     with TemporaryDirectory() as scratch:
         rows = [
             post_hoc(splits, read_concept_labels(attributes, dataset)),
             tcav(Path(scratch)),
-            *map(mending, ("shortcut", "birds-cem", "everyday")),
+            *map(editing, ("shortcut", "birds-cem", "everyday")),
         ]
     print_table(["Work", "Time", "Against the yardstick"], rows)
 

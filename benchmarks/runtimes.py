@@ -5,7 +5,6 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
-import numpy as np
 import onnxruntime
 import torch
 from torch import Tensor
@@ -15,7 +14,6 @@ from benchmarks.stock import usual_seconds
 from fvlc_core.cli.output import print_table
 from fvlc_core.data.photos import pool
 from fvlc_core.encoders.devices import fast_kernels
-from fvlc_core.encoders.pretrained import Pretrained
 
 BATCHES, REPEATS = (1, 2, 8), 15
 
@@ -44,14 +42,9 @@ def onnx(tower: torch.nn.Module) -> Callable[[Tensor], Tensor]:
 @torch.no_grad()
 def main() -> None:
     model = fvlc.load(variant="base")
-    tower = Pretrained.named(model.card.encoder).network().visual.eval().requires_grad_(False)
-    shown, pixels = (
-        model.encoder.preprocessing,
-        np.stack([model.pixels(p.read()) for p in pool()[:8]]),
-    )
-    images = (
-        torch.tensor((pixels - shown.mean) / shown.std).float().permute(0, 3, 1, 2).contiguous()
-    )
+    tower = model.encoder.tower.network
+    pixels = torch.stack([model.preprocess(photo.path) for photo in pool()[:8]])
+    images = (pixels - model.encoder.mean) / model.encoder.std
     reference, rows = ours(tower), []
 
     def activations(run: Callable[[Tensor], Tensor]) -> Tensor:

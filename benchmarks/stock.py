@@ -14,7 +14,7 @@ from PIL import Image
 
 from benchmarks.inputs import new_photo
 from fvlc_core import config
-from fvlc_core.encoders.pretrained import Pretrained
+from fvlc_core.encoders.pretrained import weights_of
 
 ARCHITECTURE = "ViT-B-32-quickgelu"
 
@@ -43,7 +43,7 @@ def run(command: Sequence[object]) -> float:
 
 class Stock:
     def __init__(self) -> None:
-        self.weights = Pretrained.named(config.DEFAULT_ENCODER).weights()
+        self.weights = weights_of(config.DEFAULT_ENCODER)
         network, _, self.transform = open_clip.create_model_and_transforms(
             ARCHITECTURE, self.weights
         )

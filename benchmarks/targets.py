@@ -56,7 +56,7 @@ def _decoding_and_embedding(stock: Stock) -> Iterator[Target]:
         15, partial(on_a_photo, base.explain), partial(on_a_photo, stock.encode)
     )
     yield Target("A 12 MP JPEG, base", ours, "Pillow and open_clip", theirs, 1 / 2)
-    embedders = base.encoder.encode_texts, stock.embed
+    embedders = base.encoder.text.encode, stock.embed
     ours, theirs = (seconds(partial(embed, base.concepts[:1000])) for embed in embedders)
     yield Target("Embed 1,000 concepts", ours, "encode_text", theirs, 1 / 4)
 

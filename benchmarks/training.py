@@ -28,9 +28,9 @@ from fvlc_core.data.photos import Example, Photo
 from fvlc_core.data.splits import sample_classes
 from fvlc_core.encoders.cache import encode_all
 from fvlc_core.encoders.samples import Samples
-from fvlc_core.models.layers import ConceptMap, FeatureStatistics, Head
+from fvlc_core.models.layers import FeatureStatistics, Head, Projection, as_array, infer
 from fvlc_core.stability.metrics import relative_change
-from fvlc_core.training.solvers import ElasticNet, fit_head, targets_for
+from fvlc_core.training.solvers import ElasticNet, activations_of, fit_head, targets_for
 from recipes.sources import CALTECH, CIFAR100, INTEL, LABEL_FREE, Source
 from tests.chromium import FVLC
 
@@ -50,23 +50,25 @@ def drawn(source: Source, inside: str, count: int, classes: int | None = None) -
 
 def head(_: Path) -> Iterator[Row]:
     """Label-free CBM's own problem and solver settings: signed weights, and its 892 concepts."""
-    encoder, net = as_clip(fvlc.load().encoder), ElasticNet(non_negative=False)
+    encoder, net = fvlc.load().encoder, ElasticNet(non_negative=False)
     examples = drawn(CIFAR100, "train", 5000)
     train = Samples.of(encoder, examples, sorted({example.label for example in examples}))
     concepts = read_concepts(LABEL_FREE.folder("data/concept_sets/cifar100_filtered.txt"))
     statistics = FeatureStatistics.of(train.features)
-    concept_map = ConceptMap.along(embed_concepts(encoder, concepts), statistics)
-    activations = torch.tensor(concept_map(train.features), dtype=torch.float32)
+    projection = Projection.along(embed_concepts(encoder, concepts), statistics)
+    activations = torch.tensor(infer(projection, train.features), dtype=torch.float32)
     labels, allowed = torch.tensor(train.labels), np.ones((100, len(concepts)), bool)
 
     def objective(fitted: Head) -> float:
-        logits = torch.tensor(fitted(activations.numpy()))
+        logits = torch.tensor(infer(fitted, activations.numpy()))
         loss = torch.nn.functional.cross_entropy(logits, labels)
         return float(loss) + net.penalty(torch.tensor(fitted.weights))
 
     start = perf_counter()
     targets = targets_for(train.labels, 100)
-    ours = fit_head(train.features, concept_map, targets, allowed, net, encoder.device)
+    ours = fit_head(
+        activations_of(projection, train.features), targets, allowed, net, encoder.device
+    )
     our_time, layer = perf_counter() - start, torch.nn.Linear(len(concepts), 100)
     for parameter in layer.parameters():
         parameter.data.zero_()
@@ -75,7 +77,7 @@ def head(_: Path) -> Iterator[Row]:
     start = perf_counter()
     with redirect_stdout(sys.stderr):
         [theirs] = glm_saga(
-            *(layer, loader, 0.1, SAGA_EPOCHS, net.alpha),
+            *(layer, loader, 0.1, SAGA_EPOCHS, net.l1_ratio),
             k=1,
             epsilon=1,
             do_zero=False,
@@ -136,17 +138,16 @@ def memory(scratch: Path) -> Iterator[Row]:
 def precision(_: Path) -> Iterator[Row]:
     """What half precision would do to the real encoder's activations, tried on the CPU."""
     model = fvlc.load(variant="base")
-    pixels = torch.tensor(
-        np.stack([model.pixels(image) for image in storage.assets().glob("gallery/*.jpg")])
-    )
+    pixels = torch.stack(list(map(model.preprocess, storage.assets().glob("gallery/*.jpg"))))
 
-    def activations() -> Floats:
-        return model.bottleneck.activations(model.encoder.differentiable(pixels, 1).float().numpy())
+    def activations(kind: torch.dtype | None = None) -> Floats:
+        with torch.autocast("cpu", kind, enabled=kind is not None):
+            features = model.encode(pixels)
+        return model.bottleneck.activations(as_array(features))
 
     exact = activations()
     for kind in (torch.float16, torch.bfloat16):
-        with torch.autocast("cpu", kind):
-            rounded = activations()
+        rounded = activations(kind)
         tcpc, worst = relative_change(exact, rounded).mean(), np.abs(rounded - exact).max()
         yield f"{kind}: TCPC, and the largest change", f"{tcpc:.4f}, {worst:.3f}"
 
