@@ -16,8 +16,8 @@ from fvlc_core.jobs.drafts import StoredDraft, all_drafts
 from fvlc_core.jobs.runs import all_runs
 from fvlc_core.models.records import reviews_folder
 from fvlc_core.models.registry import Sharing, share
+from tests.browser.test_train_page import click, edit, enter, settle, train
 from tests.chromium import TOKEN, headline, pick, serve
-from tests.test_train_page import click, edit, enter, settle, train
 
 OWN, SOURCES = "Your own, one a line", "Your own list, a language model or ConceptNet"
 

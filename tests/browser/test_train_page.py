@@ -18,7 +18,7 @@ from fvlc_core.models.registry import Sharing, share
 from tests.chromium import TOKEN, go_to, headline, pick, serve, upload
 from tests.conftest import AWKWARD, GALLERY, SHIPPED
 from tests.language_server import completion, scripted_server
-from tests.test_archives import unflagged
+from tests.unit.test_archives import unflagged
 
 SLOW = 120_000
 
@@ -346,6 +346,24 @@ def test_labels_and_examples_teach_other_methods(owner, zoo, zoo_table):
     assert fvlc.load("hybrid-mended").card.edits and not fvlc.load("hybrid").card.edits
 
 
+def test_a_label_free_cbm_trains_on_a_timm_encoder_with_clip_as_its_teacher(owner, zoo):
+    with ZipFile(file := BytesIO(), "w") as zipped:
+        for path in files_under(zoo)[::2]:
+            zipped.write(path, path.relative_to(zoo))
+    upload(owner, file.getvalue(), "backbone.zip")
+    expect(owner.get_by_text("15 photos in 3 classes")).to_be_visible()
+    click(owner, "Quick")
+    click(owner, "Every setting")
+    owner.get_by_role("combobox", name="Encoder").click()
+    expect(owner.get_by_role("option", name="ViT-B-16-SigLIP:webli")).to_be_visible()
+    owner.get_by_role("option", name="timm:resnet18.a1_in1k").click()
+    settle(owner)
+    train(owner)
+    expect_ready(owner, "backbone")
+    card = fvlc.load("backbone").card
+    assert (card.encoder, card.teacher) == ("timm:resnet18.a1_in1k", "ViT-B-32:openai")
+
+
 def test_a_model_and_its_photos_are_the_owners_until_they_say_otherwise(
     page, visitor, url, zoo, zoo_concepts, tmp_path
 ):
@@ -376,7 +394,7 @@ def test_a_model_and_its_photos_are_the_owners_until_they_say_otherwise(
     assert str(zoo) not in visitor.content()
     share("secret", Sharing.PRIVATE)
     go_to(visitor, "Explain")
-    expect(visitor.get_by_text("340 everyday things")).to_be_visible()
+    expect(visitor.get_by_text("“secret” is not available")).to_be_visible()
 
     with page.expect_download() as download:
         page.get_by_role("button", name="Export").click()
