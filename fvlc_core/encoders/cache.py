@@ -219,6 +219,8 @@ def _encode_chunk(
     known, errors = store.get(list(keys.values())), {}
     photos = {key: photo for ((photo, _), _), key in keys.items()}
     missing = list(dict.fromkeys(item for (item, _), key in keys.items() if key not in known))
+    if missing and encoder.finds_a_change():  # What is stored outlives this process.
+        return _encode_chunk(store, encoder, items, reads)
 
     def pixels(item: Item) -> Floats:
         photo, edit = item

@@ -11,6 +11,8 @@ from itertools import groupby
 from math import prod
 from threading import Lock, RLock
 from typing import Literal, NamedTuple, TypeAlias, TypeVar
+from uuid import uuid4
+from weakref import WeakSet
 
 import numpy as np
 import torch
@@ -18,6 +20,7 @@ from cachetools import LRUCache
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.functional import normalize
+from xxhash import xxh3_128_digest
 
 from fvlc_core.arrays import Floats
 from fvlc_core.data.images import Preprocessing
@@ -43,6 +46,7 @@ CLIPPED = 0.01  # The share of pixels that turns black, and the share that turns
 FIRST_VIEW_SHARE = 0.6
 
 RECENT_BYTES = 32 * 2**20
+SAMPLED_WHOLE = 2**16  # The most values in a tensor that every call reads in full.
 
 
 class View(NamedTuple):
@@ -63,6 +67,8 @@ Key: TypeAlias = tuple[str, bytes, View]  # The encoder's fingerprint, an image'
 _recent: LRUCache[Key, Floats] = LRUCache(RECENT_BYTES, getsizeof=lambda row: row.nbytes)
 _recent_lock = Lock()
 _adapting = RLock()  # An adapter's weights stand in the shared network while it runs.
+# The process's own networks. Nobody changes them, so they need no watching.
+shared_towers: WeakSet[Tower] = WeakSet()
 
 
 class _Known(NamedTuple):
@@ -156,8 +162,8 @@ class Encoder(nn.Module):
         self._set_preprocessing(preprocessing, next(tower.parameters(), torch.zeros(())).device)
         self._known: _Known | None = None
         self._max_batch_size = 128
-        self._as_loaded = self.fingerprint
-        self.loaded_sha256 = self.weights_sha256
+        self._own_hooks = self._hooks()
+        self.note_as_loaded()
 
     def forward(self, pixels: Tensor, patches: bool = True) -> Features:
         """From photos x RGB x rows x columns, between 0 and 1, to features of unit length."""
@@ -250,6 +256,8 @@ class Encoder(nn.Module):
         network, adapter = self._network_now(), ""
         if self.adapter is not None:
             adapter = on_device(self.device, partial(checksum, self.adapter))
+        if self.tower not in shared_towers and self._is_unrepeatable():
+            return uuid4().hex
         parts = network.weights, network.structure, adapter, self.preprocessing
         return sha256(repr(parts).encode()).hexdigest()
 
@@ -257,6 +265,30 @@ class Encoder(nn.Module):
     def is_as_loaded(self) -> bool:
         """Whether features that ship under its name are its own."""
         return self.fingerprint == self._as_loaded
+
+    @property
+    def network_has_changed(self) -> bool:
+        """Whether its name no longer stands for its network."""
+        self.finds_a_change()
+        return self._network_now()[1:] != self._loaded_network
+
+    def note_as_loaded(self) -> None:
+        self._as_loaded = self.fingerprint
+        self._loaded_network = self._network_now()[1:]
+
+    def finds_a_change(self) -> bool:
+        """Reads every weight, for a change that `fingerprint` had missed. It then has it too."""
+        if self.tower in shared_towers:
+            return False
+        known, self._known = self._network_now(), None
+        return self.weights_sha256 != known.weights
+
+    def _hooks(self) -> set[int]:
+        return {key for m in self.modules() for key in (*m._forward_pre_hooks, *m._forward_hooks)}
+
+    def _is_unrepeatable(self) -> bool:
+        """A user's hook may do anything, and dropout does something else each time."""
+        return self._hooks() != self._own_hooks or any(m.training for m in self.tower.modules())
 
     def _network_now(self) -> _Known:
         stamp = _stamp(self.tower)
@@ -303,9 +335,13 @@ class Encoder(nn.Module):
         return rows
 
     def _run(self, batch: Sequence[tuple[Floats, View]]) -> Floats:
-        with torch.inference_mode(), fast_kernels(self.device):
+        # The caches hold these, so a caller's autocast must not round them.
+        unrounded = torch.autocast(self.device.type, enabled=False)
+        with torch.inference_mode(), unrounded, fast_kernels(self.device):
             pinned = self.device.type == "cuda"
-            pixels = torch.empty((len(batch), *batch[0][0].shape), pin_memory=pinned)
+            pixels = torch.empty(
+                (len(batch), *batch[0][0].shape), dtype=torch.float32, pin_memory=pinned
+            )
             np.stack([image for image, _ in batch], out=pixels.numpy())
             images = pixels.to(self.device, non_blocking=pinned).permute(0, 3, 1, 2)
             if softened := [index for index, (_, view) in enumerate(batch) if view.softened]:
@@ -355,28 +391,36 @@ def _recall(keys: Iterable[Key]) -> dict[Key, Floats]:
 
 
 def checksum(module: nn.Module) -> str:
-    """Of its weights. Each row's bits are summed first, which is ten times as fast as hashing."""
+    """Of its weights. SHA-256 over them all would take ten times as long."""
     digest = sha256()
     for name, tensor in module.state_dict().items():
-        rows = tensor.float().reshape(len(tensor) if tensor.ndim > 1 else 1, -1).contiguous()
-        sums = rows.view(torch.int32).sum(dim=1, dtype=torch.int32)
-        digest.update(name.encode())
-        for part in (sums, rows[0]):
-            digest.update(part.cpu().numpy().tobytes())
+        digest.update(name.encode() + xxh3_128_digest(_values(tensor).data))
     return digest.hexdigest()
 
 
-def _stamp(module: nn.Module) -> object:
-    """Quick to take, and different once the weights are changed.
+def _stamp(tower: Tower) -> object:
+    """Quick to take, and different once it is changed. Weights in training are never the same."""
+    if tower in shared_towers:
+        return None
+    modules = list(tower.modules())
+    held = (t for m in modules for t in (*m._parameters.values(), *m._buffers.values()))
+    tensors = [t for t in held if t is not None]
+    versions = [object() if t.requires_grad else (t.data_ptr(), t._version) for t in tensors]
+    sample = on_device(tensors[0].device, partial(_sample, tensors)) if tensors else None
+    return list(map(id, modules)), versions, sample
 
-    A change through `.data` leaves no trace in torch. So a value of each tensor is sampled, and
-    weights that are being trained never count as the same.
-    """
-    return [
-        object() if t.requires_grad else (t.data_ptr(), t._version, _first_value(t))
-        for t in (*module.parameters(), *module.buffers())
-    ]
+
+def _sample(tensors: Sequence[Tensor]) -> bytes:
+    """A change through `.data` leaves no version. This sees any that takes in a row or a column."""
+    values: list[Tensor] = []
+    for tensor in tensors:
+        if tensor.ndim < 2 or tensor.numel() <= SAMPLED_WHOLE:
+            values.append(tensor.flatten())
+        else:
+            rows = tensor.flatten(1)
+            values += [rows[0], rows[:, 0]]
+    return xxh3_128_digest(_values(torch.cat(values)).data)
 
 
-def _first_value(tensor: Tensor) -> float | None:
-    return tensor.as_strided((), ()).item() if tensor.is_cpu and tensor.numel() else None
+def _values(tensor: Tensor) -> Floats:
+    return tensor.detach().float().cpu().contiguous().numpy()

@@ -32,7 +32,7 @@ from torch.overrides import TorchFunctionMode
 from fvlc_core.arrays import Floats, unit_rows
 from fvlc_core.data.images import Preprocessing
 from fvlc_core.encoders.devices import choose_device, on_device
-from fvlc_core.encoders.encoder import Encoder, TextEncoder
+from fvlc_core.encoders.encoder import Encoder, TextEncoder, shared_towers
 from fvlc_core.encoders.towers import ClipTower, Layer, ModuleTower, TimmTower, Tower
 from fvlc_core.errors import FvlcError, plain_errors, unknown
 from fvlc_core.imports import Lazy, load_plugins
@@ -114,11 +114,9 @@ def as_encoder(
 ) -> Encoder:
     if isinstance(module, Encoder):
         own = deepcopy(module)
-        if own.weights_sha256 != own.loaded_sha256:  # Its name no longer stands for it.
-            own.name, own.loaded_sha256 = (
-                MODULE + type(own.tower.network).__name__,
-                own.weights_sha256,
-            )
+        if own.network_has_changed:
+            own.name = MODULE + type(own.tower.network).__name__
+            own.note_as_loaded()
         return own
     if not isinstance(module, nn.Module):
         raise FvlcError(f"An encoder is a torch module, not {type(module).__name__}.")
@@ -134,7 +132,9 @@ def load_encoder(name: str, device: str = "auto") -> Encoder:
 
 @cache
 def _shared(name: str, device: torch.device) -> Encoder:
-    return new_encoder(name, device)
+    encoder = new_encoder(name, device)
+    shared_towers.add(encoder.tower)
+    return encoder
 
 
 def new_encoder(name: str, device: torch.device) -> Encoder:

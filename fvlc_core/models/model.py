@@ -291,7 +291,7 @@ class Model(nn.Module):
             >>> fvlc.load().save("runs/mine")
             'mine'
         """
-        if self.encoder.weights_sha256 != self.encoder.loaded_sha256:
+        if self.encoder.network_has_changed:
             raise FvlcError(
                 "The encoder's own weights have changed, and a model's folder holds only an "
                 "adapter. Train one from model.add_adapter(), or keep this model with torch.save."
