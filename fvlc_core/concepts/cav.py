@@ -29,12 +29,47 @@ else:
     torch = Lazy("torch")  # A worker reads runs, which may list examples, and holds no torch.
 
 RIDGE = 1e-3
-
 MIN_EXAMPLES, MAX_EXAMPLES = 5, 500
+# The names of the folders that hold a concept's examples, and those that count against it.
 POSITIVE = re.compile("pos(itives?)?", re.IGNORECASE)
 NEGATIVE = re.compile(r"neg(atives?)?|random[\d\W_]*", re.IGNORECASE)
 
 log = logging.getLogger(__name__)
+
+
+def fit_cavs(activations: Floats, labels: Floats) -> Floats:
+    """A unit vector for each column of `labels`: 1 for an example, 0 against, NaN for neither.
+
+    Each is a logistic regression in which both sides weigh the same. The activations are scaled
+    to a mean square length of 1 about their mean, so the ridge means the same at any layer.
+    """
+    inputs, wanted = (torch.tensor(a, dtype=torch.float32) for a in (activations, labels))
+    inputs -= inputs.mean(dim=0)
+    inputs /= inputs.square().sum(dim=1).mean().sqrt().clamp(min=1e-12)
+    balanced = (shares(wanted.nan_to_num()) + shares((1 - wanted).nan_to_num())) / 2
+    weights, bias = torch.zeros(wanted.shape[1], inputs.shape[1]), torch.zeros(wanted.shape[1])
+
+    def loss() -> Tensor:
+        fit = concept_loss(inputs @ weights.T + bias, wanted, balanced)
+        return fit + RIDGE / 2 * weights.square().sum()
+
+    minimise(loss, [weights, bias])
+    # With nothing on one side there is no boundary, and rounding errors would point anywhere.
+    varies = np.fmax.reduce(labels) > np.fmin.reduce(labels)
+    return unit_rows(weights.numpy() * varies[:, None])
+
+
+def concept_loss(logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
+    """The cross-entropy, summed over concepts and averaged over each one's known labels."""
+    weights = shares(~labels.isnan()) if weights is None else weights
+    return torch.nn.functional.binary_cross_entropy_with_logits(
+        logits, labels.nan_to_num(), weights, reduction="sum"
+    )
+
+
+def shares(weights: Tensor) -> Tensor:
+    """Scaled so that each column sums to 1."""
+    return weights / weights.sum(dim=0).clamp(min=1e-6)
 
 
 def minimise(loss: Callable[[], Tensor], parameters: Sequence[Tensor], steps: int = 100) -> None:
@@ -57,43 +92,10 @@ def minimise(loss: Callable[[], Tensor], parameters: Sequence[Tensor], steps: in
         parameter.requires_grad_(False)
 
 
-def concept_loss(logits: Tensor, labels: Tensor, weights: Tensor | None = None) -> Tensor:
-    """The cross-entropy, summed over concepts and averaged over each one's known labels."""
-    weights = shares(~labels.isnan()) if weights is None else weights
-    return torch.nn.functional.binary_cross_entropy_with_logits(
-        logits, labels.nan_to_num(), weights, reduction="sum"
-    )
-
-
-def shares(weights: Tensor) -> Tensor:
-    """Scaled so that each column sums to 1."""
-    return weights / weights.sum(dim=0).clamp(min=1e-6)
-
-
-def fit_cavs(activations: Floats, labels: Floats) -> Floats:
-    """A unit vector for each column of `labels`: 1 for an example, 0 against, NaN for neither.
-
-    Each is a logistic regression in which both sides weigh the same. The activations are scaled
-    to a mean square length of 1 about their mean, so the ridge means the same at any layer.
-    """
-    inputs, wanted = (torch.tensor(a, dtype=torch.float32) for a in (activations, labels))
-    inputs -= inputs.mean(dim=0)
-    inputs /= inputs.square().sum(dim=1).mean().sqrt().clamp(min=1e-12)
-    balanced = (shares(wanted.nan_to_num()) + shares((1 - wanted).nan_to_num())) / 2
-    weights, bias = torch.zeros(wanted.shape[1], inputs.shape[1]), torch.zeros(wanted.shape[1])
-
-    def loss() -> torch.Tensor:
-        fit = concept_loss(inputs @ weights.T + bias, wanted, balanced)
-        return fit + RIDGE / 2 * weights.square().sum()
-
-    minimise(loss, [weights, bias])
-    # With nothing on one side there is no boundary, and rounding errors would point anywhere.
-    varies = np.fmax.reduce(labels) > np.fmin.reduce(labels)
-    return unit_rows(weights.numpy() * varies[:, None])
-
-
 @dataclass(frozen=True)
 class ConceptExamples:
+    """By concept, the photos that show it and those that do not."""
+
     positives: Mapping[str, Sequence[Photo]]
     negatives: Mapping[str, Sequence[Photo]]  # Empty for a concept that came with none.
 
@@ -107,7 +109,8 @@ def read_examples(source: Path, zip_encoding: str | None = None) -> ConceptExamp
 
     A concept's own folder may hold a "positive" and a "negative" one.
     """
-    root, called = as_folder(source, zip_encoding), source.resolve().stem
+    root = as_folder(source, zip_encoding)
+    called = source.resolve().stem
     while len(inside := _subfolders(root)) == 1 and not _is_side(inside[0]):
         root, called = inside[0], folder_name(inside[0].name)
     inventory = take_inventory(root)
@@ -122,7 +125,8 @@ def read_examples(source: Path, zip_encoding: str | None = None) -> ConceptExamp
         return _readable([path for folder in folders for path in under[folder]])
 
     named = {folder: folder_name(folder.name) for folder in inside if not _is_side(folder)}
-    usual, concepts = usual_spellings(named.values()), defaultdict(list)
+    usual = usual_spellings(named.values())
+    concepts = defaultdict(list)
     for folder, name in named.items():
         concepts[usual[name]].append(folder)
     if len(concepts) > MAX_CONCEPTS:
@@ -138,10 +142,10 @@ def read_examples(source: Path, zip_encoding: str | None = None) -> ConceptExamp
     return ConceptExamples(positives, negatives)
 
 
-def check_count(concept: str, count: int, most: int = MAX_EXAMPLES) -> None:
-    if not MIN_EXAMPLES <= count <= most:
+def check_count(concept: str, count: int) -> None:
+    if not MIN_EXAMPLES <= count <= MAX_EXAMPLES:
         raise FvlcError(
-            f"A concept takes {MIN_EXAMPLES} to {most:,} different example photos, and "
+            f"A concept takes {MIN_EXAMPLES} to {MAX_EXAMPLES:,} different example photos, and "
             f"{concept!r} has {count:,}."
         )
 

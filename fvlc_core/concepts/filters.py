@@ -31,9 +31,9 @@ FILTERS = {
     "Not read reliably": "least_reliability",
 }
 MIN_PHOTOS_FOR_RELIABILITY = 20
-BLOCK = 500
+BLOCK = 500  # Concepts whose cosines with all the others are held at once.
 
-Reasons: TypeAlias = dict[int, str]
+Reasons: TypeAlias = dict[int, str]  # Why a filter objects, by the concept's index.
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,17 +54,18 @@ def filtered(
     options: Options,
 ) -> list[Candidate]:
     """The same concepts, each with its verdict. What the user typed is kept, whatever that is."""
-    texts, judged = [candidate.text for candidate in candidates], list(candidates)
+    judged = list(candidates)
+    texts = [candidate.text for candidate in candidates]
     encoder.text.check([candidate.text for candidate in candidates if candidate.source == TYPED])
 
     def directions_of(texts: Sequence[str]) -> Floats:
         return unit_rows(embed_concepts(encoder, texts).astype(np.float32))
 
     def object_to(reasons: Reasons, name: str) -> None:
-        for place, reason in reasons.items():
-            if not (candidate := judged[place]).filter:
+        for index, reason in reasons.items():
+            if not (candidate := judged[index]).filter:
                 kept = candidate.source == TYPED
-                judged[place] = replace(candidate, kept=kept, filter=name, reason=reason)
+                judged[index] = replace(candidate, kept=kept, filter=name, reason=reason)
 
     long, like_class, alike, absent, unreliable = FILTERS
     object_to(too_long(texts, encoder, options.most_characters), long)
@@ -79,9 +80,9 @@ def filtered(
         object_to(not_reliable(glimpse, directions, options.least_reliability), unreliable)
     # Last, so that no concept gives way to a twin that is then dropped itself.
     cutoff = usual + options.concept_similarity * (1 - usual)
-    for place, twin in twins(directions, judged, cutoff).items():
-        likeness = directions[place] @ directions[twin]
-        object_to({place: f"{likeness:.2f} like “{texts[twin]}”, over {cutoff:.2f}"}, alike)
+    for index, twin in twins(directions, judged, cutoff).items():
+        likeness = directions[index] @ directions[twin]
+        object_to({index: f"{likeness:.2f} like “{texts[twin]}”, over {cutoff:.2f}"}, alike)
     return judged
 
 
@@ -95,11 +96,13 @@ def check_enough(judged: Sequence[Candidate], options: Options) -> None:
         )
 
 
-def too_long(texts: Sequence[str], encoder: Encoder, most: int) -> Reasons:
+def too_long(texts: Sequence[str], encoder: Encoder, max_characters: int) -> Reasons:
     return {
-        place: f"{len(text)} characters, over {most}" if len(text) > most else "Too many tokens"
-        for place, (text, fits) in enumerate(zip(texts, encoder.text.fits(texts), strict=True))
-        if len(text) > most or not fits
+        index: f"{len(text)} characters, over {max_characters}"
+        if len(text) > max_characters
+        else "Too many tokens"
+        for index, (text, fits) in enumerate(zip(texts, encoder.text.fits(texts), strict=True))
+        if len(text) > max_characters or not fits
     }
 
 
@@ -109,33 +112,37 @@ def like_a_class(
     def bare(name: str) -> str:
         return re.sub(r"^(an?|the) |e?s?$", "", plain_name(name))
 
-    named, reasons = {bare(name): name for name in classes}, {}
-    for place, (text, row) in enumerate(zip(texts, cosines, strict=True)):
+    named = {bare(name): name for name in classes}
+    reasons = {}
+    for index, (text, row) in enumerate(zip(texts, cosines, strict=True)):
         if bare(text) in named and cutoff < 1:
-            reasons[place] = f"It names the class “{named[bare(text)]}”"
+            reasons[index] = f"It names the class “{named[bare(text)]}”"
         elif row.max() > cutoff:
-            reasons[place] = f"{row.max():.2f} like “{classes[row.argmax()]}”, over {cutoff:.2f}"
+            reasons[index] = f"{row.max():.2f} like “{classes[row.argmax()]}”, over {cutoff:.2f}"
     return reasons
 
 
 def twins(directions: Floats, candidates: Sequence[Candidate], cutoff: float) -> dict[int, int]:
-    """For each concept that is too like an earlier one that stays, the place of that one.
+    """For each concept that is too like an earlier one that stays, the index of that one.
 
     It must serve the same classes: to CLIP, "six legs" is much like an elephant's "four legs".
     """
-    staying, found = np.zeros(len(candidates), bool), {}
+    staying = np.zeros(len(candidates), bool)
+    found = {}
     for start in range(0, len(candidates), BLOCK):
-        for place, row in enumerate(directions[start : start + BLOCK] @ directions.T, start):
-            needs = set(candidates[place].classes)
+        for index, row in enumerate(directions[start : start + BLOCK] @ directions.T, start):
+            needs = set(candidates[index].classes)
             alike = map(int, np.flatnonzero(staying & (row > cutoff)))
             if serving := [twin for twin in alike if needs <= set(candidates[twin].classes)]:
-                found[place] = max(serving, key=row.__getitem__)
+                found[index] = max(serving, key=row.__getitem__)
             else:
-                staying[place] = candidates[place].kept
+                staying[index] = candidates[index].kept
     return found
 
 
 def not_present(glimpse: Glimpse, directions: Floats, reference: Floats, share: float) -> Reasons:
+    """Each concept's peak here is set against ordinary photos, then against `reference`'s."""
+
     def standing(rows: Floats) -> Floats:
         elsewhere = glimpse.ordinary @ rows.T
         return np.asarray(
@@ -145,13 +152,13 @@ def not_present(glimpse: Glimpse, directions: Floats, reference: Floats, share: 
     scores, usual = standing(directions), standing(reference)
     beaten = np.searchsorted(np.sort(usual), scores) / len(usual)
     return {
-        place: f"It outscores {value:.0%} of random concepts, under {share:.0%}"
-        for place, value in enumerate(beaten)
+        index: f"It outscores {value:.0%} of random concepts, under {share:.0%}"
+        for index, value in enumerate(beaten)
         if value < share
     }
 
 
-def not_reliable(glimpse: Glimpse, directions: Floats, least: float) -> Reasons:
+def not_reliable(glimpse: Glimpse, directions: Floats, min_score: float) -> Reasons:
     """With CLIP as its own backbone there is no projection to fail, so the paper's score is
     taken between the two views of the same photos."""
     if len(glimpse.plain) < MIN_PHOTOS_FOR_RELIABILITY:
@@ -161,10 +168,10 @@ def not_reliable(glimpse: Glimpse, directions: Floats, least: float) -> Reasons:
     )
     scores = (plain * softened).sum(dim=0).numpy()
     # Where fine texture matters, the softened view changes every concept.
-    cutoff = least * min(1, max(0, 2 * np.quantile(scores, 0.1)))
+    cutoff = min_score * min(1, max(0, 2 * np.quantile(scores, 0.1)))
     return {
-        place: f"Two views of the photos agree on it by {score:.2f}, under {cutoff:.2f}"
-        for place, score in enumerate(scores)
+        index: f"Two views of the photos agree on it by {score:.2f}, under {cutoff:.2f}"
+        for index, score in enumerate(scores)
         if score < cutoff
     }
 

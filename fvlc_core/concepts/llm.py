@@ -64,7 +64,6 @@ class _Client(openai.OpenAI):
         return {"Accept": "application/json", "Content-Type": "application/json"}
 
 
-# The client does not validate replies: it would hand on a web page as if it were a completion.
 class _Message(msgspec.Struct):
     content: str | None = None
 
@@ -100,51 +99,6 @@ def ask_for_concepts(endpoint: Endpoint, classes: Sequence[str]) -> dict[str, li
                 f"The language model {endpoint.model!r} gave no concepts for the class {name!r}."
             )
     return found
-
-
-def _wait_for(requests: Sequence[Future[list[str]]], endpoint: Endpoint) -> None:
-    """In order of arrival, so that a slow reply cannot hide a failure."""
-    finished: SimpleQueue[Future[list[str]]] = SimpleQueue()
-    for request in requests:
-        request.add_done_callback(finished.put)
-    try:
-        for _ in progress.track(requests, "Asking the language model", "question"):
-            # The client would wait out its whole timeout again at each retry.
-            finished.get(timeout=TIMEOUT_SECONDS + CONNECTING_SECONDS).result()
-    except Empty:
-        raise _server_error(endpoint, "did not answer in time.") from None
-
-
-def concepts_in(reply: str, cut_short: bool = False) -> list[str]:
-    """The items of a reply. One that the length limit has `cut_short` loses its unfinished end."""
-    text = THOUGHTS.sub("", reply)
-    if cut_short:
-        last = "\n" if "\n" in text.lstrip() else ","
-        text = text.rpartition(last)[0]
-    lines = [line for line in EMPHASIS.sub("", HEADING.sub("", text)).splitlines() if line.strip()]
-    items = _bulleted(lines) or _unbulleted(lines)
-    terms = (EXPLANATION.sub("", ASIDE.sub("", item)) for item in items)
-    return distinct(term.strip(" .,;") for term in terms if re.search(r"\w", term))
-
-
-def _bulleted(lines: list[str]) -> list[str]:
-    bullets = [found for line in lines if (found := BULLET.match(line))]
-    indents = [len(bullet[0]) - len(bullet[0].lstrip()) for bullet in bullets]
-    return [
-        bullet.string[bullet.end() :]
-        for bullet, (indent, following) in zip(bullets, pairwise([*indents, 0]), strict=True)
-        # A bullet with others nested under it is their heading. One space is only a ragged edge.
-        if following <= indent + 1
-    ]
-
-
-def _unbulleted(lines: list[str]) -> list[str]:
-    items = [item for line in lines if (item := CHATTER.sub("", line.strip()))]
-    if len(items) == 1:
-        listed = re.split(r"[,;]", ASIDE.sub("", items[0]).rpartition(":")[2])
-        if len(listed) > 1:
-            return [item.strip().removeprefix("and ") for item in listed]
-    return items
 
 
 def _conversations(name: str) -> Iterator[Conversation]:
@@ -198,6 +152,51 @@ def _ask(client: _Client, endpoint: Endpoint, chat: Conversation) -> list[str]:
     except (openai.APIError, msgspec.DecodeError) as error:
         raise _server_error(endpoint, _failure(error, endpoint)) from None
     return concepts_in(choice.message.content or "", choice.finish_reason == "length")
+
+
+def _wait_for(requests: Sequence[Future[list[str]]], endpoint: Endpoint) -> None:
+    """In order of arrival, so that a slow reply cannot hide a failure."""
+    finished: SimpleQueue[Future[list[str]]] = SimpleQueue()
+    for request in requests:
+        request.add_done_callback(finished.put)
+    try:
+        for _ in progress.track(requests, "Asking the language model", "question"):
+            # The client would wait out its whole timeout again at each retry.
+            finished.get(timeout=TIMEOUT_SECONDS + CONNECTING_SECONDS).result()
+    except Empty:
+        raise _server_error(endpoint, "did not answer in time.") from None
+
+
+def concepts_in(reply: str, cut_short: bool = False) -> list[str]:
+    """The items of a reply. One that the length limit has `cut_short` loses its unfinished end."""
+    text = THOUGHTS.sub("", reply)
+    if cut_short:
+        last = "\n" if "\n" in text.lstrip() else ","
+        text = text.rpartition(last)[0]
+    lines = [line for line in EMPHASIS.sub("", HEADING.sub("", text)).splitlines() if line.strip()]
+    items = _bulleted(lines) or _unbulleted(lines)
+    terms = (EXPLANATION.sub("", ASIDE.sub("", item)) for item in items)
+    return distinct(term.strip(" .,;") for term in terms if re.search(r"\w", term))
+
+
+def _bulleted(lines: list[str]) -> list[str]:
+    bullets = [found for line in lines if (found := BULLET.match(line))]
+    indents = [len(bullet[0]) - len(bullet[0].lstrip()) for bullet in bullets]
+    return [
+        bullet.string[bullet.end() :]
+        for bullet, (indent, following) in zip(bullets, pairwise([*indents, 0]), strict=True)
+        # A bullet with others nested under it is their heading. One space is only a ragged edge.
+        if following <= indent + 1
+    ]
+
+
+def _unbulleted(lines: list[str]) -> list[str]:
+    items = [item for line in lines if (item := CHATTER.sub("", line.strip()))]
+    if len(items) == 1:
+        listed = re.split(r"[,;]", ASIDE.sub("", items[0]).rpartition(":")[2])
+        if len(listed) > 1:
+            return [item.strip().removeprefix("and ") for item in listed]
+    return items
 
 
 def _server_error(endpoint: Endpoint, fault: str) -> FvlcError:

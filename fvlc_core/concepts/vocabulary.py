@@ -1,5 +1,6 @@
-"""Concept lists as people save them, and their directions in an encoder's feature space."""
+"""Concepts as words: their sources, their lists, and their directions in a feature space."""
 
+import logging
 import os
 import tomllib
 from collections import defaultdict
@@ -7,7 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import safetensors.numpy
@@ -16,17 +18,16 @@ from fvlc_core import storage
 from fvlc_core.arrays import Floats, Mask, unit_rows
 from fvlc_core.data.text import as_text, distinct, plain_name, read_file
 from fvlc_core.encoders.encoder import Encoder
-from fvlc_core.errors import FvlcError, unknown
+from fvlc_core.errors import FvlcError, some, unknown
 from fvlc_core.storage import write_whole
+
+Vocabulary: TypeAlias = Mapping[str, Sequence[str]]  # Concepts by class.
+# The key in a vocabulary for the concepts that any class may take up.
+ANY_CLASS = ""
 
 MAX_CONCEPTS = 20_000
 MAX_MEGABYTES = 5
 CLASS_VOCABULARIES = ("everyday", "cifar10", "cifar100", "birds", "skin", "scenes")
-# The key in a vocabulary for the concepts that any class may take up.
-ANY_CLASS = ""
-
-Vocabulary: TypeAlias = Mapping[str, Sequence[str]]
-
 CLASS_PROMPTS = (
     "a photo of a {}.",
     "a close-up photo of a {}.",
@@ -35,6 +36,30 @@ CLASS_PROMPTS = (
     "{}",
 )
 REFERENCE_CONCEPTS = 256
+
+_typical: WeakKeyDictionary[Encoder, Floats] = WeakKeyDictionary()
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """An OpenAI-compatible server."""
+
+    url: str
+    model: str
+    key: str = field(default="", repr=False)
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where a model's concepts are to come from. By default, they are proposed offline."""
+
+    built_in: bool = True
+    typed: Sequence[str] = ()  # For any class.
+    by_class: Vocabulary = field(default_factory=dict)
+    endpoint: Endpoint | None = None
+    conceptnet: Path | None = None
 
 
 def read_concepts(
@@ -63,11 +88,29 @@ def read_vocabulary(lists: Mapping[str, Iterable[str]], classes: Sequence[str]) 
         name = ANY_CLASS if key == ANY_CLASS else known.get(key, known.get(plain_name(str(key))))
         if name is None:
             raise unknown("class", key, classes)
-        if isinstance(concepts, str) or not isinstance(concepts, Iterable):
+        if isinstance(concepts, str | Mapping) or not isinstance(concepts, Iterable):
             raise FvlcError(f'The concepts of {key!r} are a list, such as ["a hinge"].')
         vocabulary[name] = distinct([*vocabulary.get(name, ()), *concepts])
     concepts_of(vocabulary)  # Too few or too many are refused.
+    unlisted = [repr(name) for name in classes if not vocabulary.get(name)]
+    if unlisted and not vocabulary.get(ANY_CLASS):
+        log.warning("These classes have no list, and use others' concepts: %s.", some(unlisted))
     return vocabulary
+
+
+def concepts_of(vocabulary: Vocabulary) -> list[str]:
+    return read_concepts(concept for concepts in vocabulary.values() for concept in concepts)
+
+
+def own_concepts(vocabulary: Vocabulary, classes: Sequence[str]) -> Mask:
+    """Classes x `concepts_of(vocabulary)`: whether the concept is listed for the class."""
+    columns = {concept.casefold(): n for n, concept in enumerate(concepts_of(vocabulary))}
+    lists = {plain_name(name): listed for name, listed in vocabulary.items() if name != ANY_CLASS}
+    mask = np.zeros((len(classes), len(columns)), bool)
+    for row, name in zip(mask, classes, strict=True):
+        listed = vocabulary.get(name, lists.get(plain_name(name), ()))
+        row[[columns[concept.casefold()] for concept in listed]] = True
+    return mask
 
 
 def shipped_vocabulary(name: str) -> Vocabulary:
@@ -84,19 +127,11 @@ def built_in() -> tuple[Vocabulary, Vocabulary]:
     return dict(lists), shipped_vocabulary("general")
 
 
-def concepts_of(vocabulary: Vocabulary) -> list[str]:
-    return read_concepts(concept for concepts in vocabulary.values() for concept in concepts)
-
-
-def own_concepts(vocabulary: Vocabulary, classes: Sequence[str]) -> Mask:
-    """Classes x `concepts_of(vocabulary)`: whether the concept is listed for the class."""
-    places = {concept.casefold(): place for place, concept in enumerate(concepts_of(vocabulary))}
-    lists = {plain_name(name): listed for name, listed in vocabulary.items() if name != ANY_CLASS}
-    mask = np.zeros((len(classes), len(places)), bool)
-    for row, name in zip(mask, classes, strict=True):
-        listed = vocabulary.get(name, lists.get(plain_name(name), ()))
-        row[[places[concept.casefold()] for concept in listed]] = True
-    return mask
+@cache
+def reference_concepts() -> Sequence[str]:
+    """A fixed spread of concepts of all sorts."""
+    vocabulary = concepts_of(shipped_vocabulary("everyday"))
+    return vocabulary[:: len(vocabulary) // REFERENCE_CONCEPTS]
 
 
 def embed_classes(encoder: Encoder, classes: Sequence[str]) -> Floats:
@@ -113,7 +148,7 @@ def embed_concepts(encoder: Encoder, concepts: Sequence[str]) -> Floats:
     All of CLIP's texts share one large direction, which would make every concept rise and fall
     together. It is taken from a fixed list, so a concept means the same beside any others.
     """
-    known = shipped[1] if (shipped := _shipped(encoder.name)) else {}
+    known = shipped.directions if (shipped := _shipped(encoder.name)) else {}
     if new := [concept for concept in concepts if concept not in known]:
         directions = encoder.text.encode(new) - typical_concept(encoder)
         known = known | dict(zip(new, directions, strict=True))
@@ -122,18 +157,18 @@ def embed_concepts(encoder: Encoder, concepts: Sequence[str]) -> Floats:
 
 def typical_concept(encoder: Encoder) -> Floats:
     """What `embed_concepts` takes away."""
-    shipped = _shipped(encoder.name)
-    return shipped[0] if shipped else _typical_concept(encoder)
+    if encoder not in _typical:
+        shipped = _shipped(encoder.name)
+        _typical[encoder] = shipped.typical if shipped else _mean_of_references(encoder)
+    return _typical[encoder]
 
 
-def reference_concepts() -> list[str]:
-    """A fixed spread of concepts of all sorts."""
-    vocabulary = concepts_of(shipped_vocabulary("everyday"))
-    return vocabulary[:: len(vocabulary) // REFERENCE_CONCEPTS]
+def _mean_of_references(encoder: Encoder) -> Floats:
+    return np.asarray(encoder.text.encode(reference_concepts()).mean(axis=0))
 
 
 def ship_embeddings(encoder: Encoder, concepts: Sequence[str]) -> None:
-    typical = _typical_concept(encoder)
+    typical = _mean_of_references(encoder)
     tensors = {
         "typical": typical,
         "directions": (encoder.text.encode(concepts) - typical).astype(np.float16),
@@ -142,33 +177,15 @@ def ship_embeddings(encoder: Encoder, concepts: Sequence[str]) -> None:
     write_whole(storage.shipped_for(encoder.name, "embeddings"), safetensors.numpy.save(tensors))
 
 
+class _Embeddings(NamedTuple):
+    typical: Floats
+    directions: dict[str, Floats]  # Of the built-in vocabulary, by text.
+
+
 @cache
-def _shipped(encoder: str) -> tuple[Floats, dict[str, Floats]] | None:
-    """The typical concept, and the built-in vocabulary's directions by their text."""
+def _shipped(encoder: str) -> _Embeddings | None:
     if not (file := storage.shipped_for(encoder, "embeddings")).is_file():
         return None
     stored = safetensors.numpy.load_file(file)
     concepts = stored["concepts"].tobytes().decode().split("\n")
-    return stored["typical"], dict(zip(concepts, stored["directions"], strict=True))
-
-
-def _typical_concept(encoder: Encoder) -> Floats:
-    return np.asarray(encoder.text.encode(reference_concepts()).mean(axis=0))
-
-
-@dataclass(frozen=True)
-class Endpoint:
-    """An OpenAI-compatible server."""
-
-    url: str
-    model: str
-    key: str = field(default="", repr=False)
-
-
-@dataclass(frozen=True)
-class Sources:
-    built_in: bool = True
-    typed: Sequence[str] = ()  # For any class.
-    by_class: Vocabulary = field(default_factory=dict)
-    endpoint: Endpoint | None = None
-    conceptnet: Path | None = None
+    return _Embeddings(stored["typical"], dict(zip(concepts, stored["directions"], strict=True)))

@@ -25,15 +25,22 @@ from fvlc_core.data.photos import Dataset, Photo, files_under
 from fvlc_core.encoders.cache import open_store
 from fvlc_core.errors import FvlcError, ImageError, plain_errors
 from fvlc_core.jobs import queue
-from fvlc_core.jobs.runs import EXAMPLES, LABELS, Run, all_runs, read_concepts, write_concepts
-from fvlc_core.models.records import reviewed_photos, validated_photos
+from fvlc_core.jobs.runs import (
+    EXAMPLES,
+    LABELS,
+    PHOTOS,
+    Run,
+    all_runs,
+    read_concepts,
+    write_concepts,
+)
+from fvlc_core.models.records import delete_records, reviewed_photos, validated_photos
 from fvlc_core.progress import track
 from fvlc_core.storage import located, portable, write_json
 
 FORMAT_VERSION = 1
 DRAFT_FILE = "draft.json"
-
-HALF_DELETED = ".deleted-"
+HALF_DELETED = ".deleted-"  # Begins the name of an upload that is being removed.
 
 
 @dataclass(frozen=True)
@@ -47,13 +54,15 @@ class Answer:
 
 @dataclass(frozen=True, kw_only=True)
 class Draft:
+    """The Train page's form, as the owner left it."""
+
     format_version: int = FORMAT_VERSION
     folder: str = ""  # The photos' folder, as `portable` gives it.
     classes: tuple[str, ...] = ()  # Or else the class names.
     answers: tuple[Answer, ...] = ()  # In order, since a later one may overrule an earlier.
     name: str | None = None  # Until the owner gives one, it follows the source.
     method: str = DEFAULT_METHOD
-    teacher: Supervision | None = None
+    teacher: Supervision | None = None  # What its concepts are learned from.
     preset: str = "standard"
     settings: dict[str, int | float | str] = field(default_factory=dict)  # Those that were changed.
     built_in: bool = True
@@ -113,18 +122,18 @@ class StoredDraft:
         """Make it the latest, which is the one that a new tab opens."""
         return self.change(lambda draft: draft)[1]
 
-    def given(self, teacher: Supervision) -> ConceptLabels | ConceptExamples | None:
-        given = read_concepts(self.folder / teacher)
+    def given(self, kind: Supervision) -> ConceptLabels | ConceptExamples | None:
+        given = read_concepts(self.folder / kind)
         return None if isinstance(given, dict) else given
 
-    def give(self, teacher: Supervision, given: ConceptLabels | ConceptExamples | None) -> None:
+    def give(self, kind: Supervision, given: ConceptLabels | ConceptExamples | None) -> None:
         with plain_errors(), _lock():
             self._check_source()
             if given:
-                write_concepts(given, self.folder / teacher)
+                write_concepts(given, self.folder / kind)
             else:
                 for file in (LABELS, EXAMPLES):
-                    (self.folder / teacher / file).unlink(missing_ok=True)
+                    (self.folder / kind / file).unlink(missing_ok=True)
 
     def discard(self) -> None:
         with _lock(), suppress(FileNotFoundError):
@@ -165,6 +174,8 @@ def _lock() -> BaseFileLock:
 
 
 class _Upload:
+    """One that is about to be deleted."""
+
     def __init__(self, folder: Path) -> None:
         self._real = folder.resolve()
         self._resolved = cache(Path.resolve)
@@ -195,8 +206,7 @@ def delete_upload(folder: Path) -> None:
     with open_store() as store:
         store.forget(upload.digests)
         for file in reviews:
-            for part in file.parent.glob(f"{file.stem}.*"):
-                part.unlink(missing_ok=True)
+            delete_records(file)
         for run in runs:
             _forget_photos(run, folder)
         for draft in drafts:
@@ -240,7 +250,7 @@ def _forget_photos(run: Run, folder: Path) -> None:
         lines = log.read_bytes().splitlines(keepends=True)
         named = os.fsencode(Path(folder.parent.name, folder.name))
         log.write_bytes(b"".join(line for line in lines if named not in line))
-    for name in (LABELS, EXAMPLES, "photos.json"):
+    for name in (LABELS, EXAMPLES, PHOTOS):
         (run.folder / name).unlink(missing_ok=True)
 
 

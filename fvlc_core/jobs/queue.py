@@ -1,4 +1,7 @@
-"""Runs as the dashboard handles them: queued, watched, cancelled, retried and deleted."""
+"""The queue of runs, and the roster of the workers that take them.
+
+A run is a DBOS workflow in the job database. A worker is a file that it touches every second.
+"""
 
 import os
 import shutil
@@ -34,7 +37,7 @@ from fvlc_core.config import Options
 from fvlc_core.data.photos import TrainingSet
 from fvlc_core.errors import FvlcError, plain_errors
 from fvlc_core.imports import collect_seldom
-from fvlc_core.jobs.runs import FITTING, Given, Run, all_runs
+from fvlc_core.jobs.runs import FITTING, PHOTOS, Run, RunConcepts, all_runs
 from fvlc_core.models.records import delete_model
 from fvlc_core.models.registry import name_of, pointer_file
 from fvlc_core.storage import (
@@ -54,154 +57,13 @@ VERSION = "1"
 SERIALIZER = DBOSPortableJSONSerializer()
 TRAIN = "train"
 
-LONGEST_PAUSE = 60
-
-SILENT_SECONDS = 15
-LISTED_SECONDS = 24 * 3600
+MAX_PAUSE_SECONDS = 60  # Before a worker that keeps failing is started again.
+SILENT_SECONDS = 15  # After so long with no heartbeat, a worker counts as dead.
+LISTED_SECONDS = 24 * 3600  # How long the Train page still lists a dead one.
 # How long a worker keeps its encoder loaded after its last work, or the last sign of some.
 WARM_SECONDS = 600
 
 State = Literal["Queued", "Running", "Paused", "Finished", "Failed", "Cancelled"]
-
-
-def url() -> str:
-    return storage.database("jobs")
-
-
-def queue_names(kind: str) -> tuple[str, str]:
-    """For runs and for shards. A kind of device has its own, so a CPU takes no GPU's work."""
-    return f"runs-{kind}", f"shards-{kind}"
-
-
-@contextmanager
-def reachable() -> Iterator[None]:
-    try:
-        yield
-    except sql.exc.DBAPIError as error:
-        raise FvlcError(f"The job database failed: {str(error.orig).splitlines()[0]}") from error
-
-
-def check() -> None:
-    """DBOS itself would wait for the database without end."""
-    with reachable():
-        sql.create_engine(url(), poolclass=sql.NullPool).connect().close()
-
-
-def start(target: str, *arguments: object) -> BaseProcess:
-    """The function goes by name, "module:function", so that only the child imports it."""
-    process = get_context("spawn").Process(target=_as_child, args=(target, *arguments))
-    process.start()
-    return process
-
-
-@contextmanager
-def supervised(target: str) -> Iterator[None]:
-    """Keep `target` running in a process of its own, started again whenever it ends."""
-    leaving = Event()
-
-    def keep_running() -> None:
-        pause = 1
-        while not leaving.is_set():
-            process = start(target)
-            while process.is_alive() and not leaving.wait(0.2):
-                pass
-            process.kill()
-            process.join()
-            # One that gives up by itself would only give up again at once.
-            pause = min(2 * pause, LONGEST_PAUSE) if (process.exitcode or 0) > 0 else 1
-            leaving.wait(pause)
-
-    (keeper := Thread(target=keep_running, daemon=True)).start()
-    try:
-        yield
-    finally:
-        leaving.set()
-        keeper.join()
-
-
-def _as_child(target: str, *arguments: object) -> None:
-    def follow_parent() -> None:
-        if parent := parent_process():
-            parent.join()
-            os._exit(1)
-
-    collect_seldom()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C is for the parent to answer.
-    Thread(target=follow_parent, daemon=True).start()
-    try:
-        resolve_name(target)(*arguments)
-    except FvlcError as error:
-        print(f"fvlc: {error}", file=sys.stderr, flush=True)
-        os._exit(2)
-
-
-class Worker(msgspec.Struct):
-    name: str
-    device: str  # As torch names it.
-    hardware: str
-    speeds: dict[str, float] = {}  # Images a second, for each encoder that it has tried.
-    silence: float = 0  # Seconds since its last heartbeat.
-
-    @property
-    def kind(self) -> str:
-        return self.device.partition(":")[0]
-
-    @property
-    def alive(self) -> bool:
-        return self.silence < SILENT_SECONDS
-
-    def announce(self) -> None:
-        write_json(_folder() / f"{self.name}.json", self)
-
-    def beat(self) -> float:
-        """The time, by the clock of the shared folder. A touch works on a full disk too."""
-        file = _folder() / f"{self.name}.json"
-        if not file.exists():
-            self.announce()
-        file.touch()
-        return file.stat().st_mtime
-
-
-def workers(now: float | None = None) -> list[Worker]:
-    found = []
-    for file in sorted(_folder().glob("[!.]*.json")):
-        with suppress(OSError, msgspec.DecodeError):
-            worker = msgspec.json.decode(read_whole(file), type=Worker)
-            worker.silence = (now or time()) - file.stat().st_mtime
-            found.append(worker)
-    return found
-
-
-def claim_name() -> tuple[str, BaseFileLock]:
-    """This machine's first name that is not in use, so a restarted worker finds its own runs."""
-    _folder().mkdir(parents=True, exist_ok=True)
-    host = file_name(socket.gethostname())
-    for number in count(1):
-        name = host if number == 1 else f"{host}.{number}"
-        lock = FileLock(_folder() / f"{name}.lock")
-        with suppress(Timeout):
-            # One that is on its way out gets a moment to let go.
-            lock.acquire(timeout=1)
-            return name, lock
-    raise AssertionError
-
-
-def expect(encoder: str) -> None:
-    """Say that a run may come soon, so that the workers load its encoder meanwhile."""
-    if expected(within=WARM_SECONDS / 10) != encoder:
-        with suppress(OSError):  # On a full disk, the page must still offer to delete things.
-            write_whole(_folder() / "expected", encoder.encode())
-
-
-def expected(within: float) -> str | None:
-    with suppress(OSError):
-        if time() - (file := _folder() / "expected").stat().st_mtime < within:
-            return read_whole(file).decode()
-    return None
-
-
-def _folder() -> Path:
-    return storage.home() / "workers"
 
 
 @dataclass(frozen=True)
@@ -216,21 +78,11 @@ class Status:
         return self.state in ("Queued", "Running", "Paused")
 
 
-def submit(name: str, data: TrainingSet, concepts: Given, options: Options) -> Run:
+def submit(name: str, data: TrainingSet, concepts: RunConcepts, options: Options) -> Run:
     worker_for(options.device)
     with plain_errors():
         _enqueue(run := Run.create(name, data, concepts, options))
     return run
-
-
-def worker_for(device: str) -> Worker | None:
-    """The best live worker for a device. Only a run that any could take may wait for one."""
-    live = sorted((w for w in workers() if w.alive), key=lambda worker: worker.kind == "cpu")
-    suited = [w for w in live if device in ("auto", w.kind)] or live * (device == "cpu")
-    if not suited and device not in ("auto", "cpu"):
-        present = ", ".join(dict.fromkeys([*(worker.kind for worker in live), "cpu"]))
-        raise FvlcError(f"No worker has the device {device!r}. They have: {present}.")
-    return next(iter(suited), None)
 
 
 def statuses() -> list[Status]:
@@ -258,7 +110,7 @@ def cancel(run: Run) -> None:
 def retry(run: Run) -> None:
     """Start again. What was encoded is in the cache, so it soon reaches where it stopped."""
     if status_of(run).state in ("Failed", "Cancelled"):
-        if not (run.folder / "photos.json").exists():
+        if not (run.folder / PHOTOS).exists():
             raise FvlcError("This run's photos have been deleted. Start a new run.")
         with suppress(OSError):
             remove(run.folder / "progress" / f"{FITTING}.json")
@@ -323,6 +175,29 @@ def _status(run: Run, attempt: WorkflowStatus | None, live: set[str]) -> Status:
     return Status(run, state, reason, attempt.workflow_id)
 
 
+def url() -> str:
+    return storage.database("jobs")
+
+
+def queue_names(kind: str) -> tuple[str, str]:
+    """For runs and for shards. A kind of device has its own, so a CPU takes no GPU's work."""
+    return f"runs-{kind}", f"shards-{kind}"
+
+
+@contextmanager
+def reachable() -> Iterator[None]:
+    try:
+        yield
+    except sql.exc.DBAPIError as error:
+        raise FvlcError(f"The job database failed: {str(error.orig).splitlines()[0]}") from error
+
+
+def check() -> None:
+    """DBOS itself would wait for the database without end."""
+    with reachable():
+        sql.create_engine(url(), poolclass=sql.NullPool).connect().close()
+
+
 def _client() -> DBOSClient:
     return _connect(url())
 
@@ -337,3 +212,134 @@ def _connect(url: str) -> DBOSClient:
         application_name=APPLICATION,
         retry_connection_errors=False,
     )
+
+
+class Worker(msgspec.Struct):
+    """An entry in the roster."""
+
+    name: str
+    device: str  # As torch names it.
+    hardware: str
+    speeds: dict[str, float] = {}  # Images a second, for each encoder that it has tried.
+    silence: float = 0  # Seconds since its last heartbeat.
+
+    @property
+    def kind(self) -> str:
+        return self.device.partition(":")[0]
+
+    @property
+    def alive(self) -> bool:
+        return self.silence < SILENT_SECONDS
+
+    def announce(self) -> None:
+        write_json(_roster() / f"{self.name}.json", self)
+
+    def beat(self) -> float:
+        """The time, by the clock of the shared folder. A touch works on a full disk too."""
+        file = _roster() / f"{self.name}.json"
+        if not file.exists():
+            self.announce()
+        file.touch()
+        return file.stat().st_mtime
+
+
+def workers(now: float | None = None) -> list[Worker]:
+    found = []
+    for file in sorted(_roster().glob("[!.]*.json")):
+        with suppress(OSError, msgspec.DecodeError):
+            worker = msgspec.json.decode(read_whole(file), type=Worker)
+            worker.silence = (now or time()) - file.stat().st_mtime
+            found.append(worker)
+    return found
+
+
+def worker_for(device: str) -> Worker | None:
+    """The best live worker for a device. Only a run that any could take may wait for one."""
+    live = sorted((w for w in workers() if w.alive), key=lambda worker: worker.kind == "cpu")
+    suited = [worker for worker in live if device in ("auto", worker.kind)]
+    if device == "cpu":  # Any worker has one.
+        suited = suited or live
+    if not suited and device not in ("auto", "cpu"):
+        present = ", ".join(dict.fromkeys([*(worker.kind for worker in live), "cpu"]))
+        raise FvlcError(f"No worker has the device {device!r}. They have: {present}.")
+    return next(iter(suited), None)
+
+
+def claim_name() -> tuple[str, BaseFileLock]:
+    """This machine's first name that is not in use, so a restarted worker finds its own runs."""
+    _roster().mkdir(parents=True, exist_ok=True)
+    host = file_name(socket.gethostname())
+    for number in count(1):
+        name = host if number == 1 else f"{host}.{number}"
+        lock = FileLock(_roster() / f"{name}.lock")
+        with suppress(Timeout):
+            # One that is on its way out gets a moment to let go.
+            lock.acquire(timeout=1)
+            return name, lock
+    raise AssertionError
+
+
+def expect(encoder: str) -> None:
+    """Say that a run may come soon, so that the workers load its encoder meanwhile."""
+    if expected(within=WARM_SECONDS / 10) != encoder:
+        with suppress(OSError):  # On a full disk, the page must still offer to delete things.
+            write_whole(_roster() / "expected", encoder.encode())
+
+
+def expected(within: float) -> str | None:
+    with suppress(OSError):
+        if time() - (file := _roster() / "expected").stat().st_mtime < within:
+            return read_whole(file).decode()
+    return None
+
+
+def _roster() -> Path:
+    return storage.home() / "workers"
+
+
+def start(target: str, *arguments: object) -> BaseProcess:
+    """The function goes by name, "module:function", so that only the child imports it."""
+    process = get_context("spawn").Process(target=_as_child, args=(target, *arguments))
+    process.start()
+    return process
+
+
+@contextmanager
+def supervised(target: str) -> Iterator[None]:
+    """Keep `target` running in a process of its own, started again whenever it ends."""
+    leaving = Event()
+
+    def keep_running() -> None:
+        pause = 1
+        while not leaving.is_set():
+            process = start(target)
+            while process.is_alive() and not leaving.wait(0.2):
+                pass
+            process.kill()
+            process.join()
+            # One that gives up by itself would only give up again at once.
+            pause = min(2 * pause, MAX_PAUSE_SECONDS) if (process.exitcode or 0) > 0 else 1
+            leaving.wait(pause)
+
+    (keeper := Thread(target=keep_running, daemon=True)).start()
+    try:
+        yield
+    finally:
+        leaving.set()
+        keeper.join()
+
+
+def _as_child(target: str, *arguments: object) -> None:
+    def follow_parent() -> None:
+        if parent := parent_process():
+            parent.join()
+            os._exit(1)
+
+    collect_seldom()
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl+C is for the parent to answer.
+    Thread(target=follow_parent, daemon=True).start()
+    try:
+        resolve_name(target)(*arguments)
+    except FvlcError as error:
+        print(f"fvlc: {error}", file=sys.stderr, flush=True)
+        os._exit(2)

@@ -36,50 +36,22 @@ from fvlc_core.storage import (
     write_whole,
 )
 
-LABELS, EXAMPLES = "concept-labels.safetensors", "concept-examples.json"
-
-Given: TypeAlias = dict[str, list[str]] | ConceptLabels | ConceptExamples | None
-
+# With None, they are proposed.
+RunConcepts: TypeAlias = dict[str, list[str]] | ConceptLabels | ConceptExamples | None
 Record = TypeVar("Record")
 
 FORMAT_VERSION = 1
+PHOTOS = "photos.json"
+LABELS = "concept-labels.safetensors"
+EXAMPLES = "concept-examples.json"
+
 # The photos that one worker encodes before it asks for more.
 SHARD = 512
-FITTING = "fitting"
-
-INTERVAL = 0.25
-MAX_POINTS = 400
+FITTING = "fitting"  # The part of a run that follows its shards.
+REPORT_SECONDS = 0.25
+MAX_POINTS = 400  # In the chart of losses.
 
 log = logging.getLogger(__name__)
-
-
-def write_concepts(concepts: Given, folder: Path) -> None:
-    def listed(side: Mapping[str, Sequence[Photo]]) -> dict[str, list[Shown]]:
-        return {name: list(map(Shown.of, photos)) for name, photos in side.items()}
-
-    if isinstance(concepts, ConceptLabels):
-        names = msgspec.json.encode([concepts.concepts, concepts.keys, concepts.by_class])
-        tensors = {"values": concepts.values, "names": np.frombuffer(names, np.uint8)}
-        write_whole(folder / LABELS, to_bytes(tensors))
-    elif isinstance(concepts, ConceptExamples):
-        write_json(folder / EXAMPLES, [listed(concepts.positives), listed(concepts.negatives)])
-
-
-def read_concepts(folder: Path) -> Given:
-    try:
-        if (folder / LABELS).exists():
-            tensors = safetensors.numpy.load_file(folder / LABELS)
-            concepts, keys, by_class = msgspec.json.decode(tensors["names"].tobytes())
-            return ConceptLabels(concepts, keys, tensors["values"], by_class)
-        if (folder / EXAMPLES).exists():
-            kind = list[dict[str, list[Shown]]]
-            sides = msgspec.json.decode((folder / EXAMPLES).read_bytes(), type=kind)
-            return ConceptExamples(
-                *({name: [s.photo for s in side[name]] for name in side} for side in sides)
-            )
-    except (OSError, safetensors.SafetensorError, msgspec.DecodeError) as error:
-        raise FvlcError(f"The concepts in {folder} are damaged.") from error
-    return None
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):
@@ -113,7 +85,7 @@ class Run:
         cls,
         name: str,
         data: TrainingSet,
-        concepts: Given,
+        concepts: RunConcepts,
         options: Options,
     ) -> "Run":
         """The photos are listed now, so files that are added later do not change the run."""
@@ -134,7 +106,7 @@ class Run:
         run = cls(f"{request.created:%Y%m%d-%H%M%S}-{token_hex(3)}")
         with whole_folder(run.folder) as new:
             write_json(new / "request.json", request)
-            write_json(new / "photos.json", rows)
+            write_json(new / PHOTOS, rows)
             write_concepts(concepts, new)
         return run
 
@@ -158,11 +130,11 @@ class Run:
         return self._read("request.json", Request)
 
     def training_set(self) -> TrainingSet:
-        if rows := self._read("photos.json", list[tuple[str, str, str, Split, str]]):
+        if rows := self._read(PHOTOS, list[tuple[str, str, str, Split, str]]):
             return Dataset([Example(Photo(located(row[0]), row[1]), *row[2:]) for row in rows])
         return ClassNames(self.request.classes) if self.request.classes else Demo()
 
-    def concepts(self) -> Given:
+    def concepts(self) -> RunConcepts:
         return self.request.vocabulary or read_concepts(self.folder)
 
     def result(self) -> Result | None:
@@ -188,7 +160,7 @@ class Run:
                 shards.append(self._read(f"progress/{file.name}", Progress))
         workers = ", ".join(sorted({shard.worker for shard in shards}))
         done = sum(shard.done for shard in shards if shard.stage == "Encoding photos")
-        return Progress(workers, "Encoding photos" * bool(shards), done, self.request.photos)
+        return Progress(workers, "Encoding photos" if shards else "", done, self.request.photos)
 
     def log_file(self, part: str) -> Path:
         """One a part, since two machines cannot safely append to one file."""
@@ -217,15 +189,48 @@ def all_runs() -> list[Run]:
     return [run for _, run in sorted(runs, key=lambda entry: entry[0], reverse=True)]
 
 
+def write_concepts(concepts: RunConcepts, folder: Path) -> None:
+    def listed(side: Mapping[str, Sequence[Photo]]) -> dict[str, list[Shown]]:
+        return {name: list(map(Shown.of, photos)) for name, photos in side.items()}
+
+    if isinstance(concepts, ConceptLabels):
+        names = msgspec.json.encode([concepts.concepts, concepts.keys, concepts.by_class])
+        tensors = {"values": concepts.values, "names": np.frombuffer(names, np.uint8)}
+        write_whole(folder / LABELS, to_bytes(tensors))
+    elif isinstance(concepts, ConceptExamples):
+        write_json(folder / EXAMPLES, [listed(concepts.positives), listed(concepts.negatives)])
+
+
+def read_concepts(folder: Path) -> RunConcepts:
+    try:
+        if (folder / LABELS).exists():
+            tensors = safetensors.numpy.load_file(folder / LABELS)
+            concepts, keys, by_class = msgspec.json.decode(tensors["names"].tobytes())
+            return ConceptLabels(concepts, keys, tensors["values"], by_class)
+        if (folder / EXAMPLES).exists():
+            kind = list[dict[str, list[Shown]]]
+            sides = msgspec.json.decode((folder / EXAMPLES).read_bytes(), type=kind)
+            return ConceptExamples(
+                *({name: [s.photo for s in side[name]] for name in side} for side in sides)
+            )
+    except (OSError, safetensors.SafetensorError, msgspec.DecodeError) as error:
+        raise FvlcError(f"The concepts in {folder} are damaged.") from error
+    return None
+
+
 class Reporter(Watcher):
+    """Writes one part's progress to the run's folder, where the dashboard reads it."""
+
     def __init__(self, run: Run, part: str, worker: str) -> None:
         self.progress = Progress(worker)
-        self._run, self._part, self._written = run, part, monotonic()
+        self._run = run
+        self._part = part
+        self._written = monotonic()
         self._stride = -(-run.request.options.steps // MAX_POINTS)
 
     def advance(self, task: str, done: int, total: int) -> None:
         # What is over sooner, such as a read from the cache, is never shown.
-        if monotonic() - self._written > INTERVAL:
+        if monotonic() - self._written > REPORT_SECONDS:
             if task != self.progress.stage:
                 log.info("%s.", task)
             self.progress.stage, self.progress.done, self.progress.total = task, done, total
@@ -244,11 +249,11 @@ class Reporter(Watcher):
 
 @contextmanager
 def reporting(run: Run, part: str, worker: str) -> Iterator[Reporter]:
+    """Sends the progress, and all that the package logs, to the run's folder."""
     reporter = Reporter(run, part, worker)
     reporter.write()
-    with closing(
-        logging.FileHandler(run.log_file(part), encoding="utf-8", errors="replace")
-    ) as file:
+    file = logging.FileHandler(run.log_file(part), encoding="utf-8", errors="replace")
+    with closing(file):
         file.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
         core = logging.getLogger("fvlc_core")
         core.setLevel(logging.INFO)

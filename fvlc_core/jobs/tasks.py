@@ -1,4 +1,4 @@
-"""What a worker's training process does. Each task can be repeated, and gives the same result."""
+"""What a worker's trainer does, and how long it takes. A repeated task gives the same result."""
 
 import logging
 from collections import Counter
@@ -17,16 +17,51 @@ from fvlc_core.jobs.queue import Worker
 from fvlc_core.jobs.runs import FITTING, SHARD, Progress, Run, reporting
 from fvlc_core.training.methods import settings_used
 from fvlc_core.training.pipeline import train_and_save
+from fvlc_core.training.supervision import teacher_for
 
 log = logging.getLogger(__name__)
 
 
+def fit(run_id: str, worker: Worker) -> None:
+    options = (run := Run(run_id)).request.options
+    with reporting(run, FITTING, worker.name):
+        encoder = _encoder(run, worker)
+        log.info("%s trains on %s.", worker.name, encoder.device)
+        data, concepts = run.training_set(), run.concepts() or Sources()
+        name = train_and_save(data, concepts, encoder, options, run.model_folder, overwrite=True)
+        log.info("Finished. The model is listed as %r.", name)
+    run.finish()
+
+
+def encode_shard(run_id: str, number: int, worker: Worker) -> None:
+    dataset = (run := Run(run_id)).training_set()
+    assert isinstance(dataset, Dataset)
+    photos = [example.photo for example in dataset.examples[number * SHARD :][:SHARD]]
+    with reporting(run, f"shard-{number}", worker.name) as reporter:
+        log.info("%s takes shard %d of %d.", worker.name, number + 1, run.shards)
+        reporter.progress = Progress(worker.name, "Encoding photos", 0, len(photos))
+        for encoder in _with_teacher(_encoder(run, worker), run.request.options):
+            encode_photos(encoder, photos)
+
+
+def warm_up(name: str, worker: Worker) -> float:
+    """Load an encoder, and return how many images it encodes a second."""
+    encoder = load_encoder(name, worker.device)
+    side = encoder.preprocessing.size
+    batch = [(np.zeros((side, side, 3), np.float32), View())] * encoder.batch_size
+    encoder.run(batch)
+    start = perf_counter()
+    encoder.run(batch)
+    return len(batch) / (perf_counter() - start)
+
+
 def count_encodings(data: TrainingSet, encoder: Encoder, options: Options) -> int:
-    """The images that the encoder has yet to see: photos, second views and perturbed copies."""
+    """The images that it and its teacher have yet to see: photos, and their views and copies."""
     if not isinstance(data, Dataset):
         return 0
     examples = capped(data.examples, options.most_photos, options.most_measured)
-    new = len(examples) - count_cached(encoder, [example.photo for example in examples])
+    photos = [example.photo for example in examples]
+    new = sum(len(photos) - count_cached(each, photos) for each in _with_teacher(encoder, options))
     counts = Counter(e.split for e in with_held_out(examples, options.seed, options.most_measured))
     trained, validated, tested = (counts[split] for split in SPLITS)
     more = options.perturbed_among(tested or validated)
@@ -44,38 +79,11 @@ def estimate_seconds(encodings: int, speed: float, concepts: int, options: Optio
     return 3 + float(fitting) + 1.15 * encodings / speed
 
 
-def warm_up(name: str, worker: Worker) -> float:
-    """Load an encoder, and return how many images it encodes a second."""
-    encoder = load_encoder(name, worker.device)
-    side = encoder.preprocessing.size
-    batch = [(np.zeros((side, side, 3), np.float32), View())] * encoder.batch_size
-    encoder.run(batch)
-    start = perf_counter()
-    encoder.run(batch)
-    return len(batch) / (perf_counter() - start)
-
-
-def encode_shard(run_id: str, number: int, worker: Worker) -> None:
-    dataset = (run := Run(run_id)).training_set()
-    assert isinstance(dataset, Dataset)
-    photos = [example.photo for example in dataset.examples[number * SHARD :][:SHARD]]
-    with reporting(run, f"shard-{number}", worker.name) as reporter:
-        log.info("%s takes shard %d of %d.", worker.name, number + 1, run.shards)
-        reporter.progress = Progress(worker.name, "Encoding photos", 0, len(photos))
-        encode_photos(_encoder(run, worker), photos)
-
-
-def fit(run_id: str, worker: Worker) -> None:
-    options = (run := Run(run_id)).request.options
-    with reporting(run, FITTING, worker.name):
-        encoder = _encoder(run, worker)
-        log.info("%s trains on %s.", worker.name, encoder.device)
-        data, concepts = run.training_set(), run.concepts() or Sources()
-        name = train_and_save(data, concepts, encoder, options, run.model_folder, overwrite=True)
-        log.info("Finished. The model is listed as %r.", name)
-    run.finish()
-
-
 def _encoder(run: Run, worker: Worker) -> Encoder:
     options = run.request.options
     return load_encoder(options.encoder, "cpu" if options.device == "cpu" else worker.device)
+
+
+def _with_teacher(encoder: Encoder, options: Options) -> list[Encoder]:
+    teacher = teacher_for(encoder, options)
+    return [encoder] if teacher is encoder else [encoder, teacher]

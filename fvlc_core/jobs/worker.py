@@ -1,4 +1,8 @@
-"""A worker: takes runs and shards from the queues, and those of any worker that has died."""
+"""A worker: takes runs and shards from the queues, and those of any worker that has died.
+
+It holds no torch. The work is done by its trainer, a child process of low priority, which can die
+or be killed and harm nothing.
+"""
 
 import os
 import sys
@@ -24,12 +28,12 @@ from fvlc_core.jobs.queue import Worker
 from fvlc_core.jobs.runs import Run
 from fvlc_core.storage import check_room
 
-ATTEMPTS = 3
-BELOW_NORMAL_PRIORITY_CLASS = 0x4000
-
-MAX_RECOVERIES = 10
+ATTEMPTS = 3  # At one task, by a trainer that keeps being killed.
+MAX_RECOVERIES = 10  # Of one run, from workers that have died.
+TIMINGS = 10  # Of an encoder's speed.
 POLLING_SECONDS = 0.25
-TIMINGS, IDLE_SECONDS = 10, 3
+IDLE_SECONDS = 3
+BELOW_NORMAL_PRIORITY_CLASS = 0x4000  # Windows's own name for it.
 
 
 class Trainer:
@@ -83,6 +87,7 @@ class Trainer:
 
 
 def serve(pipe: Connection) -> None:
+    """The trainer's own loop."""
     _give_way()
     with suppress(EOFError):
         while True:
@@ -110,7 +115,8 @@ def _give_way() -> None:
             Path("/proc/self/oom_score_adj").write_text("1000")
 
 
-# DBOS finds workflows by name, so what they work with belongs to the process.
+# DBOS finds workflows by name, so what they work with belongs to the process. Stored runs hold the
+# names of the workflows and of their steps, which must therefore stay.
 _trainer = Trainer()
 _worker = Worker("", "cpu", "")
 _stranded = Event()

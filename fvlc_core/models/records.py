@@ -1,4 +1,8 @@
-"""What is kept at home about a model's photos. No export carries any of it."""
+"""What is kept at home about a model's photos, and deleting a model with it.
+
+There are three records: an error analysis, the validation photos' features, and a list of the
+photos that the model has seen. Their files are named after its weights. No export carries them.
+"""
 
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
@@ -35,6 +39,8 @@ from fvlc_core.storage import (
 
 
 class Shown(msgspec.Struct, frozen=True, array_like=True):
+    """A photo as a record names it, so that the home folder may move."""
+
     path: str
     digest: str
 
@@ -56,13 +62,15 @@ class Mistake(msgspec.Struct, frozen=True):
 
 
 class Review(msgspec.Struct, frozen=True, kw_only=True):
+    """The error analysis that the Models page shows."""
+
     format_version: int = 1
     measured_on: str
     confusion: list[tuple[int, int, int]]  # A class, an answer and a count, for each pair that met.
-    mistakes: list[Mistake]  # The surest first.
+    mistakes: list[Mistake]  # The most confident first.
     ranked_among: str
     photos: list[Shown]
-    top_photos: list[list[int]]  # For each concept, places in `photos`, highest first.
+    top_photos: list[list[int]]  # For each concept, indices in `photos`, highest first.
     clearest: int  # The concept to show first.
 
 
@@ -72,14 +80,6 @@ def read_review(card: Card) -> Review | None:
 
 def write_review(review: Review, card: Card) -> None:
     write_json(review_file(card), review)
-
-
-def review_file(card: Card) -> Path:
-    return reviews_folder() / f"{file_name(card.weights_sha256)}.json"
-
-
-def reviews_folder() -> Path:
-    return storage.home() / "reviews"
 
 
 def reviewed_photos() -> Iterator[tuple[Path, list[Photo]]]:
@@ -96,26 +96,10 @@ def _read_review(file: Path) -> Review | None:
     return None
 
 
-_Rows = list[tuple[Shown, str, Split]]
-
-
-def read_seen_photos(card: Card) -> list[Example]:
-    with suppress(OSError, msgspec.DecodeError):
-        rows = msgspec.json.decode(_file(card).read_bytes(), type=_Rows)
-        return [Example(shown.photo, label, split) for shown, label, split in rows]
-    return []
-
-
-def write_seen_photos(examples: Iterable[Example], card: Card) -> None:
-    write_json(_file(card), [(Shown.of(e.photo), e.label, e.split) for e in examples])
-
-
-def _file(card: Card) -> Path:
-    return review_file(card).with_suffix(".photos.json")
-
-
 @dataclass(frozen=True, eq=False)
 class Validation:
+    """The photos that an edit of the head is tried on, as base reads them."""
+
     features: Floats
     labels: Indices
     photos: Sequence[Photo]  # A shipped model's have no path.
@@ -137,7 +121,12 @@ def write_validation(validation: Validation, card: Card) -> None:
         tensors: Tensors = {"features": validation.features}
         if validation.groups is not None:
             tensors["groups"] = validation.groups
-        _write(validation_file(card), tensors, validation.labels, shown)
+        _write_validation(validation_file(card), tensors, validation.labels, shown)
+
+
+def ship_validation(validation: Validation, name: str) -> None:
+    shown = [Shown("", photo.digest) for photo in validation.photos]
+    _write_validation(_shipped_as(name), to_levels(validation.features), validation.labels, shown)
 
 
 def if_kept(validation: Validation | None) -> Validation | None:
@@ -156,15 +145,6 @@ def validated_photos() -> Iterator[tuple[Path, Sequence[Photo]]]:
             yield file, validation.photos
 
 
-def ship_validation(validation: Validation, name: str) -> None:
-    shown = [Shown("", photo.digest) for photo in validation.photos]
-    _write(_shipped_as(name), to_levels(validation.features), validation.labels, shown)
-
-
-def validation_file(card: Card) -> Path:
-    return review_file(card).with_suffix(".safetensors")
-
-
 def _read_validation(file: Path) -> Validation | None:
     with suppress(OSError, KeyError, safetensors.SafetensorError, msgspec.DecodeError):
         tensors = safetensors.numpy.load_file(file)
@@ -175,9 +155,63 @@ def _read_validation(file: Path) -> Validation | None:
     return None
 
 
-def _write(file: Path, features: Tensors, labels: Indices, shown: list[Shown]) -> None:
+def _write_validation(file: Path, features: Tensors, labels: Indices, shown: list[Shown]) -> None:
     photos = np.frombuffer(msgspec.json.encode(shown), np.uint8)
     write_whole(file, to_bytes({**features, "labels": labels, "photos": photos}))
+
+
+def read_seen_photos(card: Card) -> list[Example]:
+    """Those that it was fitted or tuned on, if this machine trained it."""
+    with suppress(OSError, msgspec.DecodeError):
+        rows = msgspec.json.decode(
+            _seen_file(card).read_bytes(), type=list[tuple[Shown, str, Split]]
+        )
+        return [Example(shown.photo, label, split) for shown, label, split in rows]
+    return []
+
+
+def write_seen_photos(examples: Iterable[Example], card: Card) -> None:
+    write_json(_seen_file(card), [(Shown.of(e.photo), e.label, e.split) for e in examples])
+
+
+def delete_model(name: str) -> None:
+    """A model that was saved to a folder of the user's choice is only taken off the list."""
+    if is_shipped(folder := listed_model(name)):
+        raise FvlcError(f"{name!r} ships with FVLC Studio, and cannot be deleted.")
+    with suppress(CheckpointError):
+        card = read_card(folder)
+        listed = [other.weights_sha256 for other in model_cards().values()]
+        if listed.count(card.weights_sha256) == 1:  # A copy would share its records.
+            delete_records(review_file(card))
+    share(name, Sharing.PRIVATE)
+    remove(pointer_file(name))
+    managed = (storage.trained_models(), storage.runs())
+    if any(folder.resolve().is_relative_to(parent.resolve()) for parent in managed):
+        patiently(lambda: shutil.rmtree(folder))
+    elif folder.is_symlink():
+        folder.unlink()
+
+
+def delete_records(file: Path) -> None:
+    """One of a model's records, and its others."""
+    for record in file.parent.glob(f"{file.stem}.*"):
+        remove(record)
+
+
+def reviews_folder() -> Path:
+    return storage.home() / "reviews"
+
+
+def review_file(card: Card) -> Path:
+    return reviews_folder() / f"{file_name(card.weights_sha256)}.json"
+
+
+def validation_file(card: Card) -> Path:
+    return review_file(card).with_suffix(".safetensors")
+
+
+def _seen_file(card: Card) -> Path:
+    return review_file(card).with_suffix(".photos.json")
 
 
 def _shipped_file(card: Card) -> Path | None:
@@ -189,21 +223,3 @@ def _shipped_file(card: Card) -> Path | None:
 def _shipped_as(name: str) -> Path:
     # "birds-cem" was validated on the same photos as "birds".
     return storage.assets() / "validation" / f"{name.partition('-')[0]}.safetensors"
-
-
-def delete_model(name: str) -> None:
-    """A model that was saved to a folder of the user's choice is only taken off the list."""
-    if is_shipped(folder := listed_model(name)):
-        raise FvlcError(f"{name!r} ships with FVLC Studio, and cannot be deleted.")
-    with suppress(CheckpointError):
-        card = read_card(folder)
-        if [c.weights_sha256 for c in model_cards().values()].count(card.weights_sha256) == 1:
-            for file in review_file(card).parent.glob(f"{review_file(card).stem}.*"):
-                remove(file)
-    share(name, Sharing.PRIVATE)
-    remove(pointer_file(name))
-    managed = (storage.trained_models(), storage.runs())
-    if any(folder.resolve().is_relative_to(place.resolve()) for place in managed):
-        patiently(lambda: shutil.rmtree(folder))
-    elif folder.is_symlink():
-        folder.unlink()

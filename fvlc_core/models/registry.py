@@ -21,8 +21,21 @@ POINTER = ".path"
 log = logging.getLogger(__name__)
 
 
+def list_models() -> list[str]:
+    """Name the models that `load` can open.
+
+    Returns:
+        The default model, the other shipped ones, then those trained or imported on this machine.
+
+    Example:
+        >>> fvlc.list_models()[0]
+        'everyday'
+    """
+    return list(model_folders())
+
+
 def model_folders() -> dict[str, Path]:
-    """The default model, the other shipped ones, then those trained on this machine."""
+    """By name, in the order of `list_models`."""
     shipped = sorted(
         storage.shipped_models().iterdir(), key=lambda p: (p.name != config.DEFAULT_MODEL, p)
     )
@@ -31,15 +44,11 @@ def model_folders() -> dict[str, Path]:
         with suppress(FileNotFoundError):  # It was deleted just now.
             name, folder = entry.name, entry
             if entry.suffix == POINTER and entry.is_file():
-                name, folder = entry.stem, storage.home() / os.fsdecode(read_whole(entry))
+                name = entry.stem
+                folder = storage.home() / os.fsdecode(read_whole(entry))
             if (folder / CARD_FILE).is_file() and not name.startswith("."):
                 found.setdefault(name, folder)
     return found
-
-
-def list_models() -> list[str]:
-    """The names of the shipped and trained models."""
-    return list(model_folders())
 
 
 def model_cards() -> dict[str, Card]:
@@ -51,13 +60,6 @@ def model_cards() -> dict[str, Card]:
         except CheckpointError as error:
             log.warning("%s", error)
     return cards
-
-
-def listed_model(name: str) -> Path:
-    """The folder of the model that is listed under this name."""
-    if folder := _listed(name):
-        return folder
-    raise unknown("model", name, model_folders())
 
 
 def find_model(model: str | os.PathLike[str]) -> Path:
@@ -77,11 +79,28 @@ def find_model(model: str | os.PathLike[str]) -> Path:
     raise unknown("model", os.fspath(model), model_folders())
 
 
+def listed_model(name: str) -> Path:
+    """The folder of the model that is listed under this name."""
+    if folder := _listed(name):
+        return folder
+    raise unknown("model", name, model_folders())
+
+
 def _listed(name: str) -> Path | None:
     known = model_folders()
     # macOS may store an accent apart from its letter, where a keyboard joins them.
     composed = {normalize("NFC", listed): folder for listed, folder in known.items()}
     return known.get(name) or composed.get(normalize("NFC", name))
+
+
+def name_of(folder: Path) -> str | None:
+    """What the model in this folder is listed as, if it is."""
+    known = model_folders()
+    return next((name for name in known if known[name].resolve() == folder.resolve()), None)
+
+
+def is_shipped(folder: Path) -> bool:
+    return folder.parent == storage.shipped_models()
 
 
 def register(folder: Path) -> str:
@@ -94,11 +113,6 @@ def register(folder: Path) -> str:
             name = free_name(folder.name.lstrip("."))
             write_whole(pointer_file(name), os.fsencode(path))
     return name
-
-
-def name_of(folder: Path) -> str | None:
-    known = model_folders()
-    return next((name for name in known if known[name].resolve() == folder.resolve()), None)
 
 
 def free_name(stem: str) -> str:
@@ -117,11 +131,9 @@ def pointer_file(name: str) -> Path:
     return storage.trained_models() / f"{name}{POINTER}"
 
 
-def is_shipped(folder: Path) -> bool:
-    return folder.parent == storage.shipped_models()
-
-
 class Sharing(IntEnum):
+    """How much of a model the dashboard's visitors may see."""
+
     PRIVATE = 0
     PUBLISHED = 1
     WITH_PHOTOS = 2
@@ -133,31 +145,33 @@ class _Consent(msgspec.Struct):
     weights_sha256: str
 
 
-def sharing_of(name: str) -> Sharing:
-    return _sharing(name, listed_model(name))
-
-
-def _sharing(name: str, folder: Path) -> Sharing:
-    if is_shipped(folder):
-        return Sharing.PUBLISHED
-    try:
-        consent = msgspec.json.decode(read_whole(_file(name)), type=_Consent)
-        same = consent.weights_sha256 == read_card(folder).weights_sha256
-    except (OSError, msgspec.DecodeError, CheckpointError):
-        return Sharing.PRIVATE
-    return consent.sharing if same else Sharing.PRIVATE
-
-
 def share(name: str, sharing: Sharing) -> None:
     if sharing:
-        write_json(_file(name), _Consent(sharing, read_card(listed_model(name)).weights_sha256))
+        write_json(
+            _consent_file(name), _Consent(sharing, read_card(listed_model(name)).weights_sha256)
+        )
     else:
-        remove(_file(name))
+        remove(_consent_file(name))
+
+
+def sharing_of(name: str) -> Sharing:
+    return _sharing(name, listed_model(name))
 
 
 def published_models() -> list[str]:
     return [name for name, folder in model_folders().items() if _sharing(name, folder)]
 
 
-def _file(name: str) -> Path:
+def _sharing(name: str, folder: Path) -> Sharing:
+    if is_shipped(folder):
+        return Sharing.PUBLISHED
+    try:
+        consent = msgspec.json.decode(read_whole(_consent_file(name)), type=_Consent)
+        same = consent.weights_sha256 == read_card(folder).weights_sha256
+    except (OSError, msgspec.DecodeError, CheckpointError):
+        return Sharing.PRIVATE
+    return consent.sharing if same else Sharing.PRIVATE
+
+
+def _consent_file(name: str) -> Path:
     return storage.home() / "published" / f"{name}.json"
