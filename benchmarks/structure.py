@@ -53,15 +53,16 @@ def main(scratch: Path) -> None:
         import_module(module.name)  # So that what runs on import is not counted.
     photos = Path(sys.argv[1]) if sys.argv[1:] else two_classes(scratch / "photos")
     model = fvlc.load()
+    model.explain([ASSETS / "gallery" / "dog.jpg"])  # Some revisions load their encoder here.
     counted = {
         "explain": files_run(lambda: model.explain([ASSETS / "gallery" / "cat.jpg"])),
         "train": files_run(lambda: fvlc.train(photos, scratch / "model")),
     }
     for name, paths in counted.items():
         print(f"{name} runs in {len(paths)} files: {', '.join(paths)}\n")
-    sources = [path.read_text("utf-8") for path in CORE.rglob("*.py")]
-    lines = sum(len(source.splitlines()) for source in sources)
-    print(f"The core has {len(sources)} modules and {lines:,} lines.")
+    lengths = [len(path.read_text("utf-8").splitlines()) for path in CORE.rglob("*.py")]
+    modules = sum(length > 1 for length in lengths)  # A package's docstring alone is none.
+    print(f"The core has {modules} modules and {sum(lengths):,} lines.")
 
 
 if __name__ == "__main__":
