@@ -22,7 +22,7 @@ from fvlc_core.data.photos import (
 )
 from fvlc_core.data.splits import VALIDATION_SHARE, capped, with_held_out, with_validation
 from fvlc_core.encoders.cache import encode_photos
-from fvlc_core.encoders.encoder import Encoder
+from fvlc_core.encoders.encoder import Encoder, Reads
 from fvlc_core.encoders.samples import FeatureSamples, Samples, shipped_samples
 from fvlc_core.errors import FvlcError, ImageError
 from fvlc_core.training.near_copies import group_near_copies
@@ -120,21 +120,24 @@ def _zero_shot_splits(data: ClassNames, encoder: Encoder, seed: int) -> Splits:
 def _feature_splits(
     examples: Sequence[Example], features: Mapping[str, Floats], encoder: Encoder, options: Options
 ) -> Splits:
-    if (size := len(features[examples[0].photo.digest])) != encoder.size:
+    used = capped(examples, options.most_photos, options.most_measured)
+    splits = _splits(with_held_out(used, options.seed, options.most_measured), encoder)
+    parts = splits.train, splits.validation, splits.test
+    train, validation, test = (with_features(samples, features) for samples in parts)
+    return Splits(splits.classes, train, validation, test)
+
+
+def with_features(samples: Samples, features: Mapping[str, Floats]) -> FeatureSamples:
+    """Samples whose photos came as pooled features alone, by digest."""
+    encoder, photos = samples.encoder, samples.photos
+    if (size := len(next(iter(features.values())))) != encoder.size:
         raise FvlcError(
             f"These rows have {size} features, and {encoder.name} gives {encoder.size}. Name the "
             "encoder that they came from, with encoder=."
         )
-
-    def with_features(samples: Samples) -> FeatureSamples:
-        rows = np.array([features[photo.digest] for photo in samples.photos], np.float32)
-        pooled = unit_rows(rows.reshape(-1, size))
-        return FeatureSamples(encoder, samples.photos, samples.labels, clean={"pooled": pooled})
-
-    used = capped(examples, options.most_photos, options.most_measured)
-    splits = _splits(with_held_out(used, options.seed, options.most_measured), encoder)
-    train, validation, test = map(with_features, (splits.train, splits.validation, splits.test))
-    return Splits(splits.classes, train, validation, test)
+    rows = np.array([features[photo.digest] for photo in photos], np.float32).reshape(-1, size)
+    clean: dict[Reads, Floats] = {"pooled": unit_rows(rows)}
+    return FeatureSamples(encoder, photos, samples.labels, (), samples.group_names, clean=clean)
 
 
 def published_splits(dataset: Dataset, encoder: Encoder, seed: int, share: float) -> Splits:
