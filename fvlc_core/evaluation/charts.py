@@ -57,7 +57,7 @@ def against_accuracy(measurement: Measurement, across: str) -> alt.LayerChart:
     points = _plane([{"row": row, **f} for row, f in rows.items()], across, "accuracy")
     marks = [SHAPES[place % len(SHAPES)] for place in range(len(rows))]
     shape = alt.Shape("row:N", scale={"domain": list(rows), "range": marks}, title=None)
-    [name] = measurement.rows("probe")
+    name = measurement.rows("probe")[0]
     probe = alt.Chart(alt.Data(values=[measurement.figures[name]])).encode(y="accuracy:Q")
     return alt.LayerChart(
         layer=[

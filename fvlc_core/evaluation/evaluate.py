@@ -1,31 +1,32 @@
-"""Evaluation as users call it: a model and labelled photos in, a report out."""
+"""Measuring a model on labelled photos that are new to it, beside fair baselines."""
 
 import logging
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import compress
+from numbers import Integral
 from pathlib import Path
-from typing import Unpack
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 
-from fvlc_core.arrays import Floats, Indices, Mask
+from fvlc_core.arrays import Floats, Mask
 from fvlc_core.concepts.vocabulary import embed_classes
-from fvlc_core.data.datasets import log_report, read_dataset
-from fvlc_core.data.photos import SPLITS, Example, Photo, fingerprints
+from fvlc_core.data.datasets import log_report
+from fvlc_core.data.inputs import as_dataset
+from fvlc_core.data.photos import SPLITS, Dataset, Example, fingerprints
 from fvlc_core.data.splits import MAX_VALIDATION_PHOTOS, VALIDATION_SHARE
 from fvlc_core.data.text import Choices, plain_name
 from fvlc_core.encoders.cache import encode_photos
 from fvlc_core.encoders.encoder import Encoder
-from fvlc_core.encoders.pretrained import load_encoder
 from fvlc_core.encoders.samples import Samples
 from fvlc_core.errors import FvlcError, ImageError, some
 from fvlc_core.evaluation.report import Report
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.checkpoint import Checkpoint, read_checkpoint
-from fvlc_core.models.layers import ConceptMap, FeatureStatistics, Head
-from fvlc_core.models.model import Model, Reading, variants_of
+from fvlc_core.models.layers import ConceptLayer, FeatureStatistics, Head, Projection, infer
+from fvlc_core.models.model import RETRAINED, Model, Reading, variants_of
 from fvlc_core.models.records import read_seen_photos
 from fvlc_core.models.registry import find_model
 from fvlc_core.progress import in_batches
@@ -41,33 +42,130 @@ from fvlc_core.stability.perturbations import (
 )
 from fvlc_core.stability.protocol import Trial, summarise
 from fvlc_core.training.near_copies import group_near_copies
-from fvlc_core.training.solvers import ElasticNet, fit_head, fit_probe, targets_for
-from fvlc_core.training.splits import COPIES, TUNED, readable
+from fvlc_core.training.solvers import (
+    ElasticNet,
+    activations_of,
+    fit_head,
+    fit_probe,
+    targets_for,
+)
+from fvlc_core.training.splits import COPIES, TUNED, readable, with_features
+
+AnyModel: TypeAlias = Model | str | os.PathLike[str]  # Loaded, or by its name or folder.
 
 MIN_PHOTOS = 4
 UNSEEN = "Photos that the model was not fitted or tuned on"
 UNKNOWN = "Photos that this imported model may have been fitted on"
-
-NET = ElasticNet(most_steps=400)
-
-IN_THE_PAPER = {**CONDITIONS, "delta": Perturbation("delta"), "rho": Perturbation("rho")}
-ATTACK = Perturbation("attack", 0.25)
-ATTACK_BATCH = 4
-
-# The paper's perturbations move every photo alike, so few photos pin their figures down.
-PAPERS_PHOTOS = 200
+UNRECORDED = "Photos that this model's further training may have used"
 NO_BASELINES = (
     "No baseline is fitted, since neither the model's training photos nor as many others are here."
 )
+BASELINE_NET = ElasticNet(max_steps=400)
+
+IN_THE_PAPER = {**CONDITIONS, "delta": Perturbation("delta"), "rho": Perturbation("rho")}
+# The paper's perturbations move every photo alike, so few photos pin their figures down.
+PAPERS_PHOTOS = 200
+ATTACK, ATTACK_BATCH = Perturbation("attack", 0.25), 4
 
 log = logging.getLogger(__name__)
 
 
+def evaluate(
+    model: AnyModel,
+    data: Any,
+    *,
+    stability_photos: int = protocol.STABILITY_PHOTOS,
+    attack_photos: int = 0,
+    concepts_per_class: int | None = None,
+    own_classes: bool = False,
+    seed: int = 0,
+    device: str = "auto",
+    **choices: Unpack[Choices],
+) -> Report:
+    """Measure the accuracy and stability of every variant of a model.
+
+    Args:
+        model: A name, a folder, or a `Model`, which is measured as it is now, on its own device.
+        data: Labelled photos, in any form that `train` takes. Features give accuracy alone.
+        stability_photos: The most photos to perturb. With 0, only accuracy is measured.
+        attack_photos: How many photos to attack with PGD.
+        concepts_per_class: Adds the head and a random one, both cut down to this many concepts.
+        own_classes: Whether the model chooses among only the classes that the data has.
+        seed: Draws the photos and their perturbations.
+        device: "cpu", "cuda" or "mps". By default, a GPU if there is one.
+        **choices: How to read the data, as for `train`.
+
+    Returns:
+        Its tables, by keys such as "accuracy" and "stability.unseen".
+
+    Example:
+        >>> report = fvlc.evaluate("cifar10", "photos/", stability_photos=0)
+        >>> accuracy = report["accuracy"].figures["fvlc-plus"]["accuracy"]
+    """
+    effort = Effort(stability_photos, attack_photos, concepts_per_class)
+    check_count("The seed", seed, 0)
+    checkpoint, encoder = opened(model)
+    log_report(dataset := as_dataset(data, **choices))
+    examples = in_classes(dataset.examples, checkpoint.card.classes)
+    variants = variants_of(checkpoint, device, encoder)
+    examples = usable(examples, dataset, variants["base"])
+    if own_classes:
+        checkpoint = checkpoint.among(sorted({example.label for example in examples}))
+        variants = variants_of(checkpoint, device, encoder)
+    if dataset.features is not None:
+        variants = {name: each for name, each in variants.items() if takes_features(each)}
+        effort = replace(effort, stability_photos=0, attack_photos=0)
+        log.warning("Features alone measure only the accuracy of %s.", " and ".join(variants))
+
+    held_out = hold_out(examples, checkpoint)
+    measured, others = (
+        samples_of(part, dataset, variants["base"]) for part in (held_out.measured, held_out.others)
+    )
+    trial = Trial(variants, measured, held_out.photos, seed)
+    accuracy = measure_beside_baselines(trial, fair_photos(trial, others), concepts_per_class)
+
+    card = checkpoint.card
+    name = "given" if isinstance(model, Model) else Path(model).resolve().name
+    weights = f"weights {card.weights_sha256[:8]}" if card.weights_sha256 else "not saved"
+    about = (
+        f"The {card.method} model {name} ({weights}), on {card.encoder}, measured with seed {seed}."
+    )
+    settings = {**asdict(effort), "own_classes": bool(own_classes), "seed": int(seed)}
+    return Report.captioned(about, (accuracy, *measure_all_stability(trial, effort)), settings)
+
+
 @dataclass(frozen=True)
-class HeldOut:
-    photos: str  # Says which they are.
-    measured: list[Example]
-    others: list[Example]
+class Effort:
+    stability_photos: int = protocol.STABILITY_PHOTOS
+    attack_photos: int = 0
+    concepts_per_class: int | None = None
+
+    def __post_init__(self) -> None:
+        counts = {"stability": self.stability_photos, "attack": self.attack_photos}
+        for what, count in counts.items():
+            # TCPC is centred on the photos, so one photo alone has none.
+            if not isinstance(count, Integral) or count < 0 or count == 1:
+                raise FvlcError(f"The number of {what} photos is 0, or 2 or more, not {count!r}.")
+        if self.concepts_per_class is not None:
+            check_count("The number of concepts a class", self.concepts_per_class, 1)
+
+
+def check_count(what: str, count: object, lowest: int) -> None:
+    if not isinstance(count, Integral) or int(count) < lowest:
+        raise FvlcError(f"{what} must be a whole number, {lowest} or more, not {count!r}.")
+
+
+def opened(model: AnyModel) -> tuple[Checkpoint, Encoder | None]:
+    """A model as it is now. Only one that is loaded brings an encoder."""
+    if isinstance(model, str | os.PathLike):
+        return read_checkpoint(find_model(model)), None
+    if not isinstance(model, Model):
+        raise FvlcError(f"A model is a name, a folder or a Model, not {type(model).__name__}.")
+    checkpoint, encoder = model.to_checkpoint(), model.encoder
+    if encoder.weights_sha256 != encoder.loaded_sha256:  # All that was recorded of it is void.
+        edits = (*model.card.edits, RETRAINED)
+        checkpoint = checkpoint.with_card(results=(), edits=edits, weights_sha256="")
+    return checkpoint, encoder
 
 
 def in_classes(examples: Sequence[Example], classes: Sequence[str]) -> list[Example]:
@@ -80,11 +178,42 @@ def in_classes(examples: Sequence[Example], classes: Sequence[str]) -> list[Exam
     if len(strangers) == len(names):
         raise FvlcError(
             f"No class of the data ({some(strangers) or 'it has none'}) is one of the model's "
-            f"({some(classes)}). Name each subfolder of photos after its class."
+            f"({some(classes)}). Name each subfolder of photos, or each label, after its class."
         )
     if strangers:
         log.warning("Skipped, as the model has no such class: %s.", some(strangers))
     return [replace(e, label=name) for e in examples if (name := names[e.label])]
+
+
+def takes_features(model: Model) -> bool:
+    """Whether the plain encoder's pooled features are all that it reads of a photo."""
+    return model.reads == "pooled" and model.encoder.adapter is None
+
+
+def usable(examples: list[Example], dataset: Dataset, model: Model) -> list[Example]:
+    """Those that the model can read, of which there must be some."""
+    if dataset.features is None:
+        if not (examples := readable(examples, model.encoder)):
+            raise FvlcError("None of these photos can be read.")
+    elif not takes_features(model):
+        raise FvlcError("This model reads more than pooled features, so give it the photos.")
+    elif (size := len(dataset.features[examples[0].photo.digest])) != model.encoder.size:
+        raise FvlcError(
+            f"These rows have {size} features, and the model reads {model.encoder.size}."
+        )
+    return examples
+
+
+def samples_of(examples: Sequence[Example], dataset: Dataset, model: Model) -> Samples:
+    samples = Samples.of(model.encoder, examples, model.classes)
+    return samples if dataset.features is None else with_features(samples, dataset.features)
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    photos: str  # Says which they are.
+    measured: list[Example]
+    others: list[Example]
 
 
 def hold_out(examples: Sequence[Example], checkpoint: Checkpoint) -> HeldOut:
@@ -105,7 +234,7 @@ def hold_out(examples: Sequence[Example], checkpoint: Checkpoint) -> HeldOut:
         return ~np.isin(groups, groups[photos])
 
     choices = {
-        UNSEEN if checkpoint.knows_photos else UNKNOWN: candidates & apart_from(fitted | tuned),
+        _newest(checkpoint): candidates & apart_from(fitted | tuned),
         TUNED: candidates & apart_from(fitted),
         COPIES: candidates & ~fitted,
     }
@@ -117,32 +246,22 @@ def hold_out(examples: Sequence[Example], checkpoint: Checkpoint) -> HeldOut:
         )
     chosen = choices[photos]
     if left_out := int((candidates & ~chosen).sum()):
-        log.warning("Left out %d photos: the model has seen them or their near copies.", left_out)
+        log.warning("Left out %d of the photos, as seen or near copies of seen ones.", left_out)
     # A baseline may learn from a copy of a measured photo only where the model did.
     others = ~chosen & (apart_from(chosen) | fitted | tuned)
     grouped = [replace(e, group=other.group) for e, other in zip(examples, pool, strict=False)]
     return HeldOut(photos, list(compress(grouped, chosen)), list(compress(grouped, others)))
 
 
-def in_halves(photos: Sequence[Photo], labels: Indices, groups: Indices) -> Mask:
-    """Whole groups, dealt out class by class, so that each half has every class that it can."""
-    order = np.lexsort((fingerprints(photos), labels))
-    return np.isin(groups, list(dict.fromkeys(groups[order]))[::2])
+def _newest(checkpoint: Checkpoint) -> str:
+    """What can be said of photos that a model has no record of."""
+    if RETRAINED in checkpoint.card.edits:
+        return UNRECORDED
+    return UNSEEN if checkpoint.knows_photos else UNKNOWN
 
 
 @dataclass(frozen=True, eq=False)
-class Baseline:
-    name: str
-    head: Head
-    concept_map: ConceptMap | None = None
-
-    def answers(self, features: Floats) -> Indices:
-        inputs = self.concept_map(features) if self.concept_map else features
-        return np.asarray(self.head(inputs).argmax(axis=1))
-
-
-@dataclass(frozen=True, eq=False)
-class Teaching:
+class BaselinePhotos:
     """The labelled photos that baselines learn from."""
 
     samples: Samples
@@ -150,21 +269,18 @@ class Teaching:
     about: str
 
     @classmethod
-    def on(cls, samples: Samples, seed: int) -> "Teaching":
+    def on(cls, samples: Samples, seed: int) -> "BaselinePhotos":
         count = min(MAX_VALIDATION_PHOTOS, max(1, round(VALIDATION_SHARE * len(samples))))
-        return cls(
-            samples, samples.mask(count, f"baselines {seed}"), f"{len(samples):,} other photos"
-        )
+        tuning = samples.mask(count, f"baselines {seed}")
+        return cls(samples, tuning, f"{len(samples):,} other photos")
 
 
-def fair_teaching(trial: Trial, others: Sequence[Example]) -> Teaching | None:
+def fair_photos(trial: Trial, others: Samples) -> BaselinePhotos | None:
     """The model's own photos if they can be had, or else at least as many others, or else none.
 
     A baseline that learned from fewer photos than the model did would flatter it.
     """
     model = trial.variants["base"]
-    checkpoint, measured = model.checkpoint, set(trial.samples.labels)
-    had = len(checkpoint.fitted_on) + len(checkpoint.tuned_on)
     recorded = read_seen_photos(model.card)
     # A photo that was deleted or changed is still at hand while its features are cached.
     outputs = encode_photos(model.encoder, [example.photo for example in recorded])
@@ -173,67 +289,100 @@ def fair_teaching(trial: Trial, others: Sequence[Example]) -> Teaching | None:
         tuning = np.array([example.split == "validation" for example in own])
         if tuning.any():
             samples = Samples.of(model.encoder, own, model.classes)
-            return Teaching(samples, tuning, f"the model's own {len(own):,} photos")
-    samples = Samples.of(model.encoder, others, model.classes)
-    if checkpoint.knows_photos and len(samples) >= max(had, 2) and measured <= set(samples.labels):
-        return Teaching.on(samples, trial.seed)
+            return BaselinePhotos(samples, tuning, f"the model's own {len(own):,} photos")
+    had = len(model.checkpoint.fitted_on) + len(model.checkpoint.tuned_on)
+    enough = _newest(model.checkpoint) == UNSEEN and len(others) >= max(had, 2)
+    if enough and set(trial.samples.labels) <= set(others.labels):
+        return BaselinePhotos.on(others, trial.seed)
     return None
 
 
+def measure_beside_baselines(
+    trial: Trial, photos: BaselinePhotos | None, concepts_per_class: int | None = None
+) -> Measurement:
+    note = NO_BASELINES
+    if photos:
+        note = f"The baselines are fitted on {photos.about}."
+        if (taught := len(set(photos.samples.labels))) < len(trial.variants["base"].classes):
+            note += f" They choose among only {taught} classes, so theirs is an easier task."
+    baselines = measure_baselines(trial, photos, concepts_per_class)
+    return protocol.measure_accuracy(trial, baselines, note)
+
+
 def measure_baselines(
-    trial: Trial, teaching: Teaching | None = None, concepts_per_class: int | None = None
+    trial: Trial, photos: BaselinePhotos | None = None, concepts_per_class: int | None = None
 ) -> dict[str, Figures]:
-    model, features = trial.variants["base"], trial.samples.features
+    model, samples = trial.variants["base"], trial.samples
     rows: dict[str, Figures] = {}
-    if isinstance(encoder := model.encoder, Encoder):
-        answers = (features @ embed_classes(encoder, model.classes).T).argmax(axis=1)
-        rows["zero-shot"] = trial.scorer.accuracies(answers)
-    for baseline in fit_baselines(trial, teaching, concepts_per_class) if teaching else ():
-        rows[baseline.name] = figures = dict(trial.scorer.accuracies(baseline.answers(features)))
-        if baseline.concept_map:
-            figures["concepts_per_class"] = baseline.head.concepts_per_class
+
+    def scored(logits: Floats) -> Figures:
+        return trial.scorer.accuracies(logits.argmax(axis=1))
+
+    if model.encoder.reads_text:
+        # An adapter may have moved the features away from the texts.
+        plain = model.encoder.adapted(None, model.encoder.preprocessing)
+        names = embed_classes(plain, model.classes)
+        rows["zero-shot"] = scored(samples.read("pooled", plain) @ names.T)
+    if photos:
+        train, tuning = photos.samples.where(~photos.tuning), photos.samples.where(photos.tuning)
+        probe = fit_probe(train, tuning, len(model.classes), _is_balanced(model))
+        rows["linear probe"] = scored(infer(probe, samples.features))
+        for name, layer, head in _sparse_baselines(trial, photos.samples, concepts_per_class):
+            logits = infer(head, infer(layer, samples.read(layer.reads)))
+            rows[name] = {**scored(logits), "concepts_per_class": head.concepts_per_class}
     return rows
 
 
-def fit_baselines(
-    trial: Trial, teaching: Teaching, concepts_per_class: int | None
-) -> Iterator[Baseline]:
+def _sparse_baselines(
+    trial: Trial, samples: Samples, cut_to: int | None
+) -> Iterator[tuple[str, ConceptLayer, Head]]:
     """Random directions can match real concepts in a dense head, so they get a head as sparse."""
-    model, samples, tuning = trial.variants["base"], teaching.samples, teaching.tuning
-    classes, balanced = len(model.classes), bool(model.card.settings.get("balanced"))
-    probe = fit_probe(samples.where(~tuning), samples.where(tuning), classes, balanced)
-    yield Baseline("linear probe", probe)
-
+    model = trial.variants["base"]
+    if cut_to and (model.bottleneck.gives_probabilities or model.residual is not None):
+        raise FvlcError(f"Only a linear model can be cut down, and {model.card.method} is none.")
     measured = set(trial.samples.photos)  # They may be the validation photos.
     samples = samples.where(np.array([photo not in measured for photo in samples.photos]))
-    targets = targets_for(samples.labels, classes, balanced)
+    targets = targets_for(samples.labels, len(model.classes), _is_balanced(model))
 
-    def refit(concept_map: ConceptMap, allowed: Mask) -> Head:
-        return fit_head(samples.features, concept_map, targets, allowed, NET, model.encoder.device)
+    def refit(layer: ConceptLayer, allowed: Mask) -> Head:
+        activations = activations_of(layer, samples.read(layer.reads))
+        return fit_head(activations, targets, allowed, BASELINE_NET, model.encoder.device)
 
-    def thinned(baseline: Baseline, concept_map: ConceptMap, count: int) -> Baseline:
-        head = baseline.head
+    def thinned(layer: ConceptLayer, head: Head, count: int) -> Head:
         for kept in (2 * count, count):  # In two rounds, so that the survivors can make up.
             if np.count_nonzero(head.weights, axis=1).max() > kept:
-                head = refit(concept_map, head.strongest(kept))
-        return replace(baseline, head=head)
+                head = refit(layer, head.strongest(kept))
+        return head
 
-    checkpoint, statistics = model.checkpoint, FeatureStatistics.of(samples.features)
     rng = np.random.default_rng(trial.seed)
     directions = rng.normal(size=(len(model.concepts), model.encoder.size))
-    chance = ConceptMap.along(directions, statistics)
-    dense = refit(chance, np.ones(checkpoint.head.weights.shape, bool))
-    as_sparse = max(1, round(checkpoint.head.concepts_per_class))
-    random = thinned(Baseline("random concepts", dense, chance), chance, as_sparse)
-    yield random
-    if concepts_per_class:
-        if model.bottleneck.gives_probabilities or model.bottleneck.residual:
-            raise FvlcError(
-                f"Only a linear model can be cut down, and {model.card.method} is none."
-            )
-        real, cut = ConceptMap.along(checkpoint.directions, statistics), concepts_per_class
-        yield thinned(Baseline(f"base, {cut} a class", checkpoint.head, real), real, cut)
-        yield thinned(replace(random, name=f"random, {cut} a class"), chance, cut)
+    layer = Projection.along(directions, FeatureStatistics.of(samples.features))
+    dense = refit(layer, np.ones(model.head.weights.shape, bool))
+    head = thinned(layer, dense, max(1, round(model.head.concepts_per_class)))
+    yield "random concepts", layer, head
+    if cut_to:
+        real = model.concept_layer
+        yield f"base, {cut_to} a class", real, thinned(real, model.checkpoint.head, cut_to)
+        yield f"random, {cut_to} a class", layer, thinned(layer, head, cut_to)
+
+
+def _is_balanced(model: Model) -> bool:
+    """Whether every class weighed the same in its training. Format 1 says so outright."""
+    settings = model.card.settings
+    return bool(settings.get("balanced", settings.get("class_weights") != "natural"))
+
+
+def measure_all_stability(trial: Trial, effort: Effort) -> Iterator[Measurement]:
+    if effort.stability_photos:
+        sample = trial.on_at_most(effort.stability_photos)
+        for group in protocol.groups():
+            yield protocol.measure_stability(sample, group)
+        if (by_kind := protocol.measure_kinds(sample)).figures["base"]:
+            yield by_kind
+        yield protocol.measure_trade_off(sample)
+        yield measure_papers_perturbations(sample.on_at_most(PAPERS_PHOTOS))
+    if effort.attack_photos:
+        yield measure_attack(trial.on_at_most(effort.attack_photos))
 
 
 def measure_papers_perturbations(trial: Trial) -> Measurement:
@@ -252,8 +401,9 @@ def measure_papers_perturbations(trial: Trial) -> Measurement:
         for name, outcome in trial.outcomes(after).items():
             rows[name][f"TCPC, {condition}"] = trial.estimator.tcpc(outcome.tcpc)
             rows[name][f"TOPC, {condition}"] = trial.estimator.topc(outcome.topc)
-    protocol = "Same model, at the paper's strengths. No variant is trained again."
-    return trial.estimator.measurement("The paper's perturbations", trial.photos, protocol, rows)
+    title = "The paper's perturbations"
+    how = "Same model, at the paper's strengths. No variant is trained again."
+    return trial.estimator.measurement("stability.paper", title, trial.photos, how, rows)
 
 
 def measure_attack(trial: Trial) -> Measurement:
@@ -267,96 +417,9 @@ def measure_attack(trial: Trial) -> Measurement:
             rows.append(model.features(perturb_pixels(model, clean, attack)))
         return model.bottleneck.read(np.concatenate(rows))
 
-    after = {name: attacked(model) for name, model in trial.variants.items()}
-    protocol = (
+    outcomes = trial.outcomes({name: attacked(model) for name, model in trial.variants.items()})
+    how = (
         f"Same model. Ten steps of PGD, of up to {255 * attack.amount:g} in 255 on each pixel, "
         "aimed at each variant's own concepts through all its views."
     )
-    return summarise(trial, "Stability: pixel attack", protocol, trial.outcomes(after))
-
-
-@dataclass(frozen=True)
-class Effort:
-    stability_photos: int = protocol.STABILITY_PHOTOS
-    attack_photos: int = 0
-    concepts_per_class: int | None = None
-
-    def __post_init__(self) -> None:
-        # TCPC is centred on the photos, so one photo alone has none.
-        for what, count in {
-            "stability": self.stability_photos,
-            "attack": self.attack_photos,
-        }.items():
-            if count < 0 or count == 1:
-                raise FvlcError(f"The number of {what} photos is 0, or 2 or more, not {count}.")
-        if self.concepts_per_class is not None and self.concepts_per_class < 1:
-            raise FvlcError("A class needs at least one concept.")
-
-
-def evaluate(
-    model: Model | str | os.PathLike[str],
-    data: str | os.PathLike[str],
-    *,
-    stability_photos: int = protocol.STABILITY_PHOTOS,
-    attack_photos: int = 0,
-    concepts_per_class: int | None = None,
-    own_classes: bool = False,
-    seed: int = 0,
-    device: str = "auto",
-    **choices: Unpack[Choices],
-) -> Report:
-    """Measure every variant of a model on a folder that has a subfolder for each class.
-
-    With `own_classes`, the model chooses among only the classes that the data has.
-    """
-    effort = Effort(stability_photos, attack_photos, concepts_per_class)
-    if seed < 0:
-        raise FvlcError(f"The seed must be 0 or more, not {seed}.")
-    checkpoint = (
-        model.checkpoint if isinstance(model, Model) else read_checkpoint(find_model(model))
-    )
-    dataset = read_dataset(data, **choices)
-    log_report(dataset)
-    examples = in_classes(dataset.examples, checkpoint.card.classes)
-    encoder = load_encoder(checkpoint.card.encoder, device)
-    if not (examples := readable(examples, encoder)):
-        raise FvlcError(f"None of the photos in {data} can be read.")
-    if own_classes:
-        checkpoint = checkpoint.among(sorted({example.label for example in examples}))
-    held_out = hold_out(examples, checkpoint)
-    measured = Samples.of(encoder, held_out.measured, checkpoint.card.classes)
-    trial = protocol.Trial(variants_of(checkpoint, device), measured, held_out.photos, seed)
-    teaching = fair_teaching(trial, held_out.others)
-    accuracy = measure_beside_baselines(trial, teaching, effort.concepts_per_class)
-    card, name = checkpoint.card, "" if isinstance(model, Model) else Path(model).resolve().name
-    about = (
-        f"The {card.method} model {name or 'given'} (weights {card.weights_sha256[:8]}), on "
-        f"{card.encoder}, measured with seed {seed}."
-    )
-    settings = {**asdict(effort), "own_classes": own_classes, "seed": seed}
-    return Report.captioned(about, (accuracy, *measure_all_stability(trial, effort)), settings)
-
-
-def measure_beside_baselines(
-    trial: protocol.Trial, teaching: Teaching | None, concepts_per_class: int | None = None
-) -> Measurement:
-    note = NO_BASELINES
-    if teaching:
-        note = f"The baselines are fitted on {teaching.about}."
-        if (taught := len(set(teaching.samples.labels))) < len(trial.variants["base"].classes):
-            note += f" They choose among only {taught} classes, so theirs is an easier task."
-    baselines = measure_baselines(trial, teaching, concepts_per_class)
-    return protocol.measure_accuracy(trial, baselines, note)
-
-
-def measure_all_stability(trial: protocol.Trial, effort: Effort) -> Iterator[Measurement]:
-    if effort.stability_photos:
-        some = trial.on_at_most(effort.stability_photos)
-        for group in protocol.GROUPS:
-            yield protocol.measure_stability(some, group)
-        if (by_kind := protocol.measure_kinds(some)).figures["base"]:
-            yield by_kind
-        yield protocol.measure_trade_off(some)
-        yield measure_papers_perturbations(some.on_at_most(PAPERS_PHOTOS))
-    if effort.attack_photos:
-        yield measure_attack(trial.on_at_most(effort.attack_photos))
+    return summarise(trial, "stability.attack", "Stability: pixel attack", how, outcomes)

@@ -10,23 +10,28 @@ from typing import Any
 import msgspec
 import numpy as np
 import safetensors.numpy
+import torch
 
-from fvlc_core import arrays as stored
 from fvlc_core.arrays import Floats, Mask, Tensors, to_bytes
 from fvlc_core.concepts.filters import peak
+from fvlc_core.config import LAMBDA, Options
+from fvlc_core.data.images import Preprocessing
 from fvlc_core.encoders.encoder import Encoder
 from fvlc_core.encoders.samples import Samples
 from fvlc_core.errors import FvlcError
 from fvlc_core.evaluation.report import check_free
-from fvlc_core.models import migration as stored
-from fvlc_core.models.layers import ConceptMap, FeatureStatistics, Head
+from fvlc_core.models.layers import FeatureStatistics, Head, Projection, infer
 from fvlc_core.stability.perturbations import CONDITIONS, jitter, papers_noise_for, swap_words
 from fvlc_core.stability.protocol import Outcome
 from fvlc_core.storage import write_whole
-from fvlc_core.training.fvlc import FvlcLosses, FvlcSettings, fit_change
-from fvlc_core.training.methods import label_free
-from fvlc_core.training.methods.label_free import Lessons, fit_projection
-from fvlc_core.training.solvers import ElasticNet, fit_head, fit_probe, targets_for
+from fvlc_core.training.fvlc import BATCH, FvlcLosses, fit_change
+from fvlc_core.training.methods.label_free import (
+    PROJECTION_LEARNING_RATE,
+    PROJECTION_STEPS,
+    Taught,
+    fit_projection,
+)
+from fvlc_core.training.solvers import ElasticNet, activations_of, fit_head, fit_probe, targets_for
 from fvlc_core.training.splits import Splits
 
 TEACHER = "ViT-B-16:openai"
@@ -133,23 +138,39 @@ PRESETS = {
 
 @dataclass(frozen=True)
 class Steps:
+    """A run's finished fits, each in a file, and the settings that they were made with."""
+
     folder: Path
 
     @classmethod
-    def begin(cls, out: Path, settings: Mapping[str, object]) -> "Steps":
+    def of(cls, out: Path) -> "Steps":
+        return cls(out / "steps")
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Empty until the run has begun."""
+        file = self.folder / SETTINGS_FILE
+        return json.loads(file.read_bytes()) if file.is_file() else {}
+
+    def as_begun(self, encoder: Encoder) -> Encoder:
+        """With the preprocessing that the finished fits saw. Version 0.1.0 had only one crop."""
+        if not self.settings:
+            return encoder
+        own = encoder.preprocessing
+        plain = {"size": own.size, "mean": own.mean, "std": own.std}
+        recorded = self.settings.get("preprocessing", {}).get(encoder.name, plain)
+        return encoder.adapted(None, msgspec.convert(recorded, Preprocessing))
+
+    def begin(self, settings: Mapping[str, object]) -> None:
         """Start in an empty folder, or go on in one that was started with the same settings."""
-        steps = cls(out / "steps")
-        started = steps.folder / SETTINGS_FILE
-        check_free(out, overwrite=started.is_file())
-        if started.is_file():
-            earlier = json.loads(started.read_bytes())
-            # Early runs recorded fewer settings.
-            if differing := [name for name in earlier if earlier[name] != settings.get(name)]:
-                raise FvlcError(
-                    f"{out} holds a run with other {' and '.join(differing)}. Use a new folder."
-                )
-        write_whole(started, json.dumps(settings, indent=1).encode())
-        return steps
+        out, earlier, text = self.folder.parent, self.settings, json.dumps(settings, indent=1)
+        check_free(out, overwrite=bool(earlier))
+        now = json.loads(text)  # Early runs recorded fewer of them.
+        if differing := [name for name in earlier if earlier[name] != now.get(name)]:
+            raise FvlcError(
+                f"{out} holds a run with other {' and '.join(differing)}. Use a new folder."
+            )
+        write_whole(self.folder / SETTINGS_FILE, text.encode())
 
     def once(self, name: str, fit: Callable[[], Tensors]) -> Tensors:
         file = f"{name}.safetensors"
@@ -162,7 +183,7 @@ class Steps:
 
 
 @dataclass(frozen=True, eq=False)
-class Fitted:
+class Trained:
     directions: Floats
     head: Head
 
@@ -186,32 +207,32 @@ class Experiment:
         if not self.projected:
             shift = self._texts(condition) - self._texts(CLEAN)
             moved = replace(clean, directions=clean.directions + shift[self.kept])
-        return Outcome(clean.head, self._test(clean, CLEAN), self._test(moved, condition, CLEAN))
+        return Outcome.under(
+            clean.head, self._test(clean, CLEAN), self._test(moved, condition, CLEAN)
+        )
 
     def retrained(self, losses: Losses, condition: str) -> Outcome:
         """The model beside itself trained again, with a new seed, under the perturbation."""
         clean, again = self.model(losses, CLEAN), self.model(losses, condition)
         before, after = self._test(clean, CLEAN), self._test(again, condition, condition)
-        return Outcome(clean.head, before, after, again.head)
+        return Outcome(before, after, (infer(clean.head, before), infer(again.head, after)))
 
     def probe(self) -> Head:
         splits = self.splits
         tensors = self.steps.once(
             f"{self.seed} probe",
-            lambda: stored.from_head(
-                fit_probe(splits.train, splits.validation, len(splits.classes))
-            ),
+            lambda: _packed(fit_probe(splits.train, splits.validation, len(splits.classes))),
         )
-        return stored.to_head(tensors, splits.train.encoder.size)
+        return _unpacked(tensors, splits.train.encoder.size)
 
-    def model(self, losses: Losses, condition: str) -> Fitted:
-        def fit() -> stored.Tensors:
+    def model(self, losses: Losses, condition: str) -> Trained:
+        def fit() -> Tensors:
             fitted = self._fit_fvlc(losses, condition) if losses else self._fit_base(condition)
-            return {"directions": fitted.directions, **stored.from_head(fitted.head)}
+            return {"directions": fitted.directions, **_packed(fitted.head)}
 
         name = "".join(f"L{number}" for number in losses) or "base"
         tensors = self.steps.once(f"{self.seed} {name} {condition}", fit)
-        return Fitted(tensors["directions"], stored.to_head(tensors, len(tensors["directions"])))
+        return Trained(tensors["directions"], _unpacked(tensors, len(tensors["directions"])))
 
     @cached_property
     def kept(self) -> Mask:
@@ -219,10 +240,10 @@ class Experiment:
         return np.asarray(self._first_projection["kept"], bool)
 
     @cached_property
-    def _first_projection(self) -> stored.Tensors:
-        def fit() -> stored.Tensors:
+    def _first_projection(self) -> Tensors:
+        def fit() -> Tensors:
             cutoff = self.preset.presence_cutoff
-            kept = peak(self._lessons(self.splits.train, CLEAN).cosines) > cutoff
+            kept = peak(self._taught(self.splits.train, CLEAN).cosines) > cutoff
             _check_left(kept, f"presence filter, at {cutoff},")
             directions, scores = self._project(CLEAN, kept)
             kept[kept] = passed = scores > INTERPRETABILITY_CUTOFF
@@ -235,51 +256,51 @@ class Experiment:
         if not self.projected:
             return self._texts(condition)[kept], np.ones(kept.sum())
         train, validation = (
-            self._lessons(samples, condition, kept)
+            self._taught(samples, condition, kept)
             for samples in (self.splits.train, self.splits.validation)
         )
-        return fit_projection(train, validation, self._seed_for(condition), self.teacher.device)
+        size, rng = (
+            train.features.shape[1],
+            torch.Generator().manual_seed(self._seed_for(condition)),
+        )
+        start = (2 * torch.rand(int(kept.sum()), size, generator=rng) - 1) / size**0.5
+        return fit_projection(train, validation, start.numpy(), self.teacher.device)
 
-    def _fit_base(self, condition: str) -> Fitted:
+    def _fit_base(self, condition: str) -> Trained:
         directions = self._first_projection["directions"]
         if condition != CLEAN:
             directions, _ = self._project(condition, self.kept)
         features, classes = self._features(self.splits.train, condition), len(self.splits.classes)
         head = fit_head(
-            features,
-            ConceptMap.along(directions, self._statistics(condition)),
+            activations_of(Projection.along(directions, self._statistics(condition)), features),
             targets_for(self.splits.train.labels, classes),
             np.ones((classes, len(directions)), bool),
             _elastic_net(self.preset),
             self.teacher.device,
         )
-        return Fitted(directions, head)
+        return Trained(directions, head)
 
-    def _fit_fvlc(self, losses: Losses, condition: str) -> Fitted:
+    def _fit_fvlc(self, losses: Losses, condition: str) -> Trained:
         """It starts from the condition's base model, and is held to the clean one and its head."""
         base, start = self.model((), CLEAN), self.model((), condition)
         features = self._features(self.splits.train, condition)
         statistics = self._statistics(condition)
-        settings = _fvlc_settings(losses)
+        options = _fvlc_options(losses)
         change = fit_change(
-            FvlcLosses(base.directions, statistics, base.head, settings, self.teacher.device),
+            FvlcLosses(base.directions, statistics, base.head, options, self.teacher.device),
             features - statistics.mean,
             self._seed_for(condition),
             start.directions - base.directions,
         )
-        return Fitted(base.directions + change, base.head)
+        return Trained(base.directions + change, base.head)
 
-    def _test(self, model: Fitted, condition: str, trained_under: str = CLEAN) -> Floats:
-        statistics = self._statistics(trained_under)
-        return ConceptMap.along(model.directions, statistics)(
-            self._features(self.splits.test, condition)
-        )
+    def _test(self, model: Trained, condition: str, trained_under: str = CLEAN) -> Floats:
+        layer = Projection.along(model.directions, self._statistics(trained_under))
+        return infer(layer, self._features(self.splits.test, condition))
 
-    def _lessons(
-        self, samples: Samples, condition: str, kept: Mask | slice = slice(None)
-    ) -> Lessons:
-        taught = replace(samples, backbone=self.teacher).features
-        return Lessons(self._features(samples, condition), taught @ self._texts(condition)[kept].T)
+    def _taught(self, samples: Samples, condition: str, kept: Mask | slice = slice(None)) -> Taught:
+        taught = samples.read("pooled", self.teacher)
+        return Taught(self._features(samples, condition), taught @ self._texts(condition)[kept].T)
 
     def _features(self, samples: Samples, condition: str) -> Floats:
         return self._noisy[samples].features if condition == "IP" else samples.features
@@ -315,25 +336,53 @@ class Experiment:
 
 
 def fitting_settings(preset: Preset) -> dict[str, Any]:
-    """What the fits depend on besides the data, as JSON holds it."""
-    settings = {
+    """What the fits depend on besides the data. Stored runs hold it under these names."""
+    net, fvlc = _elastic_net(preset), _fvlc_options((1, 2, 3, 4))
+    return {
         "presence_cutoff": preset.presence_cutoff,
         "interpretability_cutoff": INTERPRETABILITY_CUTOFF,
         "lambda": preset.strength,
-        "head": _elastic_net(preset),
-        "projection": {"steps": label_free.STEPS, "learning_rate": label_free.LEARNING_RATE},
-        "fvlc": _fvlc_settings((1, 2, 3, 4)),
+        "head": {
+            "strength": net.strength,
+            "alpha": net.l1_ratio,
+            "non_negative": net.non_negative,
+            "most_steps": net.max_steps,
+            "tolerance": net.tolerance,
+        },
+        "projection": {"steps": PROJECTION_STEPS, "learning_rate": PROJECTION_LEARNING_RATE},
+        "fvlc": {
+            "lambdas": list(fvlc.lambdas),
+            "k1": fvlc.k1,
+            "k2": fvlc.k2,
+            "delta": {"radius": fvlc.delta_radius, "steps": fvlc.attack_steps},
+            "rho": {"radius": fvlc.rho_radius, "steps": fvlc.attack_steps},
+            "steps": fvlc.steps,
+            "batch_size": BATCH,
+            "learning_rate": fvlc.learning_rate,
+        },
         "perturbations": {name: condition.description for name, condition in CONDITIONS.items()},
     }
-    return msgspec.json.decode(msgspec.json.encode(settings), type=dict[str, Any])
 
 
 def _elastic_net(preset: Preset) -> ElasticNet:
     return ElasticNet(preset.strength, non_negative=False)
 
 
-def _fvlc_settings(losses: Losses) -> FvlcSettings:
-    return replace(FvlcSettings.using(losses), steps=STEPS, learning_rate=LEARNING_RATE)
+def _fvlc_options(losses: Losses) -> Options:
+    lambdas = {f"lambda{number}": LAMBDA if number in losses else 0.0 for number in (1, 2, 3, 4)}
+    return msgspec.structs.replace(Options(steps=STEPS, learning_rate=LEARNING_RATE), **lambdas)
+
+
+def _packed(head: Head) -> Tensors:
+    used = head.weights != 0
+    indices = np.argwhere(used).astype(np.int32)
+    return {"indices": indices, "values": head.weights[used], "bias": head.biases}
+
+
+def _unpacked(tensors: Tensors, inputs: int) -> Head:
+    weights = np.zeros((len(tensors["bias"]), inputs))
+    weights[tuple(tensors["indices"].T)] = tensors["values"]
+    return Head(weights, tensors["bias"])
 
 
 def _check_left(kept: Mask, stage: str) -> None:

@@ -1,4 +1,4 @@
-"""TCAV as users call it: a model, concepts by example and photos of classes in, a report out."""
+"""TCAV (Kim et al., ICML 2018): whether a class depends on a concept that is shown by example."""
 
 import os
 import warnings
@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from math import isnan
+from numbers import Integral
 from pathlib import Path
-from typing import TypeAlias, Unpack
+from typing import Any, TypeAlias, Unpack
 
 import numpy as np
 import scipy
@@ -19,31 +20,128 @@ from torch import Tensor
 
 from fvlc_core.arrays import Floats, Indices, unit_rows
 from fvlc_core.concepts.cav import fit_cavs, read_examples
-from fvlc_core.data.datasets import log_report, read_dataset, without_unreadable
+from fvlc_core.data.datasets import log_report, without_unreadable
 from fvlc_core.data.images import to_image
-from fvlc_core.data.photos import SPLITS, Photo, pool
+from fvlc_core.data.inputs import as_dataset
+from fvlc_core.data.photos import SPLITS, Dataset, Photo, pool
 from fvlc_core.data.splits import sample
 from fvlc_core.data.text import Choices
 from fvlc_core.encoders.devices import on_device
 from fvlc_core.encoders.pretrained import TIMM, Classifier, load_classifier
 from fvlc_core.errors import FvlcError, index_of, unknown
-from fvlc_core.evaluation.evaluate import in_classes
+from fvlc_core.evaluation.evaluate import AnyModel, in_classes, opened
 from fvlc_core.evaluation.report import Report
-from fvlc_core.models.card import Measurement
-from fvlc_core.models.model import Model, load
+from fvlc_core.models.card import Measurement, rounded
+from fvlc_core.models.model import Model, variants_of
 from fvlc_core.progress import in_batches
-from fvlc_core.stability.attacks import in_torch
 
-RUNS, MAX_RUNS, SHUFFLES, ALPHA = 20, 500, 199, 0.05
+RUNS, MAX_RUNS = 20, 500
+SHUFFLES, ALPHA = 199, 0.05  # Of the permutation test.
 MIN_RANDOM = 10
-
-SIDE, EXAMPLES = 224, 24
-
+PER_CLASS = 50  # Photos whose gradients are taken.
 BATCH = 8
+SIDE, EXAMPLES = 224, 24  # Of each generated texture.
 
 Pictures: TypeAlias = Sequence[Image.Image | Photo]
 
-PER_CLASS = 50
+
+def tcav(
+    model: AnyModel,
+    concepts: str | os.PathLike[str],
+    data: Any,
+    *,
+    layer: str | None = None,
+    runs: int = RUNS,
+    seed: int = 0,
+    device: str = "auto",
+    **choices: Unpack[Choices],
+) -> Report:
+    """Test how far each class depends on concepts that are shown by example (Kim et al. 2018).
+
+    A concept's CAV v parts its examples from random photos in a layer's activations a(x). A class's
+    score is the share of its photos x for which (d logit / d a(x)) . v > 0.
+
+    Args:
+        model: A name, a folder or a `Model`, whose base variant is used. "timm:NAME" is a plain
+            ImageNet classifier.
+        concepts: A folder of one concept's examples, or of such folders. Those named "random"
+            take the place of the random photos that ship.
+        data: Labelled photos of the classes to test, in any form that `train` takes.
+        layer: An inner layer's name. By default, the one three quarters of the way up.
+        runs: How many CAVs to fit, each against another draw of the random photos.
+        seed: Makes those draws.
+        device: "cpu", "cuda" or "mps". By default, a GPU if there is one.
+        **choices: How to read the data, as for `train`.
+
+    Returns:
+        A table for each concept, under the key "tcav.NAME", with a row for each class.
+
+    Example:
+        >>> report = fvlc.tcav("everyday", "textures/", "photos/")
+        >>> score = report["tcav.striped"].figures["cat"]["tcav"]
+    """
+    _check_runs(runs, seed)
+    if not isinstance(concepts, str | os.PathLike):
+        raise FvlcError(f"TCAV's concepts are a folder of photos, not {type(concepts).__name__}.")
+    if isinstance(model, str) and model.startswith(TIMM):
+        classifier = load_classifier(model, device)
+    else:
+        checkpoint, encoder = opened(model)
+        classifier = as_classifier(variants_of(checkpoint, device, encoder)["base"])
+    inside = Inside(classifier, layer or usual_layer(classifier))
+    examples = read_examples(Path(concepts).expanduser(), choices.get("zip_encoding"))
+    photos = _class_photos(as_dataset(data, **choices), classifier.classes)
+    gradients = {label: inside.gradients(shown, label) for label, shown in photos.items()}
+    against = {name: tuple(others or pool()) for name, others in examples.negatives.items()}
+    random = {others: inside.activations(others) for others in set(against.values())}
+    measurements = []
+    for name, shown in examples.positives.items():
+        scores = score_concept(
+            inside.activations(shown), random[against[name]], gradients, runs, seed
+        )
+        protocol = (
+            f"Layer {inside.layer}, seed {seed}. {runs} CAVs of {len(shown)} examples against "
+            f"draws from {len(against[name])} random photos. Spreads are standard deviations."
+        )
+        figures = {label: _figures(score) for label, score in scores.items()}
+        count = sum(map(len, photos.values()))
+        table = Measurement(f"TCAV: {name}", "Photos", count, protocol, figures, key=f"tcav.{name}")
+        measurements.append(table)
+    return Report(f"TCAV at {inside.layer}.", tuple(measurements))
+
+
+def _check_runs(runs: int, seed: int) -> None:
+    are_whole = isinstance(runs, Integral) and isinstance(seed, Integral)
+    if not (are_whole and 2 <= runs <= MAX_RUNS and seed >= 0):
+        raise FvlcError(f"TCAV takes 2 to {MAX_RUNS} runs, and a seed of 0 or more.")
+
+
+def _class_photos(dataset: Dataset, classes: Sequence[str]) -> dict[str, list[Photo]]:
+    """From the last split that the data has."""
+    if dataset.features is not None:
+        raise FvlcError("TCAV reads an inner layer, so it takes photos and not their features.")
+    log_report(dataset := without_unreadable(dataset))
+    if not dataset.examples:
+        raise FvlcError("The data needs a subfolder of photos for each class to test.")
+    examples, by_class = in_classes(dataset.examples, classes), defaultdict(list)
+    last = max((example.split for example in examples), key=SPLITS.index)
+    for example in examples:
+        if example.split == last:
+            by_class[example.label].append(example.photo)
+    return {label: sample(by_class[label], PER_CLASS, "tcav") for label in sorted(by_class)}
+
+
+def _figures(scores: "Scores") -> dict[str, float]:
+    figures = {
+        "tcav": scores.concept.mean(),
+        "tcav_spread": scores.concept.std(ddof=1).round(9),
+        "random": scores.random.mean(),
+        "random_spread": scores.random.std(ddof=1).round(9),
+        "p_value": scores.p_value,
+        "significant": scores.significant,
+        "t_test": scores.t_test,
+    }
+    return {name: rounded(value) for name, value in figures.items() if not isnan(value)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,11 +178,9 @@ def score_concept(
     The permutation test sets the examples against all the random photos, and asks how often
     shuffling the two sets gives a CAV that the gradients follow, or oppose, as closely.
     """
-    if len(random) < MIN_RANDOM or not 2 <= runs <= MAX_RUNS or seed < 0:
-        raise FvlcError(
-            f"TCAV takes {MIN_RANDOM} or more random photos, 2 to {MAX_RUNS} runs, and a seed "
-            "of 0 or more."
-        )
+    _check_runs(runs, seed)
+    if len(random) < MIN_RANDOM:
+        raise FvlcError(f"TCAV takes {MIN_RANDOM} or more random photos, not {len(random)}.")
     rng, count, size = np.random.default_rng(seed), len(examples), len(examples) + len(random)
     drawn, own = min(count, len(random) // 2), np.arange(count)
 
@@ -116,48 +212,13 @@ def score_concept(
     return {label: scored(rows) for label, rows in gradients.items()}
 
 
-def _saw(values: Floats) -> Floats:
-    return np.asarray(np.abs(values % 1 - 0.5))
-
-
-# From places, in periods, to a pattern that is above zero where the second colour lies.
-TEXTURES: dict[str, Callable[[Floats, Floats], Floats]] = {
-    "striped": lambda x, y: _saw(x) - 0.25,
-    "dotted": lambda x, y: 0.28 - np.hypot(_saw(x + np.floor(y) / 2), _saw(y)),
-    "chequered": lambda x, y: 6 * (_saw(x / 2) - 0.25) * (_saw(y / 2) - 0.25),
-    "zigzagged": lambda x, y: _saw(x + 1.5 * _saw(y / 1.5)) - 0.25,
-}
-
-
-def draw_texture(name: str) -> list[Image.Image]:
-    """The same examples every time: in many colours, sizes and angles, and a little uneven."""
-    rng = np.random.default_rng(list(name.encode()))
-    return [_example(TEXTURES[name], rng) for _ in range(EXAMPLES)]
-
-
-def _example(pattern: Callable[[Floats, Floats], Floats], rng: np.random.Generator) -> Image.Image:
-    def swell() -> Floats:
-        return np.asarray(zoom(rng.normal(size=(4, 4)), SIDE / 4, order=2))
-
-    period, angle = rng.uniform(14, 48), rng.uniform(0, np.pi)
-    rows, columns = np.mgrid[:SIDE, :SIDE]
-    turned = (columns + 1j * rows + 3 * (swell() + 1j * swell())) * np.exp(1j * angle) / period
-    share = (0.5 + period * pattern(turned.real, turned.imag)).clip(0, 1)[..., None]
-    first, second = rng.permutation([rng.uniform(0, 0.45, 3), rng.uniform(0.55, 1, 3)])
-    lit = (first + share * (second - first)) * (1 + 0.08 * swell()[..., None])
-    return to_image(lit + rng.normal(0, 0.02, lit.shape))
-
-
 def as_classifier(model: Model) -> Classifier:
-    """Its base variant, whichever it is loaded as, since that looks at a photo once."""
-    backbone, base = model.encoder, model.checkpoint.bottleneck("base")
-    bottleneck = on_device(backbone.device, partial(in_torch, base, backbone.device))
+    """The forward pass of its base variant, whichever it is loaded as."""
+    if model.variant != "base":
+        model = Model(model.to_checkpoint(), "base", model.encoder)
+    encoder = model.encoder
     return Classifier(
-        tuple(model.classes),
-        lambda pixels: bottleneck.logits(backbone.differentiable(pixels, views=1)),
-        backbone.layers,
-        backbone.preprocessing,
-        backbone.device,
+        tuple(model.classes), model, encoder.layers, encoder.preprocessing, encoder.device
     )
 
 
@@ -188,25 +249,27 @@ class Inside:
     def gradients(self, pictures: Pictures, label: str) -> Floats:
         """Of a class's logit."""
         layer, logits = self.classifier.layers[self.layer], self.classifier.logits
-        place = index_of("class", label, self.classifier.classes)
+        index = index_of("class", label, self.classifier.classes)
         return _measure_each(
             self.classifier,
             pictures,
             "Taking gradients",
-            lambda pixels: layer.gradients(lambda: logits(pixels)[:, place]),
+            lambda pixels: layer.gradients(lambda: logits(pixels)[:, index]),
         )
 
 
 def logits_of(classifier: Classifier, pictures: Pictures) -> Floats:
-    with torch.no_grad():
-        return _measure_each(classifier, pictures, "Classifying", classifier.logits)
+    return _measure_each(classifier, pictures, "Classifying", torch.no_grad()(classifier.logits))
 
 
 def _measure_each(
     classifier: Classifier, pictures: Pictures, task: str, measure: Callable[[Tensor], Tensor]
 ) -> Floats:
     def rows(pixels: Tensor) -> Floats:
-        return on_device(classifier.device, lambda: measure(pixels).cpu().numpy())
+        # A model that reads two views passes the plain ones first.
+        return on_device(
+            classifier.device, lambda: measure(pixels)[: len(pixels)].float().cpu().numpy()
+        )
 
     return np.concatenate([rows(pixels) for pixels in in_tensors(classifier, pictures, task)])
 
@@ -215,73 +278,37 @@ def in_tensors(classifier: Classifier, pictures: Pictures, task: str) -> Iterato
     for batch in in_batches(pictures, BATCH, task, "photo"):
         images = (picture.read() if isinstance(picture, Photo) else picture for picture in batch)
         pixels = np.stack([classifier.preprocessing.pixels(image) for image in images])
-        yield on_device(classifier.device, partial(in_torch, pixels, classifier.device))
+        channels_first = torch.from_numpy(pixels).permute(0, 3, 1, 2).contiguous()
+        yield on_device(classifier.device, partial(channels_first.to, classifier.device))
 
 
-def tcav(
-    model: Model | str | os.PathLike[str],
-    concepts: str | os.PathLike[str],
-    data: str | os.PathLike[str],
-    *,
-    layer: str | None = None,
-    runs: int = RUNS,
-    seed: int = 0,
-    device: str = "auto",
-    **choices: Unpack[Choices],
-) -> Report:
-    """One table for each concept, with a row for each class of `data`.
-
-    `model` may be "timm:NAME", a plain ImageNet classifier. `concepts` is a folder of one
-    concept's examples, or of such folders; those named "random" replace the shipped random photos.
-    """
-    if isinstance(model, str) and model.startswith(TIMM):
-        classifier = load_classifier(model, device)
-    else:
-        classifier = as_classifier(model if isinstance(model, Model) else load(model, None, device))
-    inside = Inside(classifier, layer or usual_layer(classifier))
-    examples = read_examples(Path(concepts).expanduser(), choices.get("zip_encoding"))
-    photos = _class_photos(data, classifier.classes, choices)
-    gradients = {label: inside.gradients(shown, label) for label, shown in photos.items()}
-    against = {name: tuple(others or pool()) for name, others in examples.negatives.items()}
-    random = {others: inside.activations(others) for others in set(against.values())}
-    measurements = []
-    for name, shown in examples.positives.items():
-        scores = score_concept(
-            inside.activations(shown), random[against[name]], gradients, runs, seed
-        )
-        protocol = (
-            f"Layer {inside.layer}, seed {seed}. {runs} CAVs of {len(shown)} examples against "
-            f"draws from {len(against[name])} random photos. Spreads are standard deviations."
-        )
-        figures = {label: _figures(score) for label, score in scores.items()}
-        count = sum(map(len, photos.values()))
-        measurements.append(Measurement(f"TCAV: {name}", "Photos", count, protocol, figures))
-    return Report(f"TCAV at {inside.layer}.", tuple(measurements))
+def _saw(values: Floats) -> Floats:
+    return np.asarray(np.abs(values % 1 - 0.5))
 
 
-def _class_photos(
-    data: str | os.PathLike[str], classes: Sequence[str], choices: Choices
-) -> dict[str, list[Photo]]:
-    """From the last split that the data has."""
-    log_report(dataset := without_unreadable(read_dataset(data, **choices)))
-    if not dataset.examples:
-        raise FvlcError(f"{data} needs a subfolder of photos for each class to test.")
-    examples, by_class = in_classes(dataset.examples, classes), defaultdict(list)
-    last = max((example.split for example in examples), key=SPLITS.index)
-    for example in examples:
-        if example.split == last:
-            by_class[example.label].append(example.photo)
-    return {label: sample(by_class[label], PER_CLASS, "tcav") for label in sorted(by_class)}
+# From coordinates, in periods, to a pattern that is above zero where the second colour lies.
+TEXTURES: dict[str, Callable[[Floats, Floats], Floats]] = {
+    "striped": lambda x, y: _saw(x) - 0.25,
+    "dotted": lambda x, y: 0.28 - np.hypot(_saw(x + np.floor(y) / 2), _saw(y)),
+    "chequered": lambda x, y: 6 * (_saw(x / 2) - 0.25) * (_saw(y / 2) - 0.25),
+    "zigzagged": lambda x, y: _saw(x + 1.5 * _saw(y / 1.5)) - 0.25,
+}
 
 
-def _figures(scores: Scores) -> dict[str, float]:
-    figures = {
-        "tcav": scores.concept.mean(),
-        "tcav_spread": scores.concept.std(ddof=1).round(9),
-        "random": scores.random.mean(),
-        "random_spread": scores.random.std(ddof=1).round(9),
-        "p_value": scores.p_value,
-        "significant": scores.significant,
-        "t_test": scores.t_test,
-    }
-    return {name: float(f"{value:.4g}") for name, value in figures.items() if not isnan(value)}
+def draw_texture(name: str) -> list[Image.Image]:
+    """The same examples every time: in many colours, sizes and angles, and a little uneven."""
+    rng = np.random.default_rng(list(name.encode()))
+    return [_example(TEXTURES[name], rng) for _ in range(EXAMPLES)]
+
+
+def _example(pattern: Callable[[Floats, Floats], Floats], rng: np.random.Generator) -> Image.Image:
+    def swell() -> Floats:
+        return np.asarray(zoom(rng.normal(size=(4, 4)), SIDE / 4, order=2))
+
+    period, angle = rng.uniform(14, 48), rng.uniform(0, np.pi)
+    rows, columns = np.mgrid[:SIDE, :SIDE]
+    turned = (columns + 1j * rows + 3 * (swell() + 1j * swell())) * np.exp(1j * angle) / period
+    share = (0.5 + period * pattern(turned.real, turned.imag)).clip(0, 1)[..., None]
+    first, second = rng.permutation([rng.uniform(0, 0.45, 3), rng.uniform(0.55, 1, 3)])
+    lit = (first + share * (second - first)) * (1 + 0.08 * swell()[..., None])
+    return to_image(lit + rng.normal(0, 0.02, lit.shape))
