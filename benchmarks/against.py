@@ -141,7 +141,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="The other checkout")
     parser.add_argument("rows", nargs="*", help="Such as: explain tcav memory")
     parser.add_argument("--rounds", type=int, default=3, help="Each time is the median of so many")
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     names, words = [*TIMED, *WEIGHED], [word.casefold() for word in arguments.rows or [""]]
     if not (rows := [name for name in names if any(word in name.casefold() for word in words)]):
         parser.error(f"No such row. The rows are: {'; '.join(names)}.")
