@@ -6,7 +6,7 @@ import stat
 import struct
 import tarfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,6 +14,7 @@ from hashlib import file_digest, sha256
 from io import BufferedIOBase, BytesIO, FileIO
 from lzma import LZMAError
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, cast
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
@@ -93,6 +94,24 @@ def store(files: Mapping[str, bytes]) -> Path:
     folder = _folder(min(files).partition("/")[0], repr(content))
     if not folder.exists():
         _write([[_member(name, data) for name, data in files.items()]], folder, "The upload")
+    return folder
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """For files that `store_files` may then take. It is listed nowhere, and is always removed."""
+    storage.stored_data().mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".", dir=storage.stored_data()) as scratch:
+        yield Path(scratch)
+
+
+def store_files(files: Collection[Path], title: str) -> Path:
+    """The folder that files have moved to. Each must be named by its content."""
+    folder = _folder(title, repr(sorted(file.name for file in files)))
+    if not folder.exists():
+        with whole_folder(folder) as new:
+            for file in files:
+                file.rename(new / file.name)
     return folder
 
 

@@ -17,12 +17,12 @@ from fvlc_core.data import hub, tables
 from fvlc_core.data.archives import is_pack, open_packs, unpack
 from fvlc_core.data.folders import Folders, Inventory, merged_folders, read_folders, take_inventory
 from fvlc_core.data.images import decode_each
-from fvlc_core.data.labels import Source, folder_reading, label_sources, merged
-from fvlc_core.data.listings import read_listings
+from fvlc_core.data.labels import LabelSource, folder_reading, label_sources, merged
+from fvlc_core.data.listings import Listings, read_listings
 from fvlc_core.data.partitions import read_groups, read_splits
 from fvlc_core.data.photos import SPLITS, Dataset, Example, Listed, Photo, Split, files_under
-from fvlc_core.data.text import Choices, File, as_list, spelling
-from fvlc_core.errors import FvlcError, ImageError, some, unknown
+from fvlc_core.data.text import Choices, File, as_list, check_choices, spelling
+from fvlc_core.errors import FvlcError, ImageError, some
 from fvlc_core.progress import in_batches, track
 
 CIFAR_FOLDERS = {"cifar-10-batches-py": "CIFAR10", "cifar-100-python": "CIFAR100"}
@@ -112,8 +112,7 @@ def read_pairs(path: Path) -> dict[str, str]:
 
 def read_dataset(data: File, **choices: Unpack[Choices]) -> Dataset:
     """A folder or an archive: a standard set, photos with a table, or one subfolder a class."""
-    for name in choices.keys() - Choices.__annotations__.keys():
-        raise unknown("setting", name, Choices.__annotations__)
+    check_choices(choices)
     folder = as_folder(Path(data).expanduser(), choices.get("zip_encoding"))
     if not choices.get("labels") and (listed := standard_listing(folder)):
         return _read(listed, [], [])
@@ -121,20 +120,26 @@ def read_dataset(data: File, **choices: Unpack[Choices]) -> Dataset:
     folders = read_folders(inventory)
     named = [] if folder_reading(choices) else as_list(choices.get("labels"))
     listings = read_listings(inventory, folders.places, named, choices.get("encoding"))
-
     sources = label_sources(listings, folders, choices)
+    listed, notices = settle(sources, listings, folders, choices)
+
+    used = {listing.path for listing in listings.found}
+    skipped = [*_unlabelled(inventory, sources, listed), *listings.unread, *inventory.skipped]
+    skipped += [f"{path} is no photo." for path in inventory.documents if path not in used]
+    return _read(listed, skipped, notices)
+
+
+def settle(
+    sources: Sequence[LabelSource], listings: Listings, folders: Folders, choices: Choices
+) -> tuple[list[Listed], list[str]]:
+    """Each labelled photo's class, split and group, and sentences on where they come from."""
     labels = merged(sources)
     taken = {c for s in sources if s.column for c in (s.column, *s.column.parts)}
     found = labels, folders.places, listings.found, taken
     splits, about_splits = read_splits(*found, choices.get("splits"))
     groups, about_groups = read_groups(*found, choices.get("groups"))
-
-    used = {listing.path for listing in listings.found}
-    skipped = [*_unlabelled(inventory, sources, labels), *listings.unread, *inventory.skipped]
-    skipped += [f"{path} is no photo." for path in inventory.documents if path not in used]
-    notices = [*_about_labels(sources, labels, folders), *about_splits, *about_groups]
     listed = [Listed(p, labels[p], splits[p], groups.get(p, "")) for p in sorted(labels)]
-    return _read(listed, skipped, notices)
+    return listed, [*_about_labels(sources, labels, folders), *about_splits, *about_groups]
 
 
 def as_folder(data: Path, zip_encoding: str | None = None) -> Path:
@@ -199,18 +204,21 @@ def cautions(examples: Sequence[Example]) -> list[str]:
 
 
 def _unlabelled(
-    inventory: Inventory, sources: Sequence[Source], labels: Mapping[Path, str]
+    inventory: Inventory, sources: Sequence[LabelSource], listed: Sequence[Listed]
 ) -> list[str]:
+    labelled = {entry.path for entry in listed}
     listings = dict.fromkeys(source.listing for source in sources if source.listing)
     reason = "has no label" if listings else "is not in a class folder"
     absent = [line for listing in listings for line in listing.absent()]
-    return [*absent, *(f"{path} {reason}." for path in inventory.photos if path not in labels)]
+    return [*absent, *(f"{path} {reason}." for path in inventory.photos if path not in labelled)]
 
 
 def _about_labels(
-    sources: Sequence[Source], labels: Mapping[Path, str], folders: Folders
+    sources: Sequence[LabelSource], labels: Mapping[Path, str], folders: Folders
 ) -> list[str]:
-    notices = [f"The classes come from {s.about}." for s in sources if s.name != "folders"]
+    notices = [
+        f"The classes come from {s.about}." for s in sources if s.about and s.name != "folders"
+    ]
     pairs = {(own, labels[path]) for source in sources for path, own in source.labels.items()}
     if respelled := [
         f"{a!r} as {b!r}" for a, b in sorted(pairs) if a != b and spelling(a) == spelling(b)
@@ -221,34 +229,42 @@ def _about_labels(
     return notices
 
 
-def _read(entries: Sequence[Listed], skipped: list[str], notices: list[str]) -> Dataset:
-    # Training photos come first, so a copy of one never counts as a test photo.
-    listed = sorted(entries, key=lambda entry: SPLITS.index(entry.split))
-    copies: dict[str, list[Example]] = defaultdict(list)
-    duplicates = []
+def _read(listed: Sequence[Listed], skipped: list[str], notices: list[str]) -> Dataset:
+    found = []
     for path, label, split, group in track(listed, "Reading photos", "photo"):
         try:
-            photo = Photo.at(path)
+            found.append((str(path), Example(Photo.at(path), label, split, group)))
         except ImageError as error:
             skipped.append(str(error))
-        else:
-            copies[photo.digest].append(Example(photo, label, split, group))
-    examples = []
+    return assemble(found, skipped, notices)
+
+
+def assemble(
+    found: Sequence[tuple[str, Example]], skipped: Sequence[str], notices: Sequence[str]
+) -> Dataset:
+    """Each photo once, and each group in one split. Each comes with its name for messages."""
+    # Training photos come first, so a copy of one never counts as a test photo.
+    copies: dict[str, list[tuple[str, Example]]] = defaultdict(list)
+    for name, example in sorted(found, key=lambda entry: SPLITS.index(entry[1].split)):
+        copies[example.photo.digest].append((name, example))
+
+    examples, duplicates = [], []
     for same in copies.values():
         # A copy's name is the original's, and more.
-        first, *others = sorted(same, key=lambda e: (SPLITS.index(e.split), len(e.photo.path.name)))
-        if other := next((other for other in others if other.label != first.label), None):
+        same.sort(key=lambda entry: (SPLITS.index(entry[1].split), len(entry[1].photo.path.name)))
+        (name, first), *others = same
+        if rivals := [f"{other} ({e.label})" for other, e in others if e.label != first.label]:
             duplicates.append(
-                f"{first.photo.path} ({first.label}) and {other.photo.path} ({other.label}) are "
-                "one photo in two classes, so neither is used."
+                f"{name} ({first.label}) and {rivals[0]} are one photo in two classes, so neither "
+                "is used."
             )
         else:
             examples.append(first)
-            duplicates += [f"{o.photo.path} is a copy of {first.photo.path}." for o in others]
+            duplicates += [f"{other} is a copy of {name}." for other, _ in others]
+
     sides = {e.group: e.split for e in reversed(examples) if e.group}
     if moved := sum(sides.get(e.group, e.split) != e.split for e in examples):
-        notices.append(
-            f"{moved:,} photos are moved to the split that the rest of their group is in."
-        )
+        said = f"{moved:,} photos are moved to the split that the rest of their group is in."
+        notices = [*notices, said]
     examples = [replace(e, split=sides[e.group]) if e.group else e for e in examples]
     return Dataset(examples, skipped, duplicates, notices)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -47,6 +47,9 @@ MAX_MEGABYTES = 100
 KEPT_SIDE = 672
 KEPT_PIXELS = 16_000_000  # For a long, thin strip.
 BAND_ROWS = 64
+
+CHANNELS = (1, 3, 4)  # Grey, RGB and RGBA.
+ROUNDING = 1e-3  # How far arithmetic may take an array past black or white.
 
 Source: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image | NDArray[Any] | Tensor"
 
@@ -164,18 +167,30 @@ def _apply_profile(image: Image.Image, info: dict[str | tuple[int, int], object]
 
 
 def read_image(source: Source, name: str | None = None) -> Image.Image:
-    """The first frame of a file, or of its bytes: upright, sRGB, uncropped, with no metadata.
+    """Read a photo as every model does.
 
-    `name` is what an error calls the file. Very large photos come back smaller (`KEPT_SIDE`).
+    Args:
+        source: A path, a file's bytes, a PIL image, an array or a tensor. The last two are grey,
+            RGB or RGBA, with the channels first or last, and hold whole numbers from 0 to 255 or
+            floats from 0 to 1.
+        name: What an error calls it.
+
+    Returns:
+        Its first frame: upright, sRGB, uncropped and with no metadata. A very large photo comes
+        back smaller, with at least 672 pixels on its shorter side.
+
+    Example:
+        >>> fvlc.read_image("assets/gallery/cat.jpg").mode
+        'RGB'
     """
     if isinstance(source, str | os.PathLike):
-        # Path's own expanduser would raise for Office's lock files, such as "~$notes.docx".
-        path = Path(os.path.expanduser(source))  # noqa: PTH111
-        source, name = read_bytes(path), name or str(source)
-    elif not isinstance(source, bytes | Image.Image):
+        source, name = read_bytes(as_path(source)), name or str(source)
+    elif is_array(source):
+        source = _from_array(source, name or "The array")
+    if not isinstance(source, bytes | Image.Image):
         raise FvlcError(
-            f"A photo is a path, a file's bytes or a PIL image, not {type(source).__name__}. "
-            "For an array, use PIL.Image.fromarray."
+            "A photo is a path, a file's bytes, a PIL image, an array or a tensor, not "
+            f"{type(source).__name__}."
         )
     name = name or "The file"
     try:
@@ -195,6 +210,58 @@ def read_bytes(path: Path) -> bytes:
         return path.read_bytes()
     except OSError as error:
         raise ImageError(f"{path} cannot be opened: {error.strerror}.") from None
+
+
+def as_path(file: str | os.PathLike[str]) -> Path:
+    # Path's own expanduser would raise for Office's lock files, such as "~$notes.docx".
+    return Path(os.path.expanduser(file))  # noqa: PTH111
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray) or is_a(value, "torch.Tensor")
+
+
+def is_a(value: object, kind: str) -> bool:
+    """`isinstance` for a class that is slow to import. Whoever holds one has imported it."""
+    module, _, name = kind.rpartition(".")
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def as_numpy(array: Any) -> NDArray[Any]:
+    if is_a(array, "torch.Tensor"):
+        array = (array.float() if array.is_floating_point() else array).numpy(force=True)
+    return np.asarray(array)
+
+
+def is_one_image(shape: Sequence[int]) -> bool:
+    return len(shape) == 2 or (len(shape) == 3 and (shape[0] in CHANNELS or shape[2] in CHANNELS))
+
+
+def _from_array(array: Any, name: str) -> Image.Image:
+    values = as_numpy(array)
+    if not (is_one_image(values.shape) and values.size and values.dtype.kind in "buif"):
+        raise FvlcError(
+            f"{name} holds {values.dtype} in the shape {values.shape}. One photo is numbers in "
+            "H x W, H x W x C or C x H x W, where C is 1, 3 or 4."
+        )
+    if values.ndim == 3:
+        # Where either end could hold the channels, each library's custom decides.
+        is_last = values.shape[2] in CHANNELS and isinstance(array, np.ndarray)
+        if values.shape[0] in CHANNELS and not is_last:
+            values = values.transpose(1, 2, 0)
+        if values.shape[2] == 1:
+            values = values[..., 0]
+    white = 255 if values.dtype.kind in "ui" else 1
+    low, high = float(values.min()), float(values.max())
+    if not -ROUNDING <= low <= high <= white + ROUNDING:
+        raise FvlcError(
+            f"{name} runs from {low:.3g} to {high:.3g}. A photo is whole numbers from 0 to 255, or "
+            "floats from 0 to 1. If it is normalised, give it as it was before: the model "
+            "normalises it."
+        )
+    if white == 1:
+        return to_image(values.astype(np.float32))
+    return Image.fromarray(values.astype(np.uint8))
 
 
 def _open(data: bytes, name: str) -> Image.Image:

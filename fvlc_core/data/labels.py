@@ -8,7 +8,7 @@ from itertools import combinations
 from pathlib import Path
 
 from fvlc_core.data.folders import Folders, says_nothing
-from fvlc_core.data.listings import NAMED_FOR_GUESSES, Listing, Listings
+from fvlc_core.data.listings import Listing, Listings
 from fvlc_core.data.photos import split_named
 from fvlc_core.data.tables import GROUP, LABEL, MISSING, SEVERAL, SPLIT, Column, Table, as_boolean
 from fvlc_core.data.text import (
@@ -45,7 +45,7 @@ ABOUT_THE_PHOTO = re.compile(
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class LabelSource:
     name: str  # What `labels` takes to choose it.
     about: str
     labels: Mapping[Path, str]
@@ -57,7 +57,7 @@ class Source:
         return f"{self.about}, for {len(self.labels):,} photos: {some(classes)}"
 
 
-def label_sources(listings: Listings, folders: Folders, choices: Choices) -> list[Source]:
+def label_sources(listings: Listings, folders: Folders, choices: Choices) -> list[LabelSource]:
     """Those to take the classes from, which agree. Any other reading of the data is a question."""
     if reading := folder_reading(choices):
         if reading not in folders.readings:
@@ -90,7 +90,7 @@ def folder_reading(choices: Choices) -> str | None:
     return named[0] if len(named) == 1 and named[0] in FOLDER_READINGS else None
 
 
-def merged(sources: Sequence[Source]) -> dict[Path, str]:
+def merged(sources: Sequence[LabelSource]) -> dict[Path, str]:
     """What agreeing sources say: in words if any has them, and in each class's usual spelling."""
     labels: dict[Path, str] = {}
     in_words: dict[str, str] = {}
@@ -110,14 +110,14 @@ def coincide(one: Mapping[Path, str], other: Mapping[Path, str]) -> bool:
 def _label_columns(listings: Sequence[Listing], chosen: str | None) -> list[tuple[Listing, Column]]:
     """Those that the user names, or that plainly hold classes."""
     if not chosen:
-        trusted = [own for own in listings if not NAMED_FOR_GUESSES.search(own.path.stem)]
+        trusted = [own for own in listings if not own.holds_guesses]
         return [(own, column) for own in trusted for column in _plain_columns(own.table)]
     every = [(own, column) for own in listings for column in _candidates(own.table)]
     if not (named := [pair for pair in every if pair[1].name.casefold() == chosen.casefold()]):
         if not every:
             raise FvlcError(f"No table names the photos, so there is no column {chosen!r}.")
         raise unknown("column", chosen, dict.fromkeys(column.name for _, column in every))
-    return [pair for pair in named if not NAMED_FOR_GUESSES.search(pair[0].path.stem)] or named
+    return [pair for pair in named if not pair[0].holds_guesses] or named
 
 
 def _plain_columns(table: Table) -> list[Column]:
@@ -186,7 +186,7 @@ def _by_name(listings: Sequence[Listing]) -> dict[str, list[tuple[Listing, Colum
 
 def _only_plausible(listings: Sequence[Listing]) -> list[tuple[Listing, Column]]:
     """With no heading to go by, the one column that is left."""
-    every = _by_name([own for own in listings if not NAMED_FOR_GUESSES.search(own.path.stem)])
+    every = _by_name([own for own in listings if not own.holds_guesses])
     every = every or _by_name(listings)
     left = {name: pairs for name, pairs in every.items() if not _is_structure(pairs[0][1])}
     likely = {name: pairs for name, pairs in left.items() if _is_plausible([c for _, c in pairs])}
@@ -209,7 +209,7 @@ def _about(listing: Listing, column: Column) -> str:
     return f"the {called} of {listing.name}"
 
 
-def _column_source(listing: Listing, column: Column, several: str | None) -> Source:
+def _column_source(listing: Listing, column: Column, several: str | None) -> LabelSource:
     if several not in (None, *SEVERAL_LABELS):
         raise unknown("way to treat several labels named", several, SEVERAL_LABELS)
     cells = [(path, _unlisted(cell)) for path, cell in listing.cells(column)]
@@ -233,7 +233,7 @@ def _column_source(listing: Listing, column: Column, several: str | None) -> Sou
         elif several == "combine":
             joiner = {SEVERAL: " + ", ",": ", ", ";": " + "}.get(sign, sign)
             labels[path] = combined.setdefault(frozenset(own), joiner.join(own.values()))
-    return Source(listing.name, about, labels, listing, column)
+    return LabelSource(listing.name, about, labels, listing, column)
 
 
 def _unlisted(cell: str) -> str:
@@ -264,11 +264,11 @@ def _separator(cells: Collection[str]) -> str:
     return SEVERAL
 
 
-def _folder_source(folders: Folders, reading: str) -> Source:
-    return Source(reading, FOLDER_READINGS[reading], folders.readings[reading])
+def _folder_source(folders: Folders, reading: str) -> LabelSource:
+    return LabelSource(reading, FOLDER_READINGS[reading], folders.readings[reading])
 
 
-def _from_folders(listings: Listings, folders: Folders, choices: Choices) -> Source:
+def _from_folders(listings: Listings, folders: Folders, choices: Choices) -> LabelSource:
     """With no table of labels, unless another file may be one."""
     readings = [_folder_source(folders, reading) for reading in folders.readings]
     options = {source.summary(): Choices(labels=source.name) for source in readings}
@@ -280,7 +280,7 @@ def _from_folders(listings: Listings, folders: Folders, choices: Choices) -> Sou
             raise FvlcError(f"{listings.unread[0]} {advice}.")
         raise ChoiceError(f"{listings.unread[0]} {advice}, or take the classes elsewhere.", options)
     if not readings:
-        return Source("folders", FOLDER_READINGS["folders"], {})
+        return LabelSource("folders", FOLDER_READINGS["folders"], {})
 
     rivals = {}
     for name, pairs in _by_name(listings.found).items():
@@ -298,7 +298,7 @@ def _from_folders(listings: Listings, folders: Folders, choices: Choices) -> Sou
     return _checked(readings[0], folders)
 
 
-def _checked(source: Source, folders: Folders) -> Source:
+def _checked(source: LabelSource, folders: Folders) -> LabelSource:
     _check_leftovers(folders)
     return source
 
@@ -312,8 +312,8 @@ def _check_leftovers(folders: Folders) -> None:
 
 
 def _folders_beside(
-    tables: Sequence[Source], folders: Folders, listings: Sequence[Listing]
-) -> Source | None:
+    tables: Sequence[LabelSource], folders: Folders, listings: Sequence[Listing]
+) -> LabelSource | None:
     """What the folders say, unless they only hold the photos: by site, by patient or one each."""
     readings = [_folder_source(folders, reading) for reading in folders.readings]
     for source in readings:
@@ -327,7 +327,7 @@ def _folders_beside(
         return None
     for listing in listings:
         for column in (listing.table.key, *listing.table.columns):
-            if _is_structure(column) or listing.members is not None:
+            if _is_structure(column) or listing.is_of_groups:
                 said = dict(listing.cells(column))
                 if said and all(
                     _key(labels.get(p, cell)) == _key(cell) for p, cell in said.items()
@@ -336,7 +336,7 @@ def _folders_beside(
     return readings[0]
 
 
-def _check_agreement(sources: Sequence[Source], are_chosen: bool) -> None:
+def _check_agreement(sources: Sequence[LabelSource], are_chosen: bool) -> None:
     options = {source.summary(): _choice_of(source, sources) for source in sources}
     for one, other in combinations(sources, 2):
         if path := _disputed(one, other):
@@ -363,7 +363,7 @@ def _check_agreement(sources: Sequence[Source], are_chosen: bool) -> None:
 
 
 def _with_the_rest(
-    options: dict[str, Choices], sources: Sequence[Source], *disputants: Source
+    options: dict[str, Choices], sources: Sequence[LabelSource], *disputants: LabelSource
 ) -> dict[str, Choices]:
     """A table is also offered with those that list the other photos, such as a test split's."""
     for source in disputants:
@@ -377,13 +377,13 @@ def _with_the_rest(
     return options
 
 
-def _choice_of(source: Source, sources: Sequence[Source]) -> Choices:
+def _choice_of(source: LabelSource, sources: Sequence[LabelSource]) -> Choices:
     if source.column and sum(other.listing is source.listing for other in sources) > 1:
         return Choices(label_column=source.column.name)
     return Choices(labels=source.name)
 
 
-def _disputed(one: Source, other: Source) -> Path | None:
+def _disputed(one: LabelSource, other: LabelSource) -> Path | None:
     """A photo that they class differently. Numbers agree with any words that they stand for."""
     shared = [path for path in one.labels if path in other.labels]
     is_coded = _are_numbers(one.labels.values()) != _are_numbers(other.labels.values())

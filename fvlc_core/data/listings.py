@@ -138,25 +138,21 @@ class Listing:
     path: Path
     table: Table
     split: Split | None  # The one that it is named for.
-    files: Files
-    places: Mapping[Path, Place]
-    members: Mapping[str, list[Path]] | None = None  # Of each group, if its rows are groups.
+    find_photos: Callable[[], list[list[Path]]]
+    is_of_groups: bool = False  # Whether each row is about a group, such as a patient.
 
     @property
     def name(self) -> str:
         return self.table.name
 
+    @property
+    def holds_guesses(self) -> bool:
+        return bool(NAMED_FOR_GUESSES.search(self.path.stem))
+
     @cached_property
     def photos(self) -> list[list[Path]]:
         """Looked up late, since an unclear row matters only in a table that is used."""
-        if self.members is not None:
-            return [self.members.get(spelling(cell), []) for cell in self.table.key.cells]
-
-        def suits(row: int, path: Path) -> bool:
-            said = (split_named(column.cells[row]) for column in self.table.columns)
-            return self.places[path].split == next(filter(None, said), self.split)
-
-        return self.files.of_rows(self.table, self.path.parent, suits)
+        return self.find_photos()
 
     def cells(self, column: Column) -> Iterator[tuple[Path, str]]:
         for paths, cell in zip(self.photos, column.cells, strict=True):
@@ -240,7 +236,17 @@ def _about_photos(
             if names := class_names.get(column.heading):
                 column.cells[:] = [names.get(loosely(cell), cell) for cell in column.cells]
         split = split_named(title) or split_named(path.stem)
-        found[path, title] = Listing(path, table, split, files, places, members)
+
+        def suits(row: int, photo: Path) -> bool:
+            said = (split_named(column.cells[row]) for column in table.columns)
+            return places[photo].split == next(filter(None, said), split)
+
+        def find_photos() -> list[list[Path]]:
+            if members is None:
+                return files.of_rows(table, path.parent, suits)
+            return [members.get(spelling(cell), []) for cell in table.key.cells]
+
+        found[path, title] = Listing(path, table, split, find_photos, members is not None)
 
     for (path, title), (name, rows) in sheets.items():
         table = keyed(rows, name, IMAGE, files.first_named, least=1 if len(rows) == 2 else 2)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from fvlc_core.data.folders import Place
 from fvlc_core.data.labels import coincide
-from fvlc_core.data.listings import NAMED_FOR_GUESSES, Listing
+from fvlc_core.data.listings import Listing
 from fvlc_core.data.photos import SPLITS, Split, split_named, split_of_word
 from fvlc_core.data.tables import GROUP, MISSING, NUMBER, SPLIT, Column, as_boolean, is_heading
 from fvlc_core.data.text import ChoiceError, Choices, spelling, words_of
@@ -23,7 +23,7 @@ MIN_TRAINING_SHARE, MAX_CODES = 0.4, 10
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class SplitSource:
     name: str  # What `splits` takes to choose it.
     about: str
     splits: Mapping[Path, Split]
@@ -43,7 +43,7 @@ def read_splits(
 ) -> tuple[dict[Path, Split], list[str]]:
     """Each photo's split, and a sentence on where they come from. `taken` columns hold classes."""
     in_folders = {path: split for path in photos if (split := places[path].split)}
-    sources = [Source(FOLDERS, "the folders' names", in_folders)]
+    sources = [SplitSource(FOLDERS, "the folders' names", in_folders)]
     sources += [*_from_names(listings), *_from_columns(listings, taken)]
     # One that puts all the photos in one split parts nothing.
     sources = [s for s in sources if len({s.splits.get(path, "train") for path in photos}) > 1]
@@ -96,7 +96,7 @@ def read_groups(
     return _joined(kept), notices
 
 
-def _doubts(sources: Sequence[Source]) -> Iterator[str]:
+def _doubts(sources: Sequence[SplitSource]) -> Iterator[str]:
     yield from (source.doubt for source in sources if source.doubt)
     for one, other in combinations(sources, 2):
         # Validation photos are often taken from the training photos of a coarser split.
@@ -110,12 +110,12 @@ def _doubts(sources: Sequence[Source]) -> Iterator[str]:
                 )
 
 
-def _from_names(listings: Sequence[Listing]) -> Iterator[Source]:
+def _from_names(listings: Sequence[Listing]) -> Iterator[SplitSource]:
     """Tables such as train1.txt and test1.txt make one split, and train2.txt starts another."""
     sets: dict[tuple[object, ...], list[Listing]] = defaultdict(list)
     for listing in listings:
         has_column = any(_named_splits(column) for column in listing.table.columns)
-        if listing.split and not has_column and not NAMED_FOR_GUESSES.search(listing.path.stem):
+        if listing.split and not has_column and not listing.holds_guesses:
             name = listing.name.rpartition("/")[2]
             rest = [word for word in words_of(name) if not split_of_word(word)]
             sets[listing.path.parent, *rest].append(listing)
@@ -126,10 +126,10 @@ def _from_names(listings: Sequence[Listing]) -> Iterator[Source]:
             listed = (paths for own in members if own.split == split for paths in own.photos)
             splits |= {path: split for paths in listed for path in paths}
         names = [listing.name for listing in members]
-        yield Source(names[0], f"the name{'s' * (len(names) > 1)} of {some(names)}", splits)
+        yield SplitSource(names[0], f"the name{'s' * (len(names) > 1)} of {some(names)}", splits)
 
 
-def _from_columns(listings: Sequence[Listing], taken: Collection[Column]) -> Iterator[Source]:
+def _from_columns(listings: Sequence[Listing], taken: Collection[Column]) -> Iterator[SplitSource]:
     for listing in listings:
         columns = [column for column in listing.table.columns if column not in taken]
         if flags := {column: split for column in columns if (split := _flagged_split(column))}:
@@ -142,7 +142,7 @@ def _from_columns(listings: Sequence[Listing], taken: Collection[Column]) -> Ite
             cells = dict(listing.cells(column))
             if not (unnamed := Counter(cell for cell in cells.values() if cell not in named)):
                 splits = {path: named[cell] for path, cell in cells.items()}
-                yield Source(f"{listing.name}:{column.name}", about, splits)
+                yield SplitSource(f"{listing.name}:{column.name}", about, splits)
                 continue
             doubt = (
                 f"In {about}, {some(sorted(map(repr, unnamed)))} is none of train, val and test."
@@ -150,10 +150,10 @@ def _from_columns(listings: Sequence[Listing], taken: Collection[Column]) -> Ite
             for codes in _readings(unnamed, are_all=not named):
                 spelled = ",".join(f"{code}={split}" for code, split in codes.items())
                 splits = {path: (named | codes).get(cell, "train") for path, cell in cells.items()}
-                yield Source(f"{column.name}:{spelled}", spelled, splits, doubt)
+                yield SplitSource(f"{column.name}:{spelled}", spelled, splits, doubt)
 
 
-def _from_flags(listing: Listing, flags: Mapping[Column, Split]) -> Source:
+def _from_flags(listing: Listing, flags: Mapping[Column, Split]) -> SplitSource:
     """A photo that no column marks is for training, or for testing if one marks those."""
     unmarked: Split = "test" if "train" in flags.values() else "train"
     splits = {path: unmarked for paths in listing.photos for path in paths}
@@ -164,7 +164,7 @@ def _from_flags(listing: Listing, flags: Mapping[Column, Split]) -> Source:
     about = f"the column {some(list(map(repr, names)))} of {listing.name}"
     is_odd = Counter(splits.values())["train"] < MIN_TRAINING_SHARE * len(splits)
     doubt = f"By {about}, few photos are for training." if is_odd else ""
-    return Source(f"{listing.name}:{names[0]}", about, splits, doubt)
+    return SplitSource(f"{listing.name}:{names[0]}", about, splits, doubt)
 
 
 def _named_splits(column: Column) -> dict[str, Split]:
@@ -214,7 +214,7 @@ def _group_columns(listing: Listing, chosen: str | None) -> list[Column]:
     if chosen:
         return [column for column in columns if spelling(column.name) == spelling(chosen)]
     groups = [column for column in columns if column.is_headed(GROUP)]
-    if listing.members is not None and listing.table.key not in groups:
+    if listing.is_of_groups and listing.table.key not in groups:
         groups.append(listing.table.key)
     return sorted(groups, key=lambda column: not is_heading(column.heading, WIDE_GROUP))
 

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias, TypedDict, cast
 
 import chardet
 
-from fvlc_core.errors import FvlcError, some
+from fvlc_core.errors import FvlcError, some, unknown
 
 MAX_OPTIONS_LISTED = 12
 
@@ -70,6 +70,11 @@ def taken_from(settings: dict[str, Any]) -> Choices:
     """The choices among some keywords, which are removed from them."""
     names = Choices.__annotations__.keys() & settings.keys()
     return cast(Choices, {name: settings.pop(name) for name in names})
+
+
+def check_choices(choices: Choices) -> None:
+    for name in choices.keys() - Choices.__annotations__.keys():
+        raise unknown("setting", name, Choices.__annotations__)
 
 
 def as_list(given: File | Sequence[File] | None) -> list[str]:

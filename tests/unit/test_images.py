@@ -6,6 +6,7 @@ from io import BytesIO
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageCms
 from PIL.PngImagePlugin import PngInfo
 
@@ -293,8 +294,42 @@ def test_a_name_may_start_with_a_tilde(tmp_path, monkeypatch):
 
 
 def test_what_is_no_photo_at_all_is_named():
-    with pytest.raises(fvlc.FvlcError, match="not ndarray"):
-        read_image(np.zeros((8, 8, 3)))
+    with pytest.raises(fvlc.FvlcError, match="not list"):
+        read_image([[0, 0], [0, 0]])
+
+
+@pytest.mark.parametrize("mode", ["L", "RGB", "RGBA"])
+def test_an_array_or_a_tensor_is_the_photo_that_it_holds(mode):
+    image = Image.open(GALLERY / "cat.jpg").resize((30, 20)).convert(mode)
+    last = np.atleast_3d(np.array(image))
+    first = torch.tensor(last).permute(2, 0, 1)
+    arrays = [np.array(image), last, last / 255, last.astype(int), first.numpy()]
+    tensors = [torch.tensor(last), first, (first / 255).requires_grad_(), (first / 255).half()]
+    for array in (*arrays, *tensors):
+        assert read_image(array) == read_image(image)
+
+
+def test_where_either_end_could_hold_the_channels_each_library_keeps_its_custom():
+    assert read_image(np.zeros((3, 9, 4))).size == (9, 3)
+    assert read_image(torch.zeros(3, 9, 4)).size == (4, 9)
+
+
+@pytest.mark.parametrize(
+    ("array", "cause"),
+    [
+        (np.linspace(-2, 2, 192).reshape(8, 8, 3), "from -2 to 2.*normalised"),
+        (np.full((8, 8, 3), 200.0), "floats from 0 to 1"),
+        (np.full((8, 8), 4000, np.uint16), "from 0 to 255"),
+        (np.full((8, 8), np.nan), "nan"),
+        (np.zeros((2, 8, 8, 3)), r"shape \(2, 8, 8, 3\)"),
+        (np.zeros((8, 8, 2)), "C is 1, 3 or 4"),
+        (np.zeros((0, 8)), "shape"),
+        (np.full((8, 8), "a"), "numbers"),
+    ],
+)
+def test_an_array_that_is_no_plain_photo_is_refused(array, cause):
+    with pytest.raises(fvlc.FvlcError, match=cause):
+        read_image(array)
 
 
 def test_no_metadata_survives():
