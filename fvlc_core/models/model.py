@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from fvlc_core.arrays import Floats, Mask
@@ -40,6 +39,7 @@ if TYPE_CHECKING:
 
 # Photos whose pixels are held at once.
 BATCH = 64
+FILE = str, os.PathLike, bytes
 RETRAINED = "Trained further in Python"
 
 
@@ -224,9 +224,10 @@ class Model(nn.Module):
 
     def explain_each(self, images: Iterable[Source]) -> Iterator[Explanation | ImageError]:
         """Like `explain`, but it yields the error in an unreadable photo's place, and goes on."""
-        photos = images if isinstance(images, list) else each_photo(images)
-        # An open image is cut down at once: it may be large, or be closed before the next comes.
-        waiting = (self.preprocess(p) if isinstance(p, Image.Image) else p for p in photos)
+        are_files = isinstance(images, list) and all(isinstance(p, FILE) for p in images)
+        photos = images if are_files else each_photo(images)
+        # Pixels are cut down at once: they may be large, or be gone before the next photo comes.
+        waiting = (p if isinstance(p, FILE) else self.preprocess(p) for p in photos)
         while batch := list(decode_each(self.pixels, list(islice(waiting, BATCH)))):
             readable = [pixels for pixels in batch if not isinstance(pixels, ImageError)]
             results = iter(self.explain_pixels(readable) if readable else ())
