@@ -107,10 +107,7 @@ def tables(scratch):
 
 
 def models(_):
-    from fvlc_core.models.exchange import (
-        export_model,
-        import_model,  # Slow to import.
-    )
+    from fvlc_core.models.exchange import export_model, import_model  # Slow to import.
 
     data = export_model("shortcut")
     for spoil in (damaged, with_a_damaged_member):

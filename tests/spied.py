@@ -36,6 +36,8 @@ def obey(what):
 
 
 def spy():
+    import tiny  # noqa: F401  It registers its encoder.
+
     from fvlc_core.encoders.encoder import Encoder
     from fvlc_core.jobs.runs import Reporter
 

@@ -256,6 +256,7 @@ def reporting(run: Run, part: str, worker: str) -> Iterator[Reporter]:
     with closing(file):
         file.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%Y-%m-%d %H:%M:%S"))
         core = logging.getLogger("fvlc_core")
+        level, propagate = core.level, core.propagate
         core.setLevel(logging.INFO)
         core.addHandler(file)
         core.propagate = False
@@ -266,3 +267,5 @@ def reporting(run: Run, part: str, worker: str) -> Iterator[Reporter]:
             reporter.write()
         finally:
             core.removeHandler(file)
+            core.setLevel(level)
+            core.propagate = propagate

@@ -13,7 +13,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.chromium import serve
-from tests.conftest import GALLERY
+from tests.conftest import GALLERY, ROOT
 
 
 @pytest.fixture(scope="module")

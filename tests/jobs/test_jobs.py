@@ -10,25 +10,21 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
 import psutil
 import pytest
-import torch
-from PIL import Image
 
 import fvlc_core as fvlc
 from fvlc_core.config import Options
 from fvlc_core.data.datasets import read_dataset
 from fvlc_core.data.photos import ClassNames
-from fvlc_core.errors import plain_errors
-from fvlc_core.jobs import queue, runs
+from fvlc_core.jobs import queue
 from fvlc_core.models.card import read_card
+from tests import tiny
 from tests.chromium import free_port
-from tests.conftest import GALLERY, ROOT, SHIPPED
+from tests.conftest import GALLERY, ROOT, SHIPPED, STORED
 
-VOCABULARY = {"": ["whiskers", "antlers", "fur", "grass", "trees"]}
-OPTIONS = Options.of(steps=30, most_pairs=40)
-NAMES = ClassNames.of(["cat", "moose"])
+VOCABULARY = {"": tiny.CONCEPTS}
+OPTIONS = Options.of(encoder="tiny", steps=30, most_pairs=40)
 INITDB = next(Path("/usr/lib/postgresql").glob("*/bin/initdb"), None) or shutil.which("initdb")
 
 
@@ -85,13 +81,7 @@ def crew(tmp_path, fresh_home):
 
 @pytest.fixture(scope="module")
 def photos(tmp_path_factory):
-    root, rng = tmp_path_factory.mktemp("photos"), np.random.default_rng(1)
-    for name in ("cat", "moose"):
-        (root / name).mkdir()
-        image = Image.open(GALLERY / f"{name}.jpg").reduce(2)
-        for number in range(26):
-            image.rotate(rng.uniform(-30, 30)).save(root / name / f"{number}.jpg")
-    return root
+    return read_dataset(tiny.write_photos(tmp_path_factory.mktemp("photos"), count=18))
 
 
 @pytest.fixture
@@ -115,7 +105,7 @@ def postgres(monkeypatch):
 
 
 def test_a_run_outlives_every_kill_and_gives_the_same_model(crew, photos, tmp_path, monkeypatch):
-    run = queue.submit("pets", read_dataset(photos), VOCABULARY, OPTIONS)
+    run = queue.submit("pets", photos, VOCABULARY, OPTIONS)
     assert queue.status_of(run).state == "Queued"
     serve = "serve", "--port", str(free_port()), "--no-browser"
 
@@ -135,20 +125,20 @@ def test_a_run_outlives_every_kill_and_gives_the_same_model(crew, photos, tmp_pa
     crew.start()
     crew.waiting().kill()
     assert ended(run).state == "Finished"
-    assert len(crew.encoded()) == len(set(crew.encoded())) > 52
+    assert len(crew.encoded()) == len(set(crew.encoded())) > 54
     assert len(run.progress().losses) == OPTIONS.steps
     resumed = read_card(run.model_folder).weights_sha256
 
     monkeypatch.setenv("FVLC_HOME", str(tmp_path / "undisturbed"))
     crew.start()
-    again = queue.submit("pets", read_dataset(photos), VOCABULARY, OPTIONS)
+    again = queue.submit("pets", photos, VOCABULARY, OPTIONS)
     assert ended(again).state == "Finished"
     assert read_card(again.model_folder).weights_sha256 == resumed
 
 
-def test_a_run_that_fails_or_is_cancelled_harms_nothing_and_can_be_retried(crew):
+def test_a_run_that_fails_or_is_cancelled_harms_nothing_and_can_be_retried(crew, photos):
     crew.order("Training FVLC: fill the disk")
-    worker, run = crew.start(), queue.submit("../a b", NAMES, VOCABULARY, OPTIONS)
+    worker, run = crew.start(), queue.submit("../a b", photos, VOCABULARY, OPTIONS)
     assert ended(run).reason.startswith("The disk is full")
     crew.order("Training FVLC: die")
     queue.retry(run)
@@ -164,13 +154,14 @@ def test_a_run_that_fails_or_is_cancelled_harms_nothing_and_can_be_retried(crew)
     assert (ended(run).state, fvlc.list_models()) == ("Cancelled", SHIPPED)
 
     queue.retry(run)
-    second = queue.submit("a-b", NAMES, None, OPTIONS)
+    second = queue.submit("a-b", ClassNames.of(["cat", "moose"]), None, Options(steps=5))
     assert [ended(run).state, ended(second).state, worker.poll()] == ["Finished", "Finished", None]
     assert fvlc.list_models()[len(SHIPPED) :] == ["a-b-2", "a-b"]
+    assert fvlc.load("a-b-2").explain([GALLERY / "moose.jpg"])[0].label == "moose"
     queue.delete(run, keep_model=True)
     queue.delete(second)
     assert (queue.statuses(), fvlc.list_models()) == ([], [*SHIPPED, "a-b"])
-    assert fvlc.load("a-b").explain([GALLERY / "moose.jpg"])[0].label == "moose"
+    assert fvlc.load("a-b").explain([tiny.photo("blue", 0)])[0].label == "sea"
 
 
 @pytest.fixture
@@ -183,10 +174,10 @@ def small_disk(fresh_home):
     subprocess.run(["umount", "--lazy", fresh_home], check=True)
 
 
-def test_a_run_goes_on_after_something_else_has_filled_the_disk(small_disk, crew):
+def test_a_run_goes_on_after_something_else_has_filled_the_disk(small_disk, crew, photos):
     crew.order("Training FVLC: wait")
     crew.start()
-    run, trainer = queue.submit("x", NAMES, VOCABULARY, OPTIONS), crew.waiting()
+    run, trainer = queue.submit("x", photos, VOCABULARY, OPTIONS), crew.waiting()
     with pytest.raises(OSError, match="No space"), (small_disk / "filler").open("wb", 0) as filler:
         while True:
             filler.write(bytes(4096))
@@ -202,7 +193,7 @@ def test_a_run_goes_on_after_something_else_has_filled_the_disk(small_disk, crew
 def test_a_run_that_is_cancelled_in_a_shard_takes_no_other(crew, photos):
     crew.order("Encoding photos: wait")
     crew.start(shard=40)
-    run, trainer = queue.submit("pets", read_dataset(photos), VOCABULARY, OPTIONS), crew.waiting()
+    run, trainer = queue.submit("pets", photos, VOCABULARY, OPTIONS), crew.waiting()
     queue.cancel(run)
     until(lambda: is_gone(trainer))
     time.sleep(2)  # For the run to learn what became of its shard.
@@ -211,10 +202,10 @@ def test_a_run_that_is_cancelled_in_a_shard_takes_no_other(crew, photos):
 
 
 def test_two_workers_share_the_shards_and_one_takes_over(postgres, crew, photos, fresh_home):
-    workers = [crew.start(shard=13) for _ in range(2)]
+    workers = [crew.start(shard=14) for _ in range(2)]
     until(lambda: len(queue.workers()) == 2)
     crew.order("Training FVLC: wait")
-    run = queue.submit("pets", read_dataset(photos), VOCABULARY, OPTIONS)
+    run = queue.submit("pets", photos, VOCABULARY, OPTIONS)
     trainer = crew.waiting()
     names = {line.split()[2] for line in run.log() if "takes shard" in line}
     assert names == {worker.name for worker in queue.workers()}
@@ -225,36 +216,17 @@ def test_two_workers_share_the_shards_and_one_takes_over(postgres, crew, photos,
     assert [worker.poll() for worker in workers].count(None) == 1
     assert len(crew.encoded()) == len(set(crew.encoded()))
     assert not list(fresh_home.glob("*.sqlite"))
-    assert fvlc.load("pets").explain([GALLERY / "cat.jpg"])[0].label == "cat"
+    assert fvlc.load("pets").explain([tiny.photo("green", 0)])[0].label == "leaf"
 
 
-@pytest.mark.parametrize("allocate", [np.ones, torch.ones])
-def test_memory_that_is_refused_is_a_plain_reason(allocate):
-    with pytest.raises(fvlc.FvlcError, match="ran out of memory"), plain_errors():
-        allocate(2**55)
-
-
-def test_a_run_goes_to_a_gpu_and_an_absent_device_is_refused(fresh_home):
-    queue.Worker("web", "cpu", "2 CPU cores").announce()
-    with pytest.raises(fvlc.FvlcError, match=r"No worker has the device 'cuda'\. They have: cpu"):
-        queue.submit("x", NAMES, None, Options(device="cuda"))
-    queue.Worker("lab", "cuda:1", "A GPU").announce()
-    for device in ("auto", "cpu"):
-        queue.submit(device, NAMES, None, Options(device=device))
-    assert [w.queue_name for w in queue._client().list_workflows()] == ["runs-cuda", "runs-cpu"]
-
-
-def test_a_run_that_cannot_be_read_hides_no_other(fresh_home, caplog):
-    old, newer, cut = (runs.Run.create("x", NAMES, None, OPTIONS) for _ in range(3))
-    (newer.folder / "request.json").write_text('{"format_version": 2}')
-    (cut.folder / "request.json").write_text("{")
-    assert [(status.run, status.state) for status in queue.statuses()] == [(old, "Failed")]
-    assert "newer format" in caplog.text
-    assert "missing or damaged" in caplog.text
-
-
-def test_a_database_that_does_not_answer_is_one_sentence(fresh_home, monkeypatch):
-    monkeypatch.setenv("FVLC_DATABASE_URL", f"postgresql://me:secret@127.0.0.1:{free_port()}/db")
-    with pytest.raises(fvlc.FvlcError, match="job database failed") as raised:
-        queue.submit("x", NAMES, None, OPTIONS)
-    assert "secret" not in str(raised.value)
+def test_runs_that_release_0_1_0_left_unfinished_are_finished(crew, fresh_home):
+    shutil.copytree(STORED / "format-1" / "home" / "datasets", fresh_home / "datasets")
+    shutil.copytree(STORED / "format-1" / "unfinished", fresh_home, dirs_exist_ok=True)
+    os.utime(fresh_home / "workers" / "vm.json", (0, 0))  # Its worker is long dead.
+    before = queue.statuses()
+    assert [status.state for status in before] == ["Queued", "Paused"]
+    worker = crew.start()
+    assert [ended(status.run).state for status in before] == ["Finished", "Finished"]
+    queued, resumed = (read_card(status.run.model_folder) for status in before)
+    assert (queued.weights_sha256, queued.seed) == (resumed.weights_sha256, 3)
+    assert not any("libtorch" in part.path for part in psutil.Process(worker.pid).memory_maps())

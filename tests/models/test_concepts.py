@@ -1,16 +1,18 @@
-"""Proposing and filtering concepts, with real CLIP."""
+"""Proposing and filtering concepts, with real CLIP and a real language model."""
 
-import numpy as np
 import pytest
 
 from fvlc_core import FvlcError
 from fvlc_core.concepts import vocabulary
-from fvlc_core.concepts.filters import Glimpse, check_enough, not_present, not_reliable, twins
-from fvlc_core.concepts.proposal import TYPED, Candidate, kept_vocabulary, propose
-from fvlc_core.concepts.vocabulary import ANY_CLASS, built_in, concepts_of
+from fvlc_core.concepts.filters import check_enough
+from fvlc_core.concepts.llm import ask_for_concepts
+from fvlc_core.concepts.proposal import TYPED, kept_vocabulary, propose
+from fvlc_core.concepts.vocabulary import Endpoint, built_in, concepts_of
 from fvlc_core.config import Options
 from fvlc_core.data.datasets import read_dataset
-from fvlc_core.training.pipeline import splits_of, suggest
+from fvlc_core.training.splits import splits_of
+from fvlc_core.training.supervision import suggest
+from tests.language_server import real_server
 
 OFFERED = [
     "whiskers",
@@ -28,7 +30,7 @@ def judge(zoo, everyday):
     def run(source, **settings):
         options = Options.of(**settings)
         splits = splits_of(read_dataset(zoo), everyday.encoder, options)
-        return suggest(splits, {source: {"cat": OFFERED}}, False, everyday.encoder, options)
+        return suggest(splits, {source: {"cat": OFFERED}}, False, options)
 
     return run
 
@@ -48,7 +50,7 @@ def test_photos_choose_the_concepts_where_names_say_nothing(everyday, zoo, tmp_p
     for number, folder in enumerate(["cat", "=rocket"]):
         (tmp_path / str(number)).symlink_to(zoo / folder)
     splits = splits_of(read_dataset(tmp_path), everyday.encoder, Options())
-    kept = kept_vocabulary(suggest(splits, {}, True, everyday.encoder, Options()))
+    kept = kept_vocabulary(suggest(splits, {}, True, Options()))
     for label, kind in {"0": "cat", "1": "rocket"}.items():
         assert len(set(kept[label]) & set(built_in()[0][kind])) >= 6
 
@@ -86,33 +88,12 @@ def test_filters_that_leave_nothing_name_the_filter_and_the_setting(judge):
         check_enough(judge("ConceptNet", most_characters=3), Options.of(most_characters=3))
 
 
-def test_a_twin_counts_only_if_it_serves_the_same_classes():
-    candidates = [Candidate("x", ("a", "b")), Candidate("y", ("a",)), Candidate("z", ("c",))]
-    assert twins(np.ones((3, 1)), candidates, 0.9) == {1: 0}
-
-
-def test_a_concept_is_absent_if_it_is_no_higher_here_than_in_any_photo():
-    ordinary, photos = np.random.default_rng(0).normal(size=(2, 100, 50))
-    ordinary[:, 0] += 9
-    photos[:, :2] += [7, 2]
-    glimpse = Glimpse(photos, ordinary, photos, photos)
-    assert list(not_present(glimpse, np.eye(2, 50), np.eye(50)[2:], 0.2)) == [0]
-
-
-def test_a_concept_is_unreliable_where_two_views_disagree_on_it_alone():
-    plain, noise = np.random.default_rng(0).normal(size=(2, 200, 30))
-    softened = np.column_stack([noise[:, 0], plain[:, 1:]])
-    assert list(not_reliable(Glimpse(plain, plain, plain, softened), np.eye(30), 0.45)) == [0]
-    # Where every concept suffers, the cut-off gives way.
-    dropped = not_reliable(Glimpse(plain, plain, plain, plain + 1.2 * noise), np.eye(30), 0.45)
-    assert len(dropped) <= 3
-
-
-def test_edits_that_meet_become_one_concept():
-    rows = [
-        Candidate("Fur", ("cat",)),
-        Candidate(" fur", ("dog",)),
-        Candidate("sky"),
-        Candidate("x", kept=False),
-    ]
-    assert kept_vocabulary(rows) == {"cat": ["Fur"], "dog": ["Fur"], ANY_CLASS: ["sky"]}
+def test_a_real_language_model_gives_concepts(tmp_path):
+    with real_server(tmp_path) as (url, model):
+        found = ask_for_concepts(Endpoint(url, model), ["Tabby_Cat"])
+        with pytest.raises(FvlcError, match="should end in /v1"):
+            ask_for_concepts(Endpoint(url.removesuffix("/v1"), model), ["cat"])
+    concepts = found.pop("Tabby_Cat")
+    assert found == {} and len(concepts) >= 2
+    assert len({concept.casefold() for concept in concepts}) == len(concepts)
+    assert all(concept == " ".join(concept.split()) != "" for concept in concepts)

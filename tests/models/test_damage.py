@@ -26,9 +26,7 @@ def test_damage_ends_in_one_line_under_a_cap_on_memory_and_time(kind, fresh_home
 def test_damaged_pretrained_weights_are_named_by_their_real_file(name, tmp_path, monkeypatch):
     (tmp_path / "blob").write_bytes(b"PK\3\4" + bytes(100))
     (tmp_path / name).symlink_to(tmp_path / "blob")
-    for module in (weights, catalogue):
-        monkeypatch.setattr(module, "fetch_weights", lambda *_: str(tmp_path / name))
-    with pytest.raises(fvlc.FvlcError, match="blob is damaged"):
-        pretrained.Pretrained.named("RN50:openai").network()
-    with pytest.raises(fvlc.FvlcError, match="blob is damaged"):
-        pretrained._timm_network("timm:resnet18.a1_in1k", choose_device("cpu"))
+    monkeypatch.setattr(pretrained, "_fetch", lambda *_: str(tmp_path / name))
+    for encoder in ("RN50:openai", "timm:resnet18.a1_in1k"):
+        with pytest.raises(fvlc.FvlcError, match="blob is damaged"):
+            pretrained.new_encoder(encoder, choose_device("cpu"))

@@ -20,8 +20,9 @@ from fvlc_core.jobs.drafts import StoredDraft, all_drafts, delete_upload
 from fvlc_core.jobs.runs import Run
 from fvlc_core.models.records import read_review, read_validation, write_validation
 from fvlc_dashboard import review
+from tests import tiny
 from tests.conftest import GALLERY, STORED
-from tests.test_jobs import postgres  # noqa: F401
+from tests.jobs.test_jobs import postgres  # noqa: F401
 
 
 @pytest.fixture
@@ -101,7 +102,7 @@ def test_another_uploads_records_stay_even_if_it_holds_the_same_photos(pets):
     delete_upload(store({f"copy/{n}.jpg": p.read_bytes() for n, p in enumerate(files_under(pets))}))
     card, [status] = fvlc.load("pets").card, queue.statuses()
     assert read_review(card) and read_validation(card) and all_drafts()
-    assert len(status.run.material().examples) == 16
+    assert len(status.run.training_set().examples) == 16
 
 
 def test_example_photos_leave_the_runs_and_drafts_that_used_them(fresh_home):
@@ -113,7 +114,7 @@ def test_example_photos_leave_the_runs_and_drafts_that_used_them(fresh_home):
     delete_upload(folder)
     assert (draft.given("examples"), run.concepts(), list(all_drafts())) == (None, None, [draft])
     with pytest.raises(fvlc.FvlcError):
-        run.material()
+        run.training_set()
 
 
 def test_only_a_run_that_reads_them_is_waited_for_and_only_uploads_go(fresh_home, tmp_path):
@@ -126,12 +127,12 @@ def test_only_a_run_that_reads_them_is_waited_for_and_only_uploads_go(fresh_home
     assert (len(files_under(read)), idle.exists()) == (2, False)
 
 
-def test_photos_that_are_deleted_while_in_the_network_are_not_cached(
-    everyday, fresh_home, monkeypatch
-):
-    encoder, folder = everyday.encoder, upload("cat")
+def test_photos_that_are_deleted_while_in_the_network_are_not_cached(fresh_home, monkeypatch):
+    encoder, folder = tiny.encoder(), upload("cat")
     photos = photos_in(folder)
-    monkeypatch.setattr(encoder, "run", lambda _: delete_upload(folder) or np.ones((1, 9), "f"))
+    monkeypatch.setattr(
+        encoder, "run", lambda _: delete_upload(folder) or np.ones((1, tiny.FEATURES), "f")
+    )
     encode_all(encoder, photos)
     assert count_cached(encoder, photos) == 0
 

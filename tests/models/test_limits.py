@@ -74,11 +74,10 @@ def tcav_runs(count, _):
 
 
 def edits(count, _):
-    mending = fvlc.mend("shortcut")
+    editor = fvlc.mend("shortcut")
+    card = editor.original.card
     for weight in range(count):
-        mending = mending.set_weight(
-            mending.original.classes[0], mending.original.concepts[0], weight
-        )
+        editor = editor.set_weight(card.classes[0], card.concepts[0], weight)
 
 
 @pytest.mark.parametrize(

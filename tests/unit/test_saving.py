@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from io import BytesIO
 from itertools import count
+from multiprocessing import get_context
 from pathlib import Path
 from threading import Barrier, BrokenBarrierError
 from unicodedata import normalize
@@ -22,8 +23,12 @@ from fvlc_core.config import Options
 from fvlc_core.data.photos import ClassNames
 from fvlc_core.jobs import queue
 from fvlc_core.jobs.runs import FITTING, Progress, Run, reporting
-from fvlc_core.models import checkpoint, registry
-from fvlc_core.models.checkpoint import read_checkpoint, write_checkpoint
+from fvlc_core.models import checkpoint, exchange, registry
+from fvlc_core.models.checkpoint import (
+    checkpoint_files,
+    read_checkpoint,
+    write_files,
+)
 from fvlc_core.models.exchange import export_model, import_model
 from fvlc_core.models.records import delete_model
 from fvlc_core.models.registry import Sharing, find_model, register, share, sharing_of
@@ -35,27 +40,15 @@ pytestmark = pytest.mark.usefixtures("fresh_home")
 OLD, NEW = (storage.shipped_models() / name for name in ("shortcut", "birds-cbm"))
 FILES = ["model.json", "weights.safetensors"]
 
-# Overwrites a model, and is killed just before its Nth change to any file or folder.
-KILLED = """
-import os, sys
-from pathlib import Path
-from fvlc_core.models.checkpoint import read_checkpoint, write_checkpoint
-
-def count_down(event, arguments, left=[int(sys.argv[1])]):
-    changes = event in ("os.rename", "os.remove", "os.rmdir", "os.mkdir")
-    if changes or (event == "open" and "w" in str(arguments[1])):
-        left[0] -= 1
-        if left[0] < 0:
-            os.kill(os.getpid(), 9)
-
-model = read_checkpoint(Path(sys.argv[2]))
-sys.addaudithook(count_down)
-write_checkpoint(model, Path(sys.argv[3]), overwrite=True)
-"""
-
 
 def digest(model):
     return read_checkpoint(find_model(model)).card.weights_sha256
+
+
+@pytest.fixture(autouse=True)
+def no_trial(monkeypatch):
+    """An import would try the model on its encoder. These tests are about names and files."""
+    monkeypatch.setattr(exchange, "_try_out", lambda checkpoint: None)
 
 
 @pytest.fixture
@@ -138,6 +131,7 @@ def test_models_of_one_name_that_arrive_at_once_are_all_kept(how, tmp_path, monk
 def test_processes_that_register_at_once_keep_every_model(tmp_path):
     script = """
 import sys
+from multiprocessing import get_context
 from pathlib import Path
 from fvlc_core.models.registry import register
 print(flush=True), input()
@@ -159,31 +153,48 @@ for folder in Path(sys.argv[1]).glob("*/same"):
     assert len(fvlc.list_models()) == len(SHIPPED) + 30
 
 
+def overwrite_and_be_killed(changes_left, model, folder):
+    """Just before a change to any file or folder."""
+
+    def count_down(event, arguments):
+        changes = event in ("os.rename", "os.remove", "os.rmdir", "os.mkdir")
+        if (changes or (event == "open" and "w" in str(arguments[1]))) and next(changes_left) == 0:
+            os.kill(os.getpid(), 9)
+
+    sys.addaudithook(count_down)
+    write_files(*model, folder, overwrite=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")  # A new process would import torch at every step.
 def test_a_kill_at_any_step_of_an_overwrite_leaves_a_whole_model(tmp_path):
-    found = []
+    found, new = [], checkpoint_files(read_checkpoint(NEW))
     for step in count():
         folder = shutil.copytree(OLD, tmp_path / str(step) / "out")
-        ended = subprocess.run([sys.executable, "-c", KILLED, str(step), NEW, folder])
+        arguments = count(step, -1), new, folder
+        ended = get_context("fork").Process(target=overwrite_and_be_killed, args=arguments)
+        ended.start()
+        ended.join()
         found.append(digest(folder))
-        write_checkpoint(read_checkpoint(NEW), folder, overwrite=True)
+        write_files(*new, folder, overwrite=True)
         assert sorted(path.name for path in folder.iterdir()) == FILES
-        if ended.returncode == 0:
+        if ended.exitcode == 0:
             break
-    assert set(found[:-1]) == {digest(OLD), digest(NEW)}
+    assert set(found[:-1]) == {digest(OLD), new[0].weights_sha256}
 
 
 def test_a_model_that_is_replaced_while_it_is_read_is_not_called_damaged(tmp_path, monkeypatch):
-    folder, waiting = shutil.copytree(OLD, tmp_path / "out"), [read_checkpoint(NEW)]
+    folder, new = shutil.copytree(OLD, tmp_path / "out"), checkpoint_files(read_checkpoint(NEW))
+    waiting = [new]
     read_card = checkpoint.read_card
 
     def then_replaced(folder):
         card = read_card(folder)
         if waiting:
-            write_checkpoint(waiting.pop(), folder, overwrite=True)
+            write_files(*waiting.pop(), folder, overwrite=True)
         return card
 
     monkeypatch.setattr(checkpoint, "read_card", then_replaced)
-    assert digest(folder) == digest(NEW)
+    assert digest(folder) == new[0].weights_sha256
 
 
 @pytest.mark.parametrize("name", ["बिल्ली", "แมวน้ำ", "பூனை", "café", "ශ්‍රී"])

@@ -14,7 +14,7 @@ from fvlc_core.concepts import llm
 from fvlc_core.concepts.conceptnet import related_concepts
 from fvlc_core.concepts.llm import ask_for_concepts, concepts_in
 from fvlc_core.concepts.vocabulary import Endpoint
-from tests.language_server import completion, real_server, scripted_server
+from tests.language_server import completion, scripted_server
 
 KEY = "sk-not-a-real-key"
 PAGE = "<!DOCTYPE html>\n<html><body>Welcome</body></html>"
@@ -201,16 +201,6 @@ def test_the_first_failure_cancels_the_rest_without_waiting_for_a_slow_reply(ser
     stopped.set()
     time.sleep(0.3)
     assert len(server.requests) <= 2 * llm.PARALLEL_REQUESTS
-
-
-def test_a_real_language_model_gives_concepts(tmp_path):
-    with real_server(tmp_path) as (url, model):
-        found = ask_for_concepts(Endpoint(url, model), ["Tabby_Cat"])
-        assert "should end in /v1" in failure(url.removesuffix("/v1"))
-    concepts = found.pop("Tabby_Cat")
-    assert found == {} and len(concepts) >= 2
-    assert len({concept.casefold() for concept in concepts}) == len(concepts)
-    assert all(concept == " ".join(concept.split()) != "" for concept in concepts)
 
 
 def assertion(start, relation, end, weight=1.0):
