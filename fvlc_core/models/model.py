@@ -162,7 +162,7 @@ class Model(nn.Module):
     """
 
     def __init__(self, checkpoint: Checkpoint, variant: str, encoder: Encoder) -> None:
-        """It shares the encoder's network, and copies the other parts from the checkpoint."""
+        """It shares the encoder's network and the checkpoint's concept layer, which are large."""
         super().__init__()
         parts = Bottleneck.of(checkpoint, variant)
         if encoder.size != len(checkpoint.statistics.mean):
@@ -171,7 +171,7 @@ class Model(nn.Module):
         self.variant = variant
         adapter = deepcopy(checkpoint.variants[variant].adapter)
         self.encoder = encoder.adapted(adapter, checkpoint.preprocessing)
-        self.concept_layer = deepcopy(parts.concept_layer).requires_grad_(False)
+        self.concept_layer = parts.concept_layer.requires_grad_(False)
         self.head = parts.head
         self.residual = deepcopy(parts.residual)
         self.eval()
@@ -406,7 +406,9 @@ def load(
         own = new_encoder(card.encoder, target)
     else:
         own = as_encoder(encoder, checkpoint.preprocessing)
-    return Model(checkpoint, variant, _checked(own, card)).to(target)
+    loaded = Model(checkpoint, variant, _checked(own, card))
+    loaded.concept_layer = deepcopy(loaded.concept_layer)
+    return loaded.to(target)
 
 
 def load_variants(model: str | os.PathLike[str]) -> dict[str, Model]:

@@ -82,7 +82,7 @@ def test_commands_parse():
     commands = re.findall(r"^(?:\.venv/bin/)?fvlc (.*)", text, re.M)
     assert len(commands) > 20
     for command in commands:
-        assert build_parser().parse_args(shlex.split(command, comments=True)).module
+        assert build_parser().parse_args(shlex.split(command, comments=True)).command
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
