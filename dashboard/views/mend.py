@@ -75,10 +75,9 @@ def _editor_for(name: str) -> Editor:
         unsaved = state.setdefault("unsaved", {})
         if last := state.get("editing"):
             unsaved[last.original.card.weights_sha256] = last.validation, last.edits
-        begun = unsaved.get(
-            checkpoint.card.weights_sha256, (session_models.validation_of(name), ())
-        )
-        state.editing = Editor(checkpoint, *begun)
+        fresh = session_models.validation_of(name), ()
+        validation, edits = unsaved.get(checkpoint.card.weights_sha256, fresh)
+        state.editing = Editor(checkpoint, validation, edits=edits)
     if state.editing.validation and not if_kept(state.editing.validation):
         state.editing = replace(state.editing, validation=session_models.validation_of(name))
     editor: Editor = state.editing
