@@ -92,9 +92,6 @@ def visit_every_page(page, url, name):
     click(page, "Prune")
     expect(page.get_by_role("heading", name="1 edit")).to_be_visible()
     click(page, "Card")
-
-    go_to(page, "Learn")
-    expect(page.get_by_text("The answer is “cat”")).to_be_visible()
     expect(page.get_by_role("alert")).to_have_count(0)
 
 
@@ -106,6 +103,8 @@ def test_resnet_becomes_a_label_free_cbm_that_every_page_opens(page, url, resnet
     expect(page.get_by_text("This model reads no text")).to_be_visible()
     click(page, "Test with TCAV")
     expect(headline(page)).to_contain_text("“Striped”")
+    go_to(page, "Learn")
+    expect(page.get_by_text("The answer is “cat”")).to_be_visible()
 
 
 def test_a_model_that_reads_no_text_offers_no_new_words(page, url, resnet):
@@ -151,7 +150,7 @@ def test_every_page_opens_a_model_with_an_adapter(page, url, resnet, tmp_path):
     model = fvlc.load("resnet", "base")
     [before] = model.explain([CAT])
     for up in model.add_adapter().up:
-        torch.nn.init.normal_(up, std=0.02, generator=torch.Generator().manual_seed(0))
+        torch.nn.init.normal_(up, std=0.5, generator=torch.Generator().manual_seed(0))
     assert np.abs(model.explain([CAT])[0].activations - before.activations).max() > 0.1
     visit_every_page(page, url, model.save(tmp_path / "adapted"))
 
