@@ -1,4 +1,4 @@
-"""One photo's answer and the concepts behind it."""
+"""One photo's answer, the concepts behind it, and whether it fits any class at all."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
@@ -12,6 +12,7 @@ from scipy.special import softmax
 
 from fvlc_core.arrays import Floats, Indices, Mask, top_indices
 from fvlc_core.errors import FvlcError, index_of, unknown
+from fvlc_core.models import display
 
 Ranking = Literal["contribution", "activation"]
 
@@ -23,7 +24,216 @@ MARGIN = 0.25
 # A photo twice as far from the mean as the training photos are is out of their distribution. To a
 # model of skin lesions, a cat can score like a mole, but it lies far from any.
 MAX_DISTANCE = 4
-SCORE_BITS = 7
+SCORE_BITS = 7  # Of a stored threshold.
+REASONS_DRAWN = 8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Explanation:
+    """One photo's answer. For every method, logits = offsets + weights @ activations.
+
+    It holds no part of the model, and draws itself in a notebook.
+    """
+
+    classes: tuple[str, ...]
+    concepts: tuple[str, ...]
+    calibration: "Calibration"
+    weights: Floats  # Classes x concepts. A CEM's depend on the photo.
+    offsets: Floats
+    activations: Floats
+    features: Floats
+    distance: float = 1  # From the training photos' mean, where theirs averages 1.
+    blank: bool = False
+    residuals: Floats | None = None  # For CEM and PCBM-h, the part of `offsets` from this photo.
+
+    def __repr__(self) -> str:
+        return f"Explanation({self.label!r}, probability={self.probabilities.max():.2f})"
+
+    def _repr_html_(self) -> str:
+        reasons = self.top_concepts(REASONS_DRAWN)
+        parts = list(reasons.items())
+        if np.count_nonzero(self.weights[self.class_index]) > len(reasons):
+            parts.append(("All other concepts", self.contributions.sum() - sum(reasons.values())))
+        if self.residual is not None:
+            parts.append(("Residual, outside the concepts", self.residual))
+        parts.append(("Bias", self.bias - (self.residual or 0)))
+        names, values = zip(*parts, strict=True)
+        rivals = [f"{name} {share:.0%}" for name, share in self.top_classes(3).items()][1:]
+        about = f"Then {', '.join(rivals)}. The contributions add up to the answer's logit."
+        return display.panel(
+            self.summary, about, display.bars("Concept", names, {"Contribution": values})
+        )
+
+    @property
+    def summary(self) -> str:
+        """The answer in a few words."""
+        answer = f"{self.label}, {self.probabilities.max():.0%}"
+        return answer if self.fits else f"{answer}, but no class fits well"
+
+    @cached_property
+    def logits(self) -> Floats:
+        # Summed as a caller sums contributions, since a matrix product would round differently.
+        return np.asarray((self.weights * self.activations).sum(axis=1) + self.offsets)
+
+    @cached_property
+    def probabilities(self) -> Floats:
+        return np.asarray(softmax(self.logits))
+
+    @property
+    def class_index(self) -> int:
+        return int(self.logits.argmax())
+
+    @property
+    def label(self) -> str:
+        return self.classes[self.class_index]
+
+    @property
+    def contributions(self) -> Floats:
+        """Each concept's weight times its activation, toward `label`."""
+        return np.asarray(self.weights[self.class_index] * self.activations)
+
+    @property
+    def bias(self) -> float:
+        return float(self.offsets[self.class_index])
+
+    @property
+    def residual(self) -> float | None:
+        """What the photo adds toward `label` by a way that no concept explains."""
+        return None if self.residuals is None else float(self.residuals[self.class_index])
+
+    @property
+    def fits(self) -> bool:
+        """False when the photo seems to show none of the classes."""
+        evidence = self.weights, self.activations, self.logits, np.asarray(self.distance)
+        return not self.blank and bool(self.calibration.fits(*evidence))
+
+    @property
+    def limits(self) -> tuple[Floats, Floats]:
+        """The lowest and highest value that makes sense for each concept."""
+        calibration = self.calibration
+        if calibration.of_probabilities:
+            return calibration.lowest, calibration.highest
+        return (
+            np.floor(np.minimum(calibration.lowest, self.activations)),
+            np.ceil(np.maximum(calibration.highest + HEADROOM, self.activations)),
+        )
+
+    def top_classes(self, k: int = 5) -> dict[str, float]:
+        """The k likeliest classes, with their probabilities."""
+        best = top_indices(self.probabilities, k)
+        return {self.classes[i]: float(self.probabilities[i]) for i in best}
+
+    def ranked(self, k: int, by: Ranking = "contribution") -> Indices:
+        """The top concepts' indices. A concept with no weight for `label` is never a reason."""
+        if by == "activation":
+            return top_indices(self.activations, k)
+        if by != "contribution":
+            raise unknown("ranking", by, ["contribution", "activation"])
+        used = np.flatnonzero(self.weights[self.class_index])
+        return used[top_indices(self.contributions[used], k)]
+
+    def top_concepts(self, k: int = 5, by: Ranking = "contribution") -> dict[str, float]:
+        """The concepts that count most.
+
+        Args:
+            k: How many.
+            by: "contribution" for the reasons behind `label`, or "activation" for what shows most.
+
+        Returns:
+            Each one's contribution or activation, the highest first.
+
+        Example:
+            >>> [result] = fvlc.load().explain(["assets/gallery/cat.jpg"])
+            >>> len(result.top_concepts(3))
+            3
+        """
+        values = self.activations if by == "activation" else self.contributions
+        return {self.concepts[i]: float(values[i]) for i in self.ranked(k, by)}
+
+    def activations_of(self, concepts: Iterable[str]) -> list[float]:
+        return [
+            float(self.activations[index_of("concept", name, self.concepts)]) for name in concepts
+        ]
+
+    def levers(self, k: int = 8) -> list[str]:
+        """The concepts that matter most: the top reasons, then the runner-up's strongest."""
+        weights, runner_up = self.weights, top_indices(self.logits, 2)[-1]
+        rival = top_indices(weights[runner_up] - weights[self.class_index], k // 4)
+        chosen = dict.fromkeys([*self.ranked(k - k // 4), *rival])
+        return [self.concepts[i] for i in chosen]
+
+    def intervene(self, values: Mapping[str, float]) -> "Explanation":
+        """Set some concepts by hand (Koh et al. 2020).
+
+        Args:
+            values: The activation that each named concept is to have.
+
+        Returns:
+            A new result. This one stays as it is.
+
+        Example:
+            >>> [result] = fvlc.load().explain(["assets/gallery/cat.jpg"])
+            >>> result.intervene({"whiskers": -2}).activations_of(["whiskers"])
+            [-2.0]
+        """
+        activations = self.activations.copy()
+        for concept, value in values.items():
+            if not isinstance(value, Real) or not abs(value) < 1e6:
+                raise FvlcError(
+                    f"The value for {concept!r} must be a number below a million, not {value!r}."
+                )
+            if self.calibration.of_probabilities and not 0 <= value <= 1:
+                raise FvlcError(f"{concept!r} is a probability, from 0 to 1, so not {value!r}.")
+            activations[index_of("concept", concept, self.concepts)] = value
+        return replace(self, activations=activations)
+
+    def smallest_change(self, label: str) -> dict[str, float]:
+        """A counterfactual: the intervention of least L1 norm that gives another answer.
+
+        Args:
+            label: The class that is to be the answer.
+
+        Returns:
+            The values for `intervene`, within `limits`, the largest move first.
+
+        Example:
+            >>> [result] = fvlc.load().explain(["assets/gallery/cat.jpg"])
+            >>> result.intervene(result.smallest_change("dog")).label
+            'dog'
+        """
+        target = index_of("class", label, self.classes)
+        if target == self.class_index:
+            return {}
+        # A probability that is all but 0 is not worth listing as moved to 0.
+        rooms = (limit - self.activations for limit in self.limits)
+        low, high = (np.where(np.abs(room) < MIN_MOVE, 0, room) for room in rooms)
+        move = _smallest_move(self.weights, self.logits, target, low, high)
+        if move is None:
+            raise FvlcError(f"No setting of the concepts within their range gives {label!r}.")
+        moved = top_indices(np.abs(move), int(np.count_nonzero(move)))
+        reached = (self.activations + move).clip(*self.limits)
+        return {self.concepts[i]: float(reached[i]) for i in moved}
+
+
+def _smallest_move(
+    weights: Floats, logits: Floats, target: int, low: Floats, high: Floats
+) -> Floats | None:
+    """The move between `low` and `high` of least L1 norm, which also moves few concepts.
+
+    It is a linear programme in the move's rising and falling parts. None if no move will do.
+    """
+    rivals = np.arange(len(logits)) != target
+    rivals_gain = scipy.sparse.csr_array(weights[rivals] - weights[target])
+    solution = scipy.optimize.linprog(
+        np.ones(2 * len(low)),
+        A_ub=scipy.sparse.hstack([rivals_gain, -rivals_gain]),
+        b_ub=logits[target] - logits[rivals] - MARGIN,
+        bounds=np.column_stack([np.zeros(2 * len(low)), np.concatenate([high, -low])]),
+    )
+    if not solution.success:
+        return None
+    rise, fall = np.split(solution.x, 2)
+    return np.asarray((rise - fall).round(9))
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,148 +284,3 @@ def concept_scores(weights: Floats, activations: Floats, logits: Floats) -> Floa
     scale = np.abs(own).sum(axis=-1) * np.sqrt(np.square(activations).mean(axis=-1))
     standing = (own * activations).sum(axis=-1) / scale.clip(min=1e-12)
     return np.asarray(standing * np.sqrt(softmax(logits, axis=-1).max(axis=-1)))
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class Explanation:
-    """For every method, logits = offsets + weights @ activations. It holds no part of the model."""
-
-    classes: tuple[str, ...]
-    concepts: tuple[str, ...]
-    calibration: Calibration
-    weights: Floats  # Classes x concepts. A CEM's depend on the photo.
-    offsets: Floats
-    activations: Floats
-    features: Floats
-    distance: float = 1  # From the training photos' mean, where theirs averages 1.
-    blank: bool = False
-    residuals: Floats | None = None  # For CEM and PCBM-h, the part of `offsets` from this photo.
-
-    def __repr__(self) -> str:
-        return f"Explanation({self.label!r}, probability={self.probabilities.max():.2f})"
-
-    @cached_property
-    def logits(self) -> Floats:
-        # Summed as a caller sums contributions, since a matrix product would round differently.
-        return np.asarray((self.weights * self.activations).sum(axis=1) + self.offsets)
-
-    @cached_property
-    def probabilities(self) -> Floats:
-        return np.asarray(softmax(self.logits))
-
-    @property
-    def class_index(self) -> int:
-        return int(self.logits.argmax())
-
-    @property
-    def label(self) -> str:
-        return self.classes[self.class_index]
-
-    @property
-    def contributions(self) -> Floats:
-        """Each concept's weight times its activation, toward `label`."""
-        return np.asarray(self.weights[self.class_index] * self.activations)
-
-    @property
-    def bias(self) -> float:
-        return float(self.offsets[self.class_index])
-
-    @property
-    def residual(self) -> float | None:
-        """What the photo adds toward `label` by a way that no concept explains."""
-        return None if self.residuals is None else float(self.residuals[self.class_index])
-
-    @property
-    def fits(self) -> bool:
-        """False when the photo seems to show none of the classes."""
-        evidence = self.weights, self.activations, self.logits, np.asarray(self.distance)
-        return not self.blank and bool(self.calibration.fits(*evidence))
-
-    @property
-    def limits(self) -> tuple[Floats, Floats]:
-        """The lowest and highest value that makes sense for each concept."""
-        calibration = self.calibration
-        if self.calibration.of_probabilities:
-            return calibration.lowest, calibration.highest
-        return (
-            np.floor(np.minimum(calibration.lowest, self.activations)),
-            np.ceil(np.maximum(calibration.highest + HEADROOM, self.activations)),
-        )
-
-    def top_classes(self, k: int = 5) -> dict[str, float]:
-        best = top_indices(self.probabilities, k)
-        return {self.classes[i]: float(self.probabilities[i]) for i in best}
-
-    def ranked(self, k: int, by: Ranking = "contribution") -> Indices:
-        """The top concepts' indices. A concept with no weight for `label` is never a reason."""
-        if by == "activation":
-            return top_indices(self.activations, k)
-        if by != "contribution":
-            raise unknown("ranking", by, ["contribution", "activation"])
-        used = np.flatnonzero(self.weights[self.class_index])
-        return used[top_indices(self.contributions[used], k)]
-
-    def top_concepts(self, k: int = 5, by: Ranking = "contribution") -> dict[str, float]:
-        values = self.activations if by == "activation" else self.contributions
-        return {self.concepts[i]: float(values[i]) for i in self.ranked(k, by)}
-
-    def activations_of(self, concepts: Iterable[str]) -> list[float]:
-        return [
-            float(self.activations[index_of("concept", name, self.concepts)]) for name in concepts
-        ]
-
-    def levers(self, k: int = 8) -> list[str]:
-        """The concepts that matter most: the top reasons, then the runner-up's strongest."""
-        weights, runner_up = self.weights, top_indices(self.logits, 2)[-1]
-        rival = top_indices(weights[runner_up] - weights[self.class_index], k // 4)
-        chosen = dict.fromkeys([*self.ranked(k - k // 4), *rival])
-        return [self.concepts[i] for i in chosen]
-
-    def intervene(self, values: Mapping[str, float]) -> "Explanation":
-        """A new result with the named concepts set to these activations."""
-        activations = self.activations.copy()
-        for concept, value in values.items():
-            if not isinstance(value, Real) or not abs(value) < 1e6:
-                raise FvlcError(
-                    f"The value for {concept!r} must be a number below a million, not {value!r}."
-                )
-            if self.calibration.of_probabilities and not 0 <= value <= 1:
-                raise FvlcError(f"{concept!r} is a probability, from 0 to 1, so not {value!r}.")
-            activations[index_of("concept", concept, self.concepts)] = value
-        return replace(self, activations=activations)
-
-    def smallest_change(self, label: str) -> dict[str, float]:
-        """The intervention that makes `label` the answer with the least movement in all."""
-        target = index_of("class", label, self.classes)
-        if target == self.class_index:
-            return {}
-        # A probability that is all but 0 is not worth listing as moved to 0.
-        rooms = (limit - self.activations for limit in self.limits)
-        low, high = (room * (np.abs(room) >= MIN_MOVE) for room in rooms)
-        move = _smallest_move(self.weights, self.logits, target, low, high)
-        if move is None:
-            raise FvlcError(f"No setting of the concepts within their range gives {label!r}.")
-        moved = top_indices(np.abs(move), int(np.count_nonzero(move)))
-        reached = (self.activations + move).clip(*self.limits)
-        return {self.concepts[i]: float(reached[i]) for i in moved}
-
-
-def _smallest_move(
-    weights: Floats, logits: Floats, target: int, low: Floats, high: Floats
-) -> Floats | None:
-    """The move between `low` and `high` of least L1 norm, which also moves few concepts.
-
-    It is a linear programme in the move's rising and falling parts. None if no move will do.
-    """
-    rivals = np.arange(len(logits)) != target
-    rivals_gain = scipy.sparse.csr_array(weights[rivals] - weights[target])
-    solution = scipy.optimize.linprog(
-        np.ones(2 * len(low)),
-        A_ub=scipy.sparse.hstack([rivals_gain, -rivals_gain]),
-        b_ub=logits[target] - logits[rivals] - MARGIN,
-        bounds=np.column_stack([np.zeros(2 * len(low)), np.concatenate([high, -low])]),
-    )
-    if not solution.success:
-        return None
-    rise, fall = np.split(solution.x, 2)
-    return np.asarray((rise - fall).round(9))

@@ -12,6 +12,7 @@ from fvlc_core.config import RHO_RADIUS
 from fvlc_core.data.images import Source, to_image
 from fvlc_core.encoders.encoder import VIEWS
 from fvlc_core.errors import FvlcError
+from fvlc_core.models import display
 from fvlc_core.models.explanation import Explanation
 from fvlc_core.models.model import Model
 from fvlc_core.stability.attacks import attack_features
@@ -21,20 +22,38 @@ from fvlc_core.stability.perturbations import KINDS, Perturbation, perturb_model
 
 @dataclass(frozen=True, eq=False)
 class Comparison:
-    """With one photo there is no set to centre on, so activations count from the training mean."""
+    """What a model sees and says before and after. It draws itself in a notebook."""
 
     clean_image: Image.Image
     perturbed_image: Image.Image
     before: Explanation
     after: Explanation
 
+    def _repr_html_(self) -> str:
+        before, after = self.top_concepts()
+        concepts = list(dict.fromkeys([*before, *after]))
+        sides = {"Before": self.before, "After": self.after}
+        activations = {name: side.activations_of(concepts) for name, side in sides.items()}
+        verb = "stays" if self.before.label == self.after.label else "changes to"
+        return display.panel(
+            f"The answer {verb} {self.after.label}, and {self.overlap():.0%} of the top "
+            f"{len(before)} concepts stay.",
+            f"The activations change by {self.tcpc:.1%} (TCPC), and the probabilities by "
+            f"{self.topc:.1%} (TOPC).",
+            display.picture(self.clean_image, f"Before: {self.before.summary}"),
+            display.picture(self.perturbed_image, f"After: {self.after.summary}"),
+            display.bars("Concept's activation", concepts, activations),
+        )
+
     @property
     def tcpc(self) -> float:
+        """The relative change of the activations. One photo is centred on the training mean."""
         mean = self.before.calibration.mean
         return float(relative_change(*(s.activations - mean for s in (self.before, self.after))))
 
     @property
     def topc(self) -> float:
+        """The relative change of the probabilities."""
         return float(relative_change(self.before.probabilities, self.after.probabilities))
 
     def top_concepts(self, k: int = TOP_K) -> tuple[list[str], list[str]]:
@@ -45,6 +64,7 @@ class Comparison:
         return before, after
 
     def overlap(self, k: int = TOP_K) -> float:
+        """The share of the k most active concepts that stay among them."""
         return float(top_k_overlap(self.before.activations, self.after.activations, k))
 
     def ranks(self, concepts: Sequence[str]) -> list[tuple[int, int]]:
@@ -103,13 +123,15 @@ def compare_variants(
 
 def usual_concepts(activations: Floats, logits: Floats) -> Floats:
     """For each class, the mean activations of the photos that get it as their answer."""
-    answers, means = logits.argmax(axis=1), np.tile(activations.mean(axis=0), (logits.shape[1], 1))
+    answers = logits.argmax(axis=1)
+    means = np.tile(activations.mean(axis=0), (logits.shape[1], 1))
     for answer in np.unique(answers):
         means[answer] = activations[answers == answer].mean(axis=0)
     return means
 
 
 def cheated(comparison: Comparison, usual: Floats) -> Comparison:
+    """As a model would have it that shows its answer's `usual_concepts`: stable, and unfaithful."""
     before, after = (
         replace(side, activations=usual[side.class_index])
         for side in (comparison.before, comparison.after)
@@ -149,19 +171,19 @@ def check_properties(
     base: Model, model: Model, pixels: Floats, thresholds: Thresholds, seed: int = 0
 ) -> dict[str, Check]:
     """The last two hold for every change in a ball; a search can refute that, never prove it."""
-    alpha, beta, k1, k2 = vars(thresholds).values()
+    alpha, beta = thresholds.alpha, thresholds.beta
     [reference], [own] = base.explain_pixels([pixels]), model.explain_pixels([pixels])
     features, bottleneck = own.features[None], model.bottleneck
     [under_delta] = bottleneck.explain(
         perturb_model(model, features, Perturbation("delta", seed=seed))
     )
-    pushed = attack_features(model, features, RHO_RADIUS, seed, k2)
+    pushed = attack_features(model, features, RHO_RADIUS, seed, thresholds.k2)
     [under_rho] = bottleneck.explain(bottleneck.read(pushed))
     return {
         "Prediction closeness": same_answer(reference, own, alpha),
-        "Explanation similarity": same_concepts(reference, own, k1, beta),
+        "Explanation similarity": same_concepts(reference, own, thresholds.k1, beta),
         "Prediction stability": same_answer(own, under_delta, alpha),
-        "Explanation stability": same_concepts(own, under_rho, k2, beta),
+        "Explanation stability": same_concepts(own, under_rho, thresholds.k2, beta),
     }
 
 
