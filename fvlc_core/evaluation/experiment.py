@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -24,7 +24,7 @@ from fvlc_core.models.layers import FeatureStatistics, Head, Projection, infer
 from fvlc_core.stability.perturbations import CONDITIONS, jitter, papers_noise_for, swap_words
 from fvlc_core.stability.protocol import Outcome
 from fvlc_core.storage import write_whole
-from fvlc_core.training.fvlc import BATCH, FvlcLosses, fit_change
+from fvlc_core.training.fvlc import FvlcLosses, fit_change
 from fvlc_core.training.methods.label_free import (
     PROJECTION_LEARNING_RATE,
     PROJECTION_STEPS,
@@ -45,6 +45,10 @@ SETTINGS_FILE = "settings.json"
 CLEAN, NEW_SEED = "clean", "new seed only"
 # Retrained FVLC starts far from its target, so it trains longer and faster than by default.
 STEPS, LEARNING_RATE = 600, 3e-3
+FVLC_SETTINGS = (
+    *("lambdas", "k1", "k2", "delta_radius", "rho_radius"),
+    *("attack_steps", "steps", "learning_rate"),
+)
 RETRAINING_SEEDS = 1_000_000  # Where they start, clear of the runs' own.
 
 Losses = tuple[int, ...]  # Which of FVLC's four are on. With none, the model is Label-free CBM.
@@ -165,7 +169,7 @@ class Steps:
         """Start in an empty folder, or go on in one that was started with the same settings."""
         out, earlier, text = self.folder.parent, self.settings, json.dumps(settings, indent=1)
         check_free(out, overwrite=bool(earlier))
-        now = json.loads(text)  # Early runs recorded fewer of them.
+        now = json.loads(text)  # Version 0.1.0 recorded fewer of them.
         if differing := [name for name in earlier if earlier[name] != now.get(name)]:
             raise FvlcError(
                 f"{out} holds a run with other {' and '.join(differing)}. Use a new folder."
@@ -336,30 +340,15 @@ class Experiment:
 
 
 def fitting_settings(preset: Preset) -> dict[str, Any]:
-    """What the fits depend on besides the data. Stored runs hold it under these names."""
-    net, fvlc = _elastic_net(preset), _fvlc_options((1, 2, 3, 4))
+    """What the fits depend on besides the data."""
+    options = _fvlc_options((1, 2, 3, 4))
     return {
         "presence_cutoff": preset.presence_cutoff,
         "interpretability_cutoff": INTERPRETABILITY_CUTOFF,
         "lambda": preset.strength,
-        "head": {
-            "strength": net.strength,
-            "alpha": net.l1_ratio,
-            "non_negative": net.non_negative,
-            "most_steps": net.max_steps,
-            "tolerance": net.tolerance,
-        },
+        "head": asdict(_elastic_net(preset)),
         "projection": {"steps": PROJECTION_STEPS, "learning_rate": PROJECTION_LEARNING_RATE},
-        "fvlc": {
-            "lambdas": list(fvlc.lambdas),
-            "k1": fvlc.k1,
-            "k2": fvlc.k2,
-            "delta": {"radius": fvlc.delta_radius, "steps": fvlc.attack_steps},
-            "rho": {"radius": fvlc.rho_radius, "steps": fvlc.attack_steps},
-            "steps": fvlc.steps,
-            "batch_size": BATCH,
-            "learning_rate": fvlc.learning_rate,
-        },
+        "fvlc": {name: getattr(options, name) for name in FVLC_SETTINGS},
         "perturbations": {name: condition.description for name, condition in CONDITIONS.items()},
     }
 

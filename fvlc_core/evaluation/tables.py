@@ -6,10 +6,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from io import StringIO
 from textwrap import wrap
+from typing import TYPE_CHECKING
 
 from fvlc_core.models.card import Measurement, caption, grid
-from fvlc_core.models.explanation import Explanation
 from fvlc_core.storage import file_name
+
+if TYPE_CHECKING:  # Listing the models comes through here, and loads no NumPy.
+    from fvlc_core.models.explanation import Explanation
 
 # A spreadsheet may run a cell that starts like this.
 FORMULA = re.compile(r"\s*[-=+@\t\r]")
@@ -124,7 +127,7 @@ class Answer:
     residual: float | None  # What CEM or PCBM-h adds that no concept explains.
 
     @classmethod
-    def of(cls, image: str, result: Explanation, top: int) -> "Answer":
+    def of(cls, image: str, result: "Explanation", top: int) -> "Answer":
         names, contributions = result.concepts, result.contributions
         reasons = [
             Reason(names[i], float(result.activations[i]), float(contributions[i]))
@@ -136,12 +139,12 @@ class Answer:
 
 
 def answers_csv(answers: Sequence[Answer]) -> str:
-    most = max(len(answer.concepts) for answer in answers)
+    longest = max(len(answer.concepts) for answer in answers)
     headings = ["image", "label", "probability", "fits"]
-    bypassed = answers[0].residual is not None
-    headings += ["residual"] * bypassed
+    if has_residual := answers[0].residual is not None:
+        headings.append("residual")
     headings += [
-        f"{part}_{rank + 1}" for rank in range(most) for part in ("concept", "contribution")
+        f"{part}_{rank + 1}" for rank in range(longest) for part in ("concept", "contribution")
     ]
     rows = []
     for answer in answers:
@@ -149,6 +152,8 @@ def answers_csv(answers: Sequence[Answer]) -> str:
             cell for reason in answer.concepts for cell in (reason.concept, reason.contribution)
         ]
         row: list[object] = [answer.image, answer.label, answer.probability, answer.fits]
-        row += [answer.residual] * bypassed + reasons
+        if has_residual:
+            row.append(answer.residual)
+        row += reasons
         rows.append(row + [""] * (len(headings) - len(row)))
     return csv_text(headings, rows)

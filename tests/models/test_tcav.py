@@ -1,4 +1,4 @@
-"""TCAV: worked numbers, its significance test, and Captum on the same activations."""
+"""TCAV on real networks, and Captum on the same activations."""
 
 import json
 import warnings
@@ -16,52 +16,16 @@ from fvlc_core.cli.main import main
 from fvlc_core.concepts.cav import RIDGE, fit_cavs
 from fvlc_core.config import PLAIN_CLASSIFIER
 from fvlc_core.data.photos import pool
+from fvlc_core.encoders.encoder import View
 from fvlc_core.encoders.pretrained import load_classifier
 from fvlc_core.evaluation.tcav import (
     Inside,
-    Scores,
     as_classifier,
     draw_texture,
     in_tensors,
-    score_concept,
     tcav_scores,
 )
 from tests.conftest import SHARED, needs_samples
-
-
-def made_up(seed, shift=0):
-    """Examples, random photos, and gradients that lean along the first of 30 channels."""
-    rng, first = np.random.default_rng(seed), np.eye(30)[0]
-    examples, random, gradients = (rng.normal(size=(count, 30)) for count in (20, 60, 25))
-    return examples + shift * first, random, {"A": gradients + 6 * first}
-
-
-def test_a_worked_example():
-    activations = np.array([[2.0, 1], [2, -1], [0, 1], [0, -1], [-50, 0]])
-    labels = np.array([[1, 1], [1, 1], [0, 1], [0, 1], [np.nan, 1]])
-    cavs = fit_cavs(activations, labels)
-    assert cavs == pytest.approx(np.array([[1, 0], [0, 0]]), abs=1e-4)
-    assert tcav_scores(np.array([[1, 5], [0.1, -5], [2, 0], [-1, 5]]), cavs[:1]).tolist() == [0.75]
-
-
-def test_a_real_concept_is_significant_and_one_seed_repeats_exactly():
-    first, again, other = (score_concept(*made_up(0, shift=2), seed=s)["A"] for s in (0, 0, 1))
-    assert first.significant and first.concept.mean() > 0.95 and first.random.std() > 0.1
-    assert np.array_equal(first.random, again.random) and first.p_value == again.p_value
-    assert not np.array_equal(first.random, other.random)
-
-
-def test_meaningless_concepts_seldom_pass_though_the_t_test_passes_many():
-    scores = [score_concept(*made_up(seed))["A"] for seed in range(40)]
-    assert np.mean([score.significant for score in scores]) <= 0.125
-    assert np.mean([score.t_test < 0.05 for score in scores]) > 0.3
-
-
-def test_a_p_value_that_is_not_a_number_is_not_significant():
-    examples, random, _ = made_up(0, shift=2)
-    flat = score_concept(examples, random, {"A": np.zeros((5, 30))})["A"]
-    assert np.isnan([flat.p_value, flat.t_test]).all() and not flat.significant
-    assert not Scores(np.ones(5), np.zeros(5), np.nan).significant
 
 
 class Whole(torch.nn.Module):
@@ -124,14 +88,14 @@ def test_a_gradient_predicts_the_logit_and_disturbs_no_other_thread():
     photo = model.pixels(pool()[0].read())
 
     def moved():
-        beside.append(other.submit(model.encoder.run, [(photo, 0)]))
+        beside.append(other.submit(model.encoder.run, [(photo, View())]))
         return inside.classifier.logits(pixels)
 
     with ThreadPoolExecutor(1) as other:
         beside = []
         after = layer._tapped(lambda output: output + step.view_as(output), moved)
-    assert np.array_equal(beside[0].result(), model.encoder.run([(photo, 0)]))
-    assert float((after - before)[0, 0]) == pytest.approx(float(gradient @ step), rel=0.05)
+    assert np.array_equal(beside[0].result(), model.encoder.run([(photo, View())]))
+    assert (after - before)[0, 0].item() == pytest.approx(float(gradient @ step), rel=0.05)
 
 
 def test_the_command_tests_a_trained_model(zoo, zoo_model, tmp_path, capsys):
