@@ -183,7 +183,7 @@ class Editor:
             >>> model = fvlc.mend("shortcut").prune("dog", "a sunflower").save("runs/mended")
         """
         encoder = self.encoder
-        if encoder and encoder.weights_sha256 != encoder.loaded_sha256:
+        if encoder and encoder.network_has_changed:
             raise FvlcError("The encoder's own weights have changed, and no folder holds those.")
         write_checkpoint(self.checkpoint, folder := Path(out).expanduser(), overwrite)
         register(folder)

@@ -162,7 +162,7 @@ def opened(model: AnyModel) -> tuple[Checkpoint, Encoder | None]:
     if not isinstance(model, Model):
         raise FvlcError(f"A model is a name, a folder or a Model, not {type(model).__name__}.")
     checkpoint, encoder = model.to_checkpoint(), model.encoder
-    if encoder.weights_sha256 != encoder.loaded_sha256:  # All that was recorded of it is void.
+    if encoder.network_has_changed:  # All that was recorded of it is void.
         edits = (*model.card.edits, RETRAINED)
         checkpoint = checkpoint.with_card(results=(), edits=edits, weights_sha256="")
     return checkpoint, encoder
