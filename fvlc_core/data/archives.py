@@ -1,5 +1,6 @@
-"""Unpacking a zip, a tar file or an uploaded folder into the home folder, and nowhere else."""
+"""Stored data: archives, shards and uploads, written into the home folder and nowhere else."""
 
+import json
 import re
 import shutil
 import stat
@@ -15,11 +16,11 @@ from io import BufferedIOBase, BytesIO, FileIO
 from lzma import LZMAError
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, cast
+from typing import IO, Any, cast
 from zipfile import BadZipFile, ZipFile, ZipInfo
 
 from fvlc_core import storage
-from fvlc_core.data import hub, tables
+from fvlc_core.data import tables
 from fvlc_core.data.photos import MAX_FILES, files_under
 from fvlc_core.data.text import ChoiceError, Choices, decoded, readings
 from fvlc_core.errors import FvlcError, plain_errors
@@ -55,7 +56,7 @@ def unpack(file: BufferedIOBase, name: str, encoding: str | None = None) -> Path
 
 def is_pack(path: Path) -> bool:
     """Whether it is an archive or one of Hugging Face's shards."""
-    return bool(SUFFIX.search(path.name)) or hub.is_shard(path)
+    return bool(SUFFIX.search(path.name)) or is_shard(path)
 
 
 @plain_errors()
@@ -80,7 +81,7 @@ def open_packs(root: Path, paths: Sequence[Path], encoding: str | None) -> Path:
                         _place(member.name, name)
                     yield [replace(m, name=f"{SUFFIX.sub('', name)}/{m.name}") for m in members]
             else:
-                for inner, data in hub.shard_files(path):
+                for inner, data in _shard_files(path):
                     yield [_member((Path(name).parent / inner).as_posix(), data)]
 
     if is_upload or not folder.exists():
@@ -209,6 +210,31 @@ def _named(members: list[Member], archive: str, encoding: str | None) -> list[Me
         f"{archive} does not say how its names are encoded. Which reads right?",
         {f"{text!r} in {name}": Choices(zip_encoding=name) for name, text in samples.items()},
     )
+
+
+def is_shard(path: Path) -> bool:
+    """Whether it is a table of Hugging Face's that holds photos, and not only their names."""
+    if path.suffix.lower() in tables.SHARDS:
+        with suppress(FvlcError):
+            return bool(_photo_column(next(tables.read_records(path), {})))
+    return False
+
+
+def _shard_files(path: Path) -> Iterator[tuple[str, bytes]]:
+    """A shard as a file for each photo, and a table of their other columns under its own name."""
+    lines = []
+    for number, row in enumerate(tables.read_records(path)):
+        if column := _photo_column(row):
+            name = f"images/{path.stem}-{number}.jpg"  # Its content says what it really is.
+            yield name, row[column]["bytes"]
+            plain = {key: v for key, v in row.items() if isinstance(v, str | int | float | list)}
+            named = {key: value for key, value in plain.items() if key != "file_name"}
+            lines.append(json.dumps({"file_name": name, **named}, default=str))
+    yield f"{path.stem}.jsonl", "\n".join(lines).encode()
+
+
+def _photo_column(row: dict[str, Any]) -> str:
+    return next((key for key, v in row.items() if isinstance(v, dict) and v.get("bytes")), "")
 
 
 def _write(batches: Iterable[Sequence[Member]], folder: Path, archive: str) -> None:

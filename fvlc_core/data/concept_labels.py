@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from pathlib import Path
@@ -20,19 +20,21 @@ from fvlc_core.data.tables import (
     SPLIT,
     Rows,
     Table,
+    as_number,
     keyed,
-    read_grades,
     read_sheets,
 )
 from fvlc_core.data.text import loosely, plain_name
 from fvlc_core.errors import FvlcError, index_of, some
 
 MAX_CONCEPTS = 1000
+MIN_CODE = 9  # Statistics programs mark an unknown value with 9, 99 or a negative number.
 
 COUNTS = re.compile("(class|label)?(id|index|number)|unnamed|total|sum|is(train|test|valid|val)")
 # Headings of columns that may hold numbers, and yet are no concept.
 NO_CONCEPT = (LABEL, IMAGE, SPLIT, GROUP, COUNTS)
 
+# CUB's two files of labels.
 BY_CLASS, BY_PHOTO = "class_attribute_labels_continuous.txt", "image_attribute_labels.txt"
 NOT_VISIBLE = 1  # Among the certainties.
 # The ids of the 112 attributes that Koh et al. (2020) kept.
@@ -99,6 +101,9 @@ class ConceptLabels:
         return replace(self.only(list(names[~constant])), notices=notices)
 
 
+# From a table.
+
+
 def read_concept_table(
     path: Path, classes: Sequence[str], examples: Sequence[Example], encoding: str | None = None
 ) -> ConceptLabels:
@@ -108,9 +113,12 @@ def read_concept_table(
     files = Files(photos)
 
     def tables(
-        sheets: Iterable[Rows], heading: re.Pattern[str], find: Callable[[str], object], least: int
+        sheets: Iterable[Rows],
+        heading: re.Pattern[str],
+        find: Callable[[str], object],
+        min_named: int,
     ) -> list[Table]:
-        found = (keyed(rows, str(path), heading, find, least) for rows in sheets)
+        found = (keyed(rows, str(path), heading, find, min_named) for rows in sheets)
         return [t for t in found if t and any(column.heading for column in t.columns)]
 
     def digests(table: Table) -> list[str]:
@@ -134,7 +142,7 @@ def read_concept_table(
     # A row of totals would otherwise stretch every column's range.
     columns = {name: list(compress(cells, keys)) for name, cells in _stacked(found).items()}
     names, keys = list(compress(names, keys)), list(filter(None, keys))
-    grades, notices = read_grades(columns, names, str(path))
+    grades, notices = _grades(columns, names, str(path))
     if not grades:
         raise FvlcError(f"{path} has no headed column of numbers, or of yes and no.")
     rows = _merged(names, keys, np.column_stack(list(grades.values())), path)
@@ -186,6 +194,50 @@ def _concepts(table: Table) -> dict[str, list[str]]:
     return {column.heading: column.cells for column in kept}
 
 
+def _grades(
+    columns: Mapping[str, Sequence[str]], rows: Sequence[str], table: str
+) -> tuple[dict[str, Floats], list[str]]:
+    """The columns that hold a concept, and a sentence for each thing that was assumed."""
+    read = {name: _grade_column(name, cells, rows, table) for name, cells in columns.items()}
+    grades = {name: values for name, values in read.items() if not np.isnan(values).all()}
+    notices = []
+    if not any((values <= 0).any() or np.nanmax(values) != 1 for values in grades.values()):
+        notices.append("The table only ticks what is present, so an empty cell means absent.")
+        for name, values in grades.items():
+            values[[not cell for cell in columns[name]]] = 0
+    scaled = []
+    for name, values in grades.items():
+        low, high = np.nanmin(values), np.nanmax(values)
+        if low < 0 or high > 1:
+            grades[name] = (values - low) / (high - low) if low < high else values.clip(0, 1)
+            scaled.append(f"{name!r} ({low:g} to {high:g})")
+    if scaled:
+        notices.append(f"The lowest grade means absent, and the highest present: {some(scaled)}.")
+    return grades, notices
+
+
+def _grade_column(name: str, cells: Sequence[str], rows: Sequence[str], table: str) -> Floats:
+    """All NaN for a column of other text, such as notes."""
+    meanings = {cell: as_number(cell) for cell in set(cells)}
+    odd = [place for place, cell in enumerate(cells) if meanings[cell] is None]
+    values = np.array([meanings[cell] for cell in cells], float)
+    known = values[~np.isnan(values)]
+    if len(odd) > len(known):
+        return np.full(len(cells), np.nan)
+    if odd:
+        raise FvlcError(
+            f"In {table}, {name!r} is {cells[odd[0]]!r} for {rows[odd[0]]!r}. Give a number, yes "
+            "or no, or leave the cell empty."
+        )
+    codes = [code for code in set(known) if code < 0 or code >= MIN_CODE]
+    if len(codes) == 1 and set(known) == {0, 1, *codes}:
+        raise FvlcError(
+            f"In {table}, {name!r} holds 0, 1 and {codes[0]:g}, which could be a grade or mean "
+            "unknown. Use 0 for absent and 1 for present, and leave an unknown cell empty."
+        )
+    return values
+
+
 def _merged(names: list[str], keys: list[str], values: Floats, table: Path) -> dict[str, Floats]:
     rows: dict[str, Floats] = {}
     for name, key, row in zip(names, keys, values, strict=True):
@@ -193,6 +245,9 @@ def _merged(names: list[str], keys: list[str], values: Floats, table: Path) -> d
             raise FvlcError(f"{table} has two rows for {name!r}, and they disagree.")
         rows[key] = np.fmax(rows.get(key, row), row)
     return rows
+
+
+# From CUB's files.
 
 
 def attribute_file(path: Path) -> Path | None:

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Unpack
 
 from fvlc_core import storage
-from fvlc_core.data import hub, tables
-from fvlc_core.data.archives import is_pack, open_packs, unpack
+from fvlc_core.data import tables
+from fvlc_core.data.archives import is_pack, is_shard, open_packs, unpack
 from fvlc_core.data.folders import Folders, Inventory, merged_folders, read_folders, take_inventory
 from fvlc_core.data.images import decode_each
 from fvlc_core.data.labels import LabelSource, folder_reading, label_sources, merged
@@ -35,79 +35,12 @@ PLACES: dict[Split, tuple[str, tuple[str, ...]]] = {
     "test": ("places365_val.txt", ("val_256", "val_large")),  # Its test labels are not public.
 }
 
-BATCH = 32
+BATCH = 32  # Photos that are checked at once.
 # From this share of the photos in one class, plain accuracy flatters a model.
 LOPSIDED = 0.7
 FEW_PHOTOS = 5
 
 log = logging.getLogger(__name__)
-
-
-def standard_listing(folder: Path) -> list[Listed]:
-    """The photos of a standard set in or just under `folder`; none if it holds no such set."""
-    for root in (folder.resolve(), *sorted(folder.iterdir())):
-        if (entries := _entries(root)) is None:
-            continue
-        damaged = FvlcError(f"The data set in {root} is damaged or incomplete. Unpack it again.")
-        try:
-            listed = list(entries)
-        except (KeyError, ValueError, RuntimeError) as error:
-            raise damaged from error
-        if not listed:
-            raise damaged
-        return listed
-    return []
-
-
-def _entries(root: Path) -> Iterator[Listed] | None:
-    if root.name in CIFAR_FOLDERS:
-        return _cifar(root)
-    if (root / "train_test_split.txt").is_file() and (root / "images.txt").is_file():
-        return _cub(root)
-    return _places(root) if (root / "categories_places365.txt").is_file() else None
-
-
-def _cifar(root: Path) -> Iterator[Listed]:
-    """Its batches are unpacked into files once, since everything else reads photos from files."""
-    from torchvision import datasets  # Slow to import, and needed here alone.
-
-    splits: tuple[Split, ...] = ("train", "test")
-    for split in splits:
-        # The batches are pickles, which torchvision opens only if their checksums are right.
-        images = getattr(datasets, CIFAR_FOLDERS[root.name])(root.parent, train=split == "train")
-        unpacked = storage.stored_data() / f".{root.name}" / split
-        unpacked.mkdir(parents=True, exist_ok=True)
-        for number in track(range(len(images)), "Unpacking", "image"):
-            (image, label), path = images[number], unpacked / f"{number}.png"
-            if not path.exists():
-                image.save(path.with_suffix(".partial"), "PNG")
-                path.with_suffix(".partial").replace(path)
-            yield Listed(path, images.classes[label], split)
-
-
-def _cub(root: Path) -> Iterator[Listed]:
-    training = read_pairs(root / "train_test_split.txt")
-    for number, name in read_pairs(root / "images.txt").items():
-        path = root / "images" / name
-        # A copy with some of the classes still lists them all.
-        if path.parent.is_dir():
-            label = re.sub(r"^\d+\.", "", path.parent.name).replace("_", " ")
-            yield Listed(path, label, "train" if training[number] == "1" else "test")
-
-
-def _places(root: Path) -> Iterator[Listed]:
-    # A category is written "/b/bakery/shop".
-    categories = read_pairs(root / "categories_places365.txt")
-    labels = {number: re.sub("[_/]", " ", name[3:]) for name, number in categories.items()}
-    for split, (index, names) in PLACES.items():
-        for folder in [root / name for name in names if (root / name).is_dir()][:1]:
-            for name, number in read_pairs(root / index).items():
-                yield Listed(folder / name.lstrip("/"), labels[number], split)
-
-
-def read_pairs(path: Path) -> dict[str, str]:
-    lines = path.read_text("utf-8-sig").strip().splitlines()
-    return dict(line.strip().split(maxsplit=1) for line in lines if line.strip())
 
 
 def read_dataset(data: File, **choices: Unpack[Choices]) -> Dataset:
@@ -147,7 +80,7 @@ def as_folder(data: Path, zip_encoding: str | None = None) -> Path:
         return data
     if not data.is_file():
         raise FvlcError(f"{data} is not a folder or a zip. Give one that holds your photos.")
-    if hub.is_shard(data):
+    if is_shard(data):
         return open_packs(data.parent, [data], zip_encoding)
     if data.suffix.lower() in tables.SUFFIXES:
         raise FvlcError(f"{data} is a table. Give the folder that holds it and the photos.")
@@ -163,44 +96,6 @@ def inventory_of(folder: Path, choices: Choices) -> Inventory:
         opened = open_packs(folder, files_under(folder), choices.get("zip_encoding"))
         return take_inventory(opened, skip)
     return inventory
-
-
-def without_unreadable(dataset: Dataset) -> Dataset:
-    """Decodes every photo. Training has no need to, since its encoder finds the same faults."""
-    results = [
-        result
-        for batch in in_batches(dataset.examples, BATCH, "Checking photos", "photo")
-        for result in decode_each(lambda example: example.photo.read().size, batch)
-    ]
-    pairs = zip(dataset.examples, results, strict=True)
-    return replace(
-        dataset,
-        examples=[example for example, result in pairs if not isinstance(result, ImageError)],
-        skipped=[*(str(r) for r in results if isinstance(r, ImageError)), *dataset.skipped],
-    )
-
-
-def log_report(dataset: Dataset) -> None:
-    for line in (*dataset.skipped, *dataset.duplicates):
-        log.warning("Skipped: %s", line)
-    for line in (*dataset.notices, *cautions(dataset.examples)):
-        log.warning("%s", line)
-
-
-def cautions(examples: Sequence[Example]) -> list[str]:
-    """What will make a model's figures say less than they seem to."""
-    counts, said = Counter(example.label for example in examples), []
-    if lone := [repr(label) for label, count in counts.items() if count == 1]:
-        said.append(f"The results will say nothing of a class that has one photo: {some(lone)}.")
-    if few := [repr(label) for label, count in counts.items() if 1 < count < FEW_PHOTOS]:
-        said.append(f"These classes have too few photos to judge them by: {some(few)}.")
-    for label, count in counts.most_common(1):
-        if len(counts) > 1 and count >= LOPSIDED * len(examples):
-            said.append(
-                f"{count / len(examples):.0%} of the photos are of {label!r}, so go by the "
-                "balanced accuracy."
-            )
-    return said
 
 
 def _unlabelled(
@@ -268,3 +163,115 @@ def assemble(
         notices = [*notices, said]
     examples = [replace(e, split=sides[e.group]) if e.group else e for e in examples]
     return Dataset(examples, skipped, duplicates, notices)
+
+
+# What to tell the user before training.
+
+
+def without_unreadable(dataset: Dataset) -> Dataset:
+    """Decodes every photo. Training has no need to, since its encoder finds the same faults."""
+    results = [
+        result
+        for batch in in_batches(dataset.examples, BATCH, "Checking photos", "photo")
+        for result in decode_each(lambda example: example.photo.read().size, batch)
+    ]
+    pairs = zip(dataset.examples, results, strict=True)
+    return replace(
+        dataset,
+        examples=[example for example, result in pairs if not isinstance(result, ImageError)],
+        skipped=[*(str(r) for r in results if isinstance(r, ImageError)), *dataset.skipped],
+    )
+
+
+def log_report(dataset: Dataset) -> None:
+    for line in (*dataset.skipped, *dataset.duplicates):
+        log.warning("Skipped: %s", line)
+    for line in (*dataset.notices, *cautions(dataset.examples)):
+        log.warning("%s", line)
+
+
+def cautions(examples: Sequence[Example]) -> list[str]:
+    """What will make a model's figures say less than they seem to."""
+    counts = Counter(example.label for example in examples)
+    said = []
+    if lone := [repr(label) for label, count in counts.items() if count == 1]:
+        said.append(f"The results will say nothing of a class that has one photo: {some(lone)}.")
+    if few := [repr(label) for label, count in counts.items() if 1 < count < FEW_PHOTOS]:
+        said.append(f"These classes have too few photos to judge them by: {some(few)}.")
+    for label, count in counts.most_common(1):
+        if len(counts) > 1 and count >= LOPSIDED * len(examples):
+            said.append(
+                f"{count / len(examples):.0%} of the photos are of {label!r}, so go by the "
+                "balanced accuracy."
+            )
+    return said
+
+
+# Standard sets, as their makers distribute them.
+
+
+def standard_listing(folder: Path) -> list[Listed]:
+    """The photos of a standard set in or just under `folder`; none if it holds no such set."""
+    for root in (folder.resolve(), *sorted(folder.iterdir())):
+        if (entries := _entries(root)) is None:
+            continue
+        damaged = FvlcError(f"The data set in {root} is damaged or incomplete. Unpack it again.")
+        try:
+            listed = list(entries)
+        except (KeyError, ValueError, RuntimeError) as error:
+            raise damaged from error
+        if not listed:
+            raise damaged
+        return listed
+    return []
+
+
+def _entries(root: Path) -> Iterator[Listed] | None:
+    if root.name in CIFAR_FOLDERS:
+        return _cifar(root)
+    if (root / "train_test_split.txt").is_file() and (root / "images.txt").is_file():
+        return _cub(root)
+    return _places(root) if (root / "categories_places365.txt").is_file() else None
+
+
+def _cifar(root: Path) -> Iterator[Listed]:
+    """Its batches are unpacked into files once, since everything else reads photos from files."""
+    from torchvision import datasets  # Slow to import, and needed here alone.
+
+    splits: tuple[Split, ...] = ("train", "test")
+    for split in splits:
+        # The batches are pickles, which torchvision opens only if their checksums are right.
+        images = getattr(datasets, CIFAR_FOLDERS[root.name])(root.parent, train=split == "train")
+        unpacked = storage.stored_data() / f".{root.name}" / split
+        unpacked.mkdir(parents=True, exist_ok=True)
+        for number in track(range(len(images)), "Unpacking", "image"):
+            image, label = images[number]
+            if not (path := unpacked / f"{number}.png").exists():
+                image.save(path.with_suffix(".partial"), "PNG")
+                path.with_suffix(".partial").replace(path)
+            yield Listed(path, images.classes[label], split)
+
+
+def _cub(root: Path) -> Iterator[Listed]:
+    training = read_pairs(root / "train_test_split.txt")
+    for number, name in read_pairs(root / "images.txt").items():
+        path = root / "images" / name
+        # A copy with some of the classes still lists them all.
+        if path.parent.is_dir():
+            label = re.sub(r"^\d+\.", "", path.parent.name).replace("_", " ")
+            yield Listed(path, label, "train" if training[number] == "1" else "test")
+
+
+def _places(root: Path) -> Iterator[Listed]:
+    # A category is written "/b/bakery/shop".
+    categories = read_pairs(root / "categories_places365.txt")
+    labels = {number: re.sub("[_/]", " ", name[3:]) for name, number in categories.items()}
+    for split, (index, names) in PLACES.items():
+        for folder in [root / name for name in names if (root / name).is_dir()][:1]:
+            for name, number in read_pairs(root / index).items():
+                yield Listed(folder / name.lstrip("/"), labels[number], split)
+
+
+def read_pairs(path: Path) -> dict[str, str]:
+    lines = path.read_text("utf-8-sig").strip().splitlines()
+    return dict(line.strip().split(maxsplit=1) for line in lines if line.strip())

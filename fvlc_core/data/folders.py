@@ -28,7 +28,8 @@ COVER = re.compile("folder|cover|preview|thumb(nail)?|contactsheet|montage|album
 PREVIEWS = re.compile("(thumbnail|preview)s?")
 # So many of a folder's files that are named alike are looked at, and speak for the rest.
 SAMPLED = 5
-MAX_MASK_COLOURS, MIN_THUMBNAIL_CORRELATION = 32, 0.9
+MAX_MASK_COLOURS = 32
+MIN_THUMBNAIL_CORRELATION = 0.9
 
 # Words that say what a folder holds, and not what its photos show.
 FILLER = re.compile("(image|img|photo|pic|picture|file|jpe?g|png|data|dataset|set|split|input)s?")
@@ -46,9 +47,13 @@ LEFTOVERS = re.compile(
     "trash|(recycle)?bin|(recently)?deleted(items)?|duplicates|backups?|unsorted|unlabell?ed|"
     r"to(sort|do|label|delete)|outputs?|results|predictions?|te?mp|newfolder(\(\d+\))?"
 )
+# Beside these, "trash" is a class.
 WASTE = re.compile("glass|paper|plastic|metal|cardboard|compost|organic|recycl(e|ing|able)")
 
 Names = tuple[str, ...]
+
+
+# Which files are photos.
 
 
 @dataclass(frozen=True)
@@ -73,7 +78,8 @@ class Inventory:
 def take_inventory(root: Path, skip: Sequence[str] = ()) -> Inventory:
     """`skip` names folders to leave out."""
     clutter: list[Path] = []
-    files, unwanted = files_under(root, clutter), set(map(spelling, skip))
+    files = files_under(root, clutter)
+    unwanted = set(map(spelling, skip))
     found = Inventory(root, [], [], [f"{path} is hidden, or a system's own." for path in clutter])
 
     @cache
@@ -179,6 +185,9 @@ def _opened(path: Path) -> Image.Image | None:
     return None
 
 
+# What their folders say.
+
+
 @dataclass(frozen=True)
 class Place:
     """What the folders above a photo say."""
@@ -244,7 +253,8 @@ def _with_classes(places: dict[Path, Place], names: Mapping[Path, Names]) -> Fol
     parents, children = Counter(sub for _, sub in below), Counter(top for top, _ in below)
     shared = sum(counts[own] for own in below if parents[own[1]] > 1)
 
-    classes, doubt = sorted(set(readings["folders"].values())), ""
+    classes = sorted(set(readings["folders"].values()))
+    doubt = ""
     if 3 * shared >= len(names) or tops & parents.keys():
         doubt = f"The folders {some(classes)} share the names of their subfolders."
     for name in classes:
@@ -266,7 +276,8 @@ def _with_classes(places: dict[Path, Place], names: Mapping[Path, Names]) -> Fol
 
 def _unwrapped(names: Mapping[Path, Names]) -> dict[Path, Names]:
     """Less the folders that all share, down to the last that there is."""
-    distinct, depth = set(names.values()), 0
+    distinct = set(names.values())
+    depth = 0
     while len({own[depth] for own in distinct if len(own) > depth}) == 1 and any(
         len(own) > depth + 1 for own in distinct
     ):
@@ -297,7 +308,8 @@ def _reader_of(siblings: Collection[str], parent: Names) -> Callable[[Place, str
     are_parts = _are_parts(others) or tuple(siblings) == parent
 
     def enter(above: Place, folder: str) -> Place:
-        name, is_class = folder_name(folder), not are_parts
+        name = folder_name(folder)
+        is_class = not are_parts
         if folder in splits:
             split, name = splits[folder]
             above = replace(above, split=split if above.split in (None, "train") else above.split)
@@ -305,7 +317,8 @@ def _reader_of(siblings: Collection[str], parent: Names) -> Callable[[Place, str
         elif has_train:
             above = replace(above, outside=True)
         if GROUP.fullmatch(name):
-            above, is_class = replace(above, group=spelling(name)), False
+            above = replace(above, group=spelling(name))
+            is_class = False
         if not name:
             return above
         names = (*above.names, name) if is_class else above.names

@@ -25,22 +25,20 @@ from fvlc_core.errors import FvlcError, ImageError, NotAPhotoError
 if TYPE_CHECKING:
     from torch import Tensor
 
-MAX_MEGAPIXELS = 250
+Source: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image | NDArray[Any] | Tensor"
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# Part of every cache key. Raise it when a file or an edit starts to give other pixels.
+PIXELS_VERSION = 2
+
 FORMATS = ["JPEG", "PNG", "WEBP", "AVIF", "GIF", "TIFF", "BMP", "PPM"]
-
-SRGB = ImageCms.createProfile("sRGB")
-
-# HEIF can name Display P3 by this code in place of embedding its profile.
-P3_PRIMARIES = 12
-LINEAR_P3_TO_SRGB = np.array(
-    [[1.2249, -0.2249, 0.0], [-0.0421, 1.0421, 0.0], [-0.0196, -0.0786, 1.0983]], np.float32
-)
-
-# A deep grey file does not say where white is: sensors put 10, 12 or 14 bits into 16.
-WHITES = tuple(2**bits - 1 for bits in (1, 8, 10, 12, 14, 16))
-OVERSHOOT = 1.25  # Resampling takes float and 32-bit values a little past white.
-
+MAX_MEGAPIXELS = 250
 MAX_MEGABYTES = 100
+DECODING_THREADS = min(os.cpu_count() or 1, 8)
+
+CHANNELS = (1, 3, 4)  # Of an array: grey, RGB and RGBA.
+ROUNDING = 1e-3  # How far arithmetic may take an array past black or white.
 
 # Larger photos shrink by a whole factor, to no less than this on their shorter side. That is
 # three times what the default encoder sees, and lets a JPEG skip most of its decoding.
@@ -48,18 +46,16 @@ KEPT_SIDE = 672
 KEPT_PIXELS = 16_000_000  # For a long, thin strip.
 BAND_ROWS = 64
 
-CHANNELS = (1, 3, 4)  # Grey, RGB and RGBA.
-ROUNDING = 1e-3  # How far arithmetic may take an array past black or white.
+# A deep grey file does not say where white is: sensors put 10, 12 or 14 bits into 16.
+WHITES = tuple(2**bits - 1 for bits in (1, 8, 10, 12, 14, 16))
+OVERSHOOT = 1.25  # Resampling takes float and 32-bit values a little past white.
 
-Source: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image | NDArray[Any] | Tensor"
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
-DECODING_THREADS = min(os.cpu_count() or 1, 8)
-
-# Part of every cache key. Raise it when a file or an edit starts to give other pixels.
-PIXELS_VERSION = 2
+SRGB = ImageCms.createProfile("sRGB")
+# HEIF can name Display P3 by this code in place of embedding its profile.
+P3_PRIMARIES = 12
+LINEAR_P3_TO_SRGB = np.array(
+    [[1.2249, -0.2249, 0.0], [-0.0421, 1.0421, 0.0], [-0.0196, -0.0786, 1.0983]], np.float32
+)
 
 # Over squares of this side, noise averages out, while a small object still shows.
 BLANK_SQUARE = 8
@@ -67,6 +63,7 @@ MAX_BLANK_CONTRAST = 0.04
 
 
 def _load_copy(*modules: str) -> list[Any]:
+    """A private copy of Pillow, whose settings are global. A host program keeps its own."""
     spec = spec_from_file_location("fvlc_pillow", PIL.__file__)
     assert spec and spec.loader
     sys.modules[spec.name] = module_from_spec(spec)
@@ -93,77 +90,6 @@ if find_spec("pillow_heif"):
 
     _image.register_open("HEIF", HeifImageFile, is_supported)
     FORMATS.append("HEIF")
-
-
-def open_image(data: bytes) -> Image.Image:
-    """Not yet decoded. It has the methods of PIL's images, but is of the copy's own class."""
-    image: Image.Image = _image.open(BytesIO(data), formats=FORMATS)
-    return image
-
-
-def white_level(mode: str, bands: Iterable[Image.Image]) -> float:
-    """The stored value of white: the lowest usual one that the image's values allow."""
-    if not _is_deep_grey(mode):
-        return 255
-    peak, divisor = 0.0, 0
-    for values in map(_finite, bands):
-        peak = max(peak, float(values.max()))
-        divisor = 1 if mode == "F" else int(np.gcd.reduce(values, axis=None, initial=divisor))
-    # Eight bits that were shifted or stretched leave steps, which show white in a dark photo too.
-    step = 257 if divisor % 257 == 0 else gcd(divisor, 256)
-    reached = peak if mode.startswith("I;16") else peak / OVERSHOOT
-    least = reached if step == 1 else max(reached, 255 * step)
-    return next((white - white % step for white in WHITES if white >= least), peak)
-
-
-def to_eight_bits(image: Image.Image, white: float) -> Image.Image:
-    """The image in a mode that can be resampled, with any transparency as an alpha channel."""
-    if _is_deep_grey(image.mode):
-        return _from_deep_grey(image, white)
-    if image.has_transparency_data:
-        return image.convert("LA" if image.mode in ("1", "L", "LA") else "RGBA")
-    if image.mode in ("L", "RGB", "CMYK"):
-        return image
-    return image.convert("L" if image.mode == "1" else "RGB")
-
-
-def to_srgb(image: Image.Image, info: dict[str | tuple[int, int], object]) -> Image.Image:
-    """An 8-bit image in sRGB and on white. `info` is the metadata of its file."""
-    if image.mode not in ("LA", "RGBA"):
-        return _apply_profile(image, info)
-    colours = _apply_profile(image.convert(image.mode.removesuffix("A")), info)
-    return Image.composite(colours, Image.new("RGB", image.size, "white"), image.getchannel("A"))
-
-
-def _is_deep_grey(mode: str) -> bool:
-    return mode == "F" or mode.startswith("I")
-
-
-def _finite(image: Image.Image) -> NDArray[Any]:
-    return np.asarray(np.nan_to_num(np.asarray(image), posinf=0, neginf=0))
-
-
-def _from_deep_grey(image: Image.Image, white: float) -> Image.Image:
-    stored = _finite(image)
-    values = stored * np.float32(255 / white)
-    grey = Image.fromarray(values.clip(0, 255, out=values).round(out=values).astype(np.uint8))
-    if "transparency" in image.info:
-        grey.putalpha(Image.fromarray(stored != image.info["transparency"]))
-    return grey
-
-
-def _apply_profile(image: Image.Image, info: dict[str | tuple[int, int], object]) -> Image.Image:
-    profile, named = info.get("icc_profile"), info.get("nclx_profile")
-    if profile and isinstance(profile, bytes):
-        # Viewers ignore a profile that is damaged or made for another colour space.
-        with suppress(ImageCms.PyCMSError):
-            return (
-                ImageCms.profileToProfile(image, BytesIO(profile), SRGB, outputMode="RGB") or image
-            )
-    if isinstance(named, dict) and named["color_primaries"] == P3_PRIMARIES:
-        linear = (np.asarray(image.convert("RGB"), np.float32) / 255) ** 2.2 @ LINEAR_P3_TO_SRGB.T
-        return Image.fromarray((linear.clip(0, 1) ** (1 / 2.2) * 255).round().astype(np.uint8))
-    return image.convert("RGB")
 
 
 def read_image(source: Source, name: str | None = None) -> Image.Image:
@@ -203,6 +129,31 @@ def read_image(source: Source, name: str | None = None) -> Image.Image:
         raise ImageError(f"{name} is damaged or cut short, so it cannot be read.") from error
 
 
+def decode_each(
+    decode: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result | ImageError]:
+    """Results in order, each as soon as it is ready, while threads go on with the rest."""
+
+    def attempt(item: Item) -> Result | ImageError:
+        try:
+            return decode(item)
+        except ImageError as error:
+            return type(error)(str(error))  # Its traceback would keep the file in memory.
+
+    with ThreadPoolExecutor(DECODING_THREADS) as pool:
+        yield from pool.map(attempt, items)
+
+
+def all_read(results: Iterable[Result | ImageError]) -> list[Result]:
+    """Raises the first error among them."""
+    read = []
+    for result in results:
+        if isinstance(result, ImageError):
+            raise result
+        read.append(result)
+    return read
+
+
 def read_bytes(path: Path) -> bytes:
     """A photo's file, unless it is past the limit."""
     try:
@@ -215,6 +166,36 @@ def read_bytes(path: Path) -> bytes:
 def as_path(file: str | os.PathLike[str]) -> Path:
     # Path's own expanduser would raise for Office's lock files, such as "~$notes.docx".
     return Path(os.path.expanduser(file))  # noqa: PTH111
+
+
+def _open(data: bytes, name: str) -> Image.Image:
+    """Not yet decoded. It has the methods of PIL's images, but is of the copy's own class."""
+    _check_length(len(data), name)
+    try:
+        image: Image.Image = _image.open(BytesIO(data), formats=FORMATS)
+    except UnidentifiedImageError:
+        raise NotAPhotoError(f"{name} {_why_unidentified(data)}.") from None
+    image.draft(None, (KEPT_SIDE, KEPT_SIDE))
+    return image
+
+
+def _check_length(length: int, name: str) -> None:
+    if length == 0:
+        raise ImageError(f"{name} is empty.")
+    if length > MAX_MEGABYTES * 2**20:
+        raise ImageError(f"{name} is over the limit of {MAX_MEGABYTES} MB.")
+
+
+def _why_unidentified(data: bytes) -> str:
+    start = data[:1024].lower()
+    if b"<html" in start or b"<!doctype html" in start:
+        return "is a web page, not a photo: open it in a browser and save the picture itself"
+    if start[4:8] == b"ftyp" and b"hei" in start[8:32] and "HEIF" not in FORMATS:
+        return "is a HEIC photo, which needs the heic extra (pip install pillow-heif)"
+    return f"is damaged, or is not a photo in one of these formats: {', '.join(FORMATS)}"
+
+
+# From an array.
 
 
 def is_array(value: object) -> bool:
@@ -264,19 +245,12 @@ def _from_array(array: Any, name: str) -> Image.Image:
     return Image.fromarray(values.astype(np.uint8))
 
 
-def _open(data: bytes, name: str) -> Image.Image:
-    _check_length(len(data), name)
-    try:
-        image = open_image(data)
-    except UnidentifiedImageError:
-        raise NotAPhotoError(f"{name} {_why_unidentified(data)}.") from None
-    image.draft(None, (KEPT_SIDE, KEPT_SIDE))
-    return image
+# Upright, in eight bits and in sRGB.
 
 
 def _normalise(image: Image.Image) -> Image.Image:
     image.load()
-    plain, orientation = to_srgb(_shrunk(image), image.info), ExifTags.Base.Orientation
+    plain, orientation = _to_srgb(_shrunk(image), image.info), ExifTags.Base.Orientation
     # Only the orientation crosses over: rewriting a camera's whole EXIF block can fail.
     plain.info = {}
     with suppress(Exception):  # Viewers show a photo whose EXIF is damaged.
@@ -290,26 +264,78 @@ def _shrunk(image: Image.Image) -> Image.Image:
     factor = max(min(image.size) // KEPT_SIDE, ceil(sqrt(width * height / KEPT_PIXELS)))
     rows = BAND_ROWS * factor
     boxes = [(0, top, width, min(top + rows, height)) for top in range(0, height, rows)]
-    white = white_level(image.mode, map(image.crop, boxes))
-    bands = [to_eight_bits(image.crop(box), white).reduce(factor) for box in boxes]
+    white = _white_level(image.mode, map(image.crop, boxes))
+    bands = [_to_eight_bits(image.crop(box), white).reduce(factor) for box in boxes]
     size = bands[0].width, sum(band.height for band in bands)
     return Image.frombytes(bands[0].mode, size, b"".join(band.tobytes() for band in bands))
 
 
-def _check_length(length: int, name: str) -> None:
-    if length == 0:
-        raise ImageError(f"{name} is empty.")
-    if length > MAX_MEGABYTES * 2**20:
-        raise ImageError(f"{name} is over the limit of {MAX_MEGABYTES} MB.")
+def _white_level(mode: str, bands: Iterable[Image.Image]) -> float:
+    """The stored value of white: the lowest usual one that the image's values allow."""
+    if not _is_deep_grey(mode):
+        return 255
+    peak, divisor = 0.0, 0
+    for values in map(_finite, bands):
+        peak = max(peak, float(values.max()))
+        divisor = 1 if mode == "F" else int(np.gcd.reduce(values, axis=None, initial=divisor))
+    # Eight bits that were shifted or stretched leave steps, which show white in a dark photo too.
+    step = 257 if divisor % 257 == 0 else gcd(divisor, 256)
+    reached = peak if mode.startswith("I;16") else peak / OVERSHOOT
+    min_white = reached if step == 1 else max(reached, 255 * step)
+    return next((white - white % step for white in WHITES if white >= min_white), peak)
 
 
-def _why_unidentified(data: bytes) -> str:
-    start = data[:1024].lower()
-    if b"<html" in start or b"<!doctype html" in start:
-        return "is a web page, not a photo: open it in a browser and save the picture itself"
-    if start[4:8] == b"ftyp" and b"hei" in start[8:32] and "HEIF" not in FORMATS:
-        return "is a HEIC photo, which needs the heic extra (pip install pillow-heif)"
-    return f"is damaged, or is not a photo in one of these formats: {', '.join(FORMATS)}"
+def _to_eight_bits(image: Image.Image, white: float) -> Image.Image:
+    """The image in a mode that can be resampled, with any transparency as an alpha channel."""
+    if _is_deep_grey(image.mode):
+        return _from_deep_grey(image, white)
+    if image.has_transparency_data:
+        return image.convert("LA" if image.mode in ("1", "L", "LA") else "RGBA")
+    if image.mode in ("L", "RGB", "CMYK"):
+        return image
+    return image.convert("L" if image.mode == "1" else "RGB")
+
+
+def _to_srgb(image: Image.Image, info: dict[str | tuple[int, int], object]) -> Image.Image:
+    """An 8-bit image in sRGB and on white. `info` is the metadata of its file."""
+    if image.mode not in ("LA", "RGBA"):
+        return _apply_profile(image, info)
+    colours = _apply_profile(image.convert(image.mode.removesuffix("A")), info)
+    return Image.composite(colours, Image.new("RGB", image.size, "white"), image.getchannel("A"))
+
+
+def _is_deep_grey(mode: str) -> bool:
+    return mode == "F" or mode.startswith("I")
+
+
+def _finite(image: Image.Image) -> NDArray[Any]:
+    return np.asarray(np.nan_to_num(np.asarray(image), posinf=0, neginf=0))
+
+
+def _from_deep_grey(image: Image.Image, white: float) -> Image.Image:
+    stored = _finite(image)
+    values = stored * np.float32(255 / white)
+    grey = Image.fromarray(values.clip(0, 255, out=values).round(out=values).astype(np.uint8))
+    if "transparency" in image.info:
+        grey.putalpha(Image.fromarray(stored != image.info["transparency"]))
+    return grey
+
+
+def _apply_profile(image: Image.Image, info: dict[str | tuple[int, int], object]) -> Image.Image:
+    profile, named = info.get("icc_profile"), info.get("nclx_profile")
+    if profile and isinstance(profile, bytes):
+        # Viewers ignore a profile that is damaged or made for another colour space.
+        with suppress(ImageCms.PyCMSError):
+            return (
+                ImageCms.profileToProfile(image, BytesIO(profile), SRGB, outputMode="RGB") or image
+            )
+    if isinstance(named, dict) and named["color_primaries"] == P3_PRIMARIES:
+        linear = (np.asarray(image.convert("RGB"), np.float32) / 255) ** 2.2 @ LINEAR_P3_TO_SRGB.T
+        return Image.fromarray((linear.clip(0, 1) ** (1 / 2.2) * 255).round().astype(np.uint8))
+    return image.convert("RGB")
+
+
+# The square that an encoder sees.
 
 
 @dataclass(frozen=True)
@@ -347,31 +373,6 @@ class Preprocessing:
     def pixels(self, image: Image.Image) -> Floats:
         """Rows x columns x RGB, from 0 to 1."""
         return to_pixels(self.crop(image))
-
-
-def decode_each(
-    decode: Callable[[Item], Result], items: Iterable[Item]
-) -> Iterator[Result | ImageError]:
-    """Results in order, each as soon as it is ready, while threads go on with the rest."""
-
-    def attempt(item: Item) -> Result | ImageError:
-        try:
-            return decode(item)
-        except ImageError as error:
-            return type(error)(str(error))  # Its traceback would keep the file in memory.
-
-    with ThreadPoolExecutor(DECODING_THREADS) as pool:
-        yield from pool.map(attempt, items)
-
-
-def all_read(results: Iterable[Result | ImageError]) -> list[Result]:
-    """Raises the first error among them."""
-    read = []
-    for result in results:
-        if isinstance(result, ImageError):
-            raise result
-        read.append(result)
-    return read
 
 
 class Edit(Protocol):

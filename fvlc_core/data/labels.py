@@ -62,7 +62,7 @@ def label_sources(listings: Listings, folders: Folders, choices: Choices) -> lis
     if reading := folder_reading(choices):
         if reading not in folders.readings:
             raise FvlcError(f"The classes cannot be read from {FOLDER_READINGS[reading]}.")
-        return [_folder_source(folders, reading)]
+        return [source for source in _folder_sources(folders) if source.name == reading]
 
     among = listings.chosen or listings.found
     is_explicit = bool(listings.chosen or choices.get("label_column"))
@@ -74,7 +74,7 @@ def label_sources(listings: Listings, folders: Folders, choices: Choices) -> lis
         raise FvlcError(f"{among[0].name} has no column of classes. Add one, headed 'label'.")
     sources = [_column_source(*pair, choices.get("several_labels")) for pair in columns]
     if not sources:
-        return [_from_folders(listings, folders, choices)]
+        return [_from_folders(listings, folders)]
 
     if has_folders and (rival := _folders_beside(sources, folders, among)):
         sources.append(rival)
@@ -105,6 +105,9 @@ def coincide(one: Mapping[Path, str], other: Mapping[Path, str]) -> bool:
     """Whether they sort the photos that both have into the same sets, under whatever names."""
     pairs = {(_key(one[path]), _key(other[path])) for path in one.keys() & other.keys()}
     return all(len(set(side)) == len(pairs) for side in zip(*pairs, strict=True))
+
+
+# Classes from a table's columns.
 
 
 def _label_columns(listings: Sequence[Listing], chosen: str | None) -> list[tuple[Listing, Column]]:
@@ -145,9 +148,7 @@ def _marked(table: Table) -> Column | None:
     ]
     if len(columns) < 2:
         return None
-    marks = (
-        [column.heading * bool(as_boolean(cell)) for cell in column.cells] for column in columns
-    )
+    marks = ([own.heading if as_boolean(cell) else "" for cell in own.cells] for own in columns)
     rows = [SEVERAL.join(filter(None, row)) for row in zip(*marks, strict=True)]
     return Column("", MARKED, rows, columns)
 
@@ -158,11 +159,9 @@ def _is_binary(column: Column) -> bool:
 
 def _is_plausible(columns: Sequence[Column]) -> bool:
     """Whether a column, in all the tables that have it, may hold classes despite its heading."""
-    heading, cells = (
-        columns[0].heading,
-        [c for own in columns for c in own.cells if c not in MISSING],
-    )
-    distinct, words = set(cells), words_of(heading)
+    cells = [cell for column in columns for cell in column.cells if cell not in MISSING]
+    distinct = set(cells)
+    words = words_of(columns[0].heading)
     return (
         1 < len(distinct) <= 0.75 * len(cells)
         and not (_is_structure(columns[0]) or all(map(split_named, distinct)))
@@ -213,7 +212,8 @@ def _column_source(listing: Listing, column: Column, several: str | None) -> Lab
     if several not in (None, *SEVERAL_LABELS):
         raise unknown("way to treat several labels named", several, SEVERAL_LABELS)
     cells = [(path, _unlisted(cell)) for path, cell in listing.cells(column)]
-    sign, about = _separator({cell for _, cell in cells}), _about(listing, column)
+    sign = _separator({cell for _, cell in cells})
+    about = _about(listing, column)
     given: dict[Path, dict[str, str]] = defaultdict(dict)
     for path, cell in cells:
         for label in filter(None, map(str.strip, cell.split(sign))):
@@ -226,7 +226,8 @@ def _column_source(listing: Listing, column: Column, several: str | None) -> Lab
             f"of {len(given):,}, such as {many[0].name}: {some([*given[many[0]].values()])}.",
             {gives: Choices(several_labels=name) for name, gives in SEVERAL_LABELS.items()},
         )
-    labels, combined = {}, dict[frozenset[str], str]()
+    labels = {}
+    combined: dict[frozenset[str], str] = {}
     for path, own in given.items():
         if len(own) == 1 or several == "first":
             labels[path] = next(iter(own.values()))
@@ -264,13 +265,16 @@ def _separator(cells: Collection[str]) -> str:
     return SEVERAL
 
 
-def _folder_source(folders: Folders, reading: str) -> LabelSource:
-    return LabelSource(reading, FOLDER_READINGS[reading], folders.readings[reading])
+# Classes from the folders.
 
 
-def _from_folders(listings: Listings, folders: Folders, choices: Choices) -> LabelSource:
+def _folder_sources(folders: Folders) -> list[LabelSource]:
+    return [LabelSource(name, FOLDER_READINGS[name], own) for name, own in folders.readings.items()]
+
+
+def _from_folders(listings: Listings, folders: Folders) -> LabelSource:
     """With no table of labels, unless another file may be one."""
-    readings = [_folder_source(folders, reading) for reading in folders.readings]
+    readings = _folder_sources(folders)
     options = {source.summary(): Choices(labels=source.name) for source in readings}
     if not folders.are_classes and listings.faults:
         raise listings.faults[0]
@@ -282,25 +286,23 @@ def _from_folders(listings: Listings, folders: Folders, choices: Choices) -> Lab
     if not readings:
         return LabelSource("folders", FOLDER_READINGS["folders"], {})
 
-    rivals = {}
+    rivals, confirmed = {}, []
     for name, pairs in _by_name(listings.found).items():
         # A table of concepts has many columns of yes and no.
         is_concept = name == MARKED or (_is_binary(pairs[0][1]) and _marked(pairs[0][0].table))
         if not is_concept and _is_plausible([column for _, column in pairs]):
             said = {path: cell for own, column in pairs for path, cell in own.cells(column)}
-            for source in readings:
-                if said.keys() & source.labels.keys() and coincide(said, source.labels):
-                    return _checked(source, folders)
-            rivals[_column_summary(pairs)] = Choices(label_column=name)
-    if folders.doubt or rivals:
-        doubt = folders.doubt or "A table sorts the photos otherwise than the folders do."
+            alike = [s for s in readings if said.keys() & s.labels and coincide(said, s.labels)]
+            confirmed += alike
+            if not alike:
+                rivals[_column_summary(pairs)] = Choices(label_column=name)
+    # A column that confirms the folders settles how to read them, but outvotes no other column.
+    doubt = "" if confirmed else folders.doubt
+    if doubt or rivals:
+        doubt = doubt or "A table sorts the photos otherwise than the folders do."
         raise ChoiceError(f"{doubt} Where are the classes?", options | rivals)
-    return _checked(readings[0], folders)
-
-
-def _checked(source: LabelSource, folders: Folders) -> LabelSource:
     _check_leftovers(folders)
-    return source
+    return (confirmed or readings)[0]
 
 
 def _check_leftovers(folders: Folders) -> None:
@@ -315,7 +317,7 @@ def _folders_beside(
     tables: Sequence[LabelSource], folders: Folders, listings: Sequence[Listing]
 ) -> LabelSource | None:
     """What the folders say, unless they only hold the photos: by site, by patient or one each."""
-    readings = [_folder_source(folders, reading) for reading in folders.readings]
+    readings = _folder_sources(folders)
     for source in readings:
         if any(source.labels.keys() & table.labels.keys() for table in tables) and not any(
             _disputed(source, table) for table in tables
@@ -334,6 +336,9 @@ def _folders_beside(
                 ):
                     return None
     return readings[0]
+
+
+# Whether the sources agree.
 
 
 def _check_agreement(sources: Sequence[LabelSource], are_chosen: bool) -> None:

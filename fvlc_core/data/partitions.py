@@ -19,7 +19,8 @@ NONE, FOLDERS = "none", "folders"
 ONLY_SPLITS = re.compile(".*split|partition")  # A "set" may as well be a hospital's.
 FLAG_WORDS = {"is", "in", "for", "use", "used", "set", "split", "flag", "image", "img", "data"}
 WIDE_GROUP = re.compile("(patient|subject|participant|individual|person|animal).*")
-MIN_TRAINING_SHARE, MAX_CODES = 0.4, 10
+MIN_TRAINING_SHARE = 0.4  # Under it, a column of yes and no may be the wrong way round.
+MAX_CODES = 10  # The most different values in a column of splits.
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,41 +62,6 @@ def read_splits(
     return splits, [f"The splits come from {s.about}." for s in sources if s.name != FOLDERS]
 
 
-def read_groups(
-    labels: Mapping[Path, str],
-    places: Mapping[Path, Place],
-    listings: Sequence[Listing],
-    taken: Collection[Column],
-    chosen: str | None,
-) -> tuple[dict[Path, str], list[str]]:
-    """Photos that any source puts together are one group, so sources cannot disagree."""
-    sources: dict[str, dict[Path, str]] = defaultdict(dict)
-    sources[FOLDERS] = {path: group for path in labels if (group := places[path].group)}
-    for listing in listings:
-        grouped: set[Path] = set()
-        for column in _group_columns(listing, chosen):
-            # Lesions may be numbered anew for each patient, so only the widest group counts.
-            cells = {p: spelling(c) for p, c in listing.cells(column) if p not in grouped}
-            if column not in taken:
-                sources[column.name] |= cells
-                grouped |= cells.keys()
-    if chosen == FOLDERS and not sources[FOLDERS]:
-        sources[FOLDERS] = {path: str(path.parent) for path in labels}
-    if chosen and chosen not in (NONE, FOLDERS) and len(sources) == 1:
-        names = (column.name for listing in listings for column in listing.table.columns)
-        raise unknown("source of groups named", chosen, dict.fromkeys([*names, FOLDERS, NONE]))
-    kept = {
-        name: groups
-        for name, groups in sources.items()
-        if (spelling(name) == spelling(chosen) if chosen else _parts_classes(groups, labels))
-    }
-    called = {name: "a folder" if name == FOLDERS else f"a {name!r}" for name in kept}
-    notices = [
-        f"Photos that share {what} stay on one side of the split." for what in called.values()
-    ]
-    return _joined(kept), notices
-
-
 def _doubts(sources: Sequence[SplitSource]) -> Iterator[str]:
     yield from (source.doubt for source in sources if source.doubt)
     for one, other in combinations(sources, 2):
@@ -126,7 +92,8 @@ def _from_names(listings: Sequence[Listing]) -> Iterator[SplitSource]:
             listed = (paths for own in members if own.split == split for paths in own.photos)
             splits |= {path: split for paths in listed for path in paths}
         names = [listing.name for listing in members]
-        yield SplitSource(names[0], f"the name{'s' * (len(names) > 1)} of {some(names)}", splits)
+        about = f"the {'names' if len(names) > 1 else 'name'} of {some(names)}"
+        yield SplitSource(names[0], about, splits)
 
 
 def _from_columns(listings: Sequence[Listing], taken: Collection[Column]) -> Iterator[SplitSource]:
@@ -209,6 +176,41 @@ def _readings(counts: Counter[str], are_all: bool) -> Iterator[dict[str, Split]]
             yield dict(sorted(zip(order, splits, strict=False)))
 
 
+def read_groups(
+    labels: Mapping[Path, str],
+    places: Mapping[Path, Place],
+    listings: Sequence[Listing],
+    taken: Collection[Column],
+    chosen: str | None,
+) -> tuple[dict[Path, str], list[str]]:
+    """Photos that any source puts together are one group, so sources cannot disagree."""
+    sources: dict[str, dict[Path, str]] = defaultdict(dict)
+    sources[FOLDERS] = {path: group for path in labels if (group := places[path].group)}
+    for listing in listings:
+        grouped: set[Path] = set()
+        for column in _group_columns(listing, chosen):
+            # Lesions may be numbered anew for each patient, so only the widest group counts.
+            cells = {p: spelling(c) for p, c in listing.cells(column) if p not in grouped}
+            if column not in taken:
+                sources[column.name] |= cells
+                grouped |= cells.keys()
+    if chosen == FOLDERS and not sources[FOLDERS]:
+        sources[FOLDERS] = {path: str(path.parent) for path in labels}
+    if chosen and chosen not in (NONE, FOLDERS) and len(sources) == 1:
+        names = (column.name for listing in listings for column in listing.table.columns)
+        raise unknown("source of groups named", chosen, dict.fromkeys([*names, FOLDERS, NONE]))
+    kept = {
+        name: groups
+        for name, groups in sources.items()
+        if (spelling(name) == spelling(chosen) if chosen else _parts_classes(groups, labels))
+    }
+    called = {name: "a folder" if name == FOLDERS else f"a {name!r}" for name in kept}
+    notices = [
+        f"Photos that share {what} stay on one side of the split." for what in called.values()
+    ]
+    return _joined(kept), notices
+
+
 def _group_columns(listing: Listing, chosen: str | None) -> list[Column]:
     columns = [listing.table.key, *listing.table.columns]
     if chosen:
@@ -229,7 +231,8 @@ def _joined(sources: Mapping[str, Mapping[Path, str]]) -> dict[Path, str]:
     """Each photo's group, where groups that share a photo are one."""
     from scipy.cluster.hierarchy import DisjointSet  # Slow to import.
 
-    sets, first = DisjointSet(), dict[Path, str]()
+    sets = DisjointSet()
+    first: dict[Path, str] = {}
     for source, groups in sources.items():
         for path, group in groups.items():
             sets.add(name := f"{spelling(source)} {group}")

@@ -1,4 +1,4 @@
-"""Photo files, known by their content, and the labelled data set that they make up."""
+"""Photo files, known by their content, and the training sets that they make up."""
 
 import os
 import re
@@ -21,6 +21,7 @@ from fvlc_core.data.text import distinct, words_of
 from fvlc_core.errors import FvlcError, ImageError, some
 
 MAX_FILES = 500_000
+MAX_CLASSES = 1000
 # What systems, network drives and photo managers keep for themselves, bins among it.
 CLUTTER = re.compile(
     r"\..*|~\$.*|__macosx|__pycache__|(eh)?thumbs\.db|desktop\.ini|lost\+found|_vti_cnf|__thumb"
@@ -33,7 +34,7 @@ PHOTO_SUFFIXES = {
     *(".ppm", ".pgm", ".pbm", ".heic", ".heif"),
 }
 
-FOLDERS = ("gallery", "photos")
+POOL_FOLDERS = ("gallery", "photos")
 CROP_SIDE = 224
 
 DEMO_CLASSES = (
@@ -58,7 +59,6 @@ SPLIT_NAMES: dict[str, Split] = {
     "evaluation": "test",
     "holdout": "test",
 }
-MAX_CLASSES = 1000
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,85 @@ class Photo:
 def fingerprints(photos: Iterable[Photo]) -> Indices:
     """Four bytes of each digest: enough to know a file again, and nothing of what it shows."""
     return np.array([int(photo.digest[:8], 16) for photo in photos], np.uint32)
+
+
+class Listed(NamedTuple):
+    """A file that a layout or a table names, before it is read."""
+
+    path: Path
+    label: str
+    split: Split
+    group: str = ""
+
+
+@dataclass(frozen=True)
+class Example:
+    photo: Photo
+    label: str
+    split: Split
+    group: str = ""  # Such as a lesion or a patient, whose photos stay on one side of a split.
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Labelled photos, and what reading them left out or assumed."""
+
+    examples: Sequence[Example]
+    # Each of these holds sentences.
+    skipped: Sequence[str] = ()
+    duplicates: Sequence[str] = ()
+    notices: Sequence[str] = ()
+    # By digest, where the photos come as pooled features alone.
+    features: Mapping[str, Floats] | None = None
+
+
+@dataclass(frozen=True)
+class ClassNames:
+    """What a model is trained from when no photo has a label."""
+
+    names: tuple[str, ...]
+    photos: tuple[Photo, ...] = ()  # Unlabelled. Without any, the features that ship are used.
+
+    @classmethod
+    def of(cls, names: Iterable[str]) -> "ClassNames":
+        if isinstance(names, str):
+            raise FvlcError('The classes are a list, such as ["cat", "dog"].')
+        if not 2 <= len(classes := distinct(names)) <= MAX_CLASSES:
+            raise FvlcError(f"A model takes 2 to {MAX_CLASSES:,} classes, not {len(classes):,}.")
+        return cls(tuple(classes))
+
+
+@dataclass(frozen=True)
+class Demo:
+    """550 CIFAR-10 images, which ship as features."""
+
+
+TrainingSet: TypeAlias = Dataset | ClassNames | Demo
+
+
+def split_of_word(word: str) -> Split | None:
+    return SPLIT_NAMES.get(re.sub("(set|data|images|list)$", "", word))
+
+
+def split_named(name: str) -> Split | None:
+    """The one split that the name of a table, or a cell, mentions."""
+    found = {split for word in words_of(name) if (split := split_of_word(word))}
+    return found.pop() if len(found) == 1 else None
+
+
+def training_classes(examples: Sequence[Example]) -> list[str]:
+    """The classes in order, once it is clear that they can be learned."""
+    counts = Counter(example.label for example in examples if example.split == "train")
+    if len(counts) < 2:
+        raise FvlcError(
+            "Training needs at least two classes: a subfolder of photos for each, or a table of "
+            f"labels. Found: {', '.join(counts) or 'none'}."
+        )
+    if len(counts) > MAX_CLASSES:
+        raise FvlcError(f"{len(counts):,} classes are over the limit of {MAX_CLASSES:,}.")
+    if untrained := sorted({example.label for example in examples} - set(counts)):
+        raise FvlcError(f"These classes have no training photos: {some(untrained)}.")
+    return sorted(counts)
 
 
 def is_clutter(name: str) -> bool:
@@ -113,91 +192,18 @@ def files_under(folder: Path, clutter: list[Path] | None = None) -> list[Path]:
 
 @cache
 def pool() -> tuple[Photo, ...]:
-    paths = (path for name in FOLDERS for path in sorted(storage.assets().glob(f"{name}/*.jpg")))
-    return tuple(map(Photo.at, paths))
+    """The freely licensed photos of all sorts that ship."""
+    folders = (storage.assets() / name for name in POOL_FOLDERS)
+    return tuple(Photo.at(path) for folder in folders for path in sorted(folder.glob("*.jpg")))
 
 
 def crops(photos: Sequence[Photo], count: int) -> list[Image.Image]:
     """Seeded squares, from each photo in turn, to stand in for more photos of the same thing."""
-    rng, images, cut = np.random.default_rng(0), [photo.read() for photo in photos], []
-    for image in islice(cycle(images), count):
+    rng = np.random.default_rng(0)
+    cut = []
+    for image in islice(cycle([photo.read() for photo in photos]), count):
         side = rng.uniform(0.6, 0.95) * min(image.size)
         left, top = rng.random(2) * (np.array(image.size) - side)
         square = image.resize((CROP_SIDE, CROP_SIDE), box=(left, top, left + side, top + side))
         cut.append(ImageOps.mirror(square) if rng.random() < 0.5 else square)
     return cut
-
-
-class Listed(NamedTuple):
-    """A file that a layout or a table names, before it is read."""
-
-    path: Path
-    label: str
-    split: Split
-    group: str = ""
-
-
-@dataclass(frozen=True)
-class Example:
-    photo: Photo
-    label: str
-    split: Split
-    group: str = ""  # Such as a lesion or a patient, whose photos stay on one side of a split.
-
-
-@dataclass(frozen=True)
-class Dataset:
-    examples: Sequence[Example]
-    # Each of these holds sentences.
-    skipped: Sequence[str] = ()
-    duplicates: Sequence[str] = ()
-    notices: Sequence[str] = ()
-    # By digest, where the photos come as pooled features alone.
-    features: Mapping[str, Floats] | None = None
-
-
-def split_of_word(word: str) -> Split | None:
-    return SPLIT_NAMES.get(re.sub("(set|data|images|list)$", "", word))
-
-
-def split_named(name: str) -> Split | None:
-    """The one split that the name of a table, or a cell, mentions."""
-    found = {split for word in words_of(name) if (split := split_of_word(word))}
-    return found.pop() if len(found) == 1 else None
-
-
-def training_classes(examples: Sequence[Example]) -> list[str]:
-    """The classes in order, once it is clear that they can be learned."""
-    counts = Counter(example.label for example in examples if example.split == "train")
-    if len(counts) < 2:
-        raise FvlcError(
-            "Training needs at least two classes: a subfolder of photos for each, or a table of "
-            f"labels. Found: {', '.join(counts) or 'none'}."
-        )
-    if len(counts) > MAX_CLASSES:
-        raise FvlcError(f"{len(counts):,} classes are over the limit of {MAX_CLASSES:,}.")
-    if untrained := sorted({example.label for example in examples} - set(counts)):
-        raise FvlcError(f"These classes have no training photos: {some(untrained)}.")
-    return sorted(counts)
-
-
-@dataclass(frozen=True)
-class ClassNames:
-    names: tuple[str, ...]
-    photos: tuple[Photo, ...] = ()  # Unlabelled. Without any, the features that ship are used.
-
-    @classmethod
-    def of(cls, names: Iterable[str]) -> "ClassNames":
-        if isinstance(names, str):
-            raise FvlcError('The classes are a list, such as ["cat", "dog"].')
-        if not 2 <= len(classes := distinct(names)) <= MAX_CLASSES:
-            raise FvlcError(f"A model takes 2 to {MAX_CLASSES:,} classes, not {len(classes):,}.")
-        return cls(tuple(classes))
-
-
-@dataclass(frozen=True)
-class Demo:
-    """550 CIFAR-10 images, which ship as features."""
-
-
-TrainingSet: TypeAlias = Dataset | ClassNames | Demo

@@ -28,16 +28,16 @@ def sample_classes(examples: Sequence[Example], count: int) -> list[Example]:
     return _of_each_class(examples, ceil(count / len({example.label for example in examples})))
 
 
-def capped(examples: Sequence[Example], most_trained: int, most_measured: int) -> list[Example]:
+def capped(examples: Sequence[Example], max_trained: int, max_measured: int) -> list[Example]:
     """No more of each split than will be used. A large class gives way before a small one."""
     train, *others = ([e for e in examples if e.split == split] for split in SPLITS)
     counts = Counter(example.label for example in train).values()
     limit = bisect(
-        range(1, len(train) + 1), most_trained, key=lambda n: sum(min(n, c) for c in counts)
+        range(1, len(train) + 1), max_trained, key=lambda n: sum(min(n, c) for c in counts)
     )
     kept = set(_of_each_class(train, max(1, limit)))
     for held_out in others:
-        drawn = set(sample((example.photo for example in held_out), most_measured, "capped"))
+        drawn = set(sample((example.photo for example in held_out), max_measured, "capped"))
         kept |= {example for example in held_out if example.photo in drawn}
     return [example for example in examples if example in kept]
 
@@ -46,23 +46,23 @@ def with_validation(
     examples: Sequence[Example],
     seed: int,
     share: float = VALIDATION_SHARE,
-    most: int = MAX_VALIDATION_PHOTOS,
+    max_photos: int = MAX_VALIDATION_PHOTOS,
 ) -> list[Example]:
     """Hold out a share of each class, by whole groups, unless the data came with that split."""
     if any(example.split == "validation" for example in examples):
         return list(examples)
-    return _moved(examples, "train", "validation", share, most, seed)
+    return _moved(examples, "train", "validation", share, max_photos, seed)
 
 
-def with_held_out(examples: Sequence[Example], seed: int, most: int) -> list[Example]:
+def with_held_out(examples: Sequence[Example], seed: int, max_photos: int) -> list[Example]:
     """`with_validation`, and where there are enough photos, test photos that will tune nothing."""
     if not any(example.split == "test" for example in examples):
-        wide = with_validation(examples, seed, HELD_OUT_SHARE, 2 * most)
+        wide = with_validation(examples, seed, HELD_OUT_SHARE, 2 * max_photos)
         groups = {_group(example) for example in wide if example.split == "validation"}
         classes = {example.label for example in examples}
         if len(groups) >= max(MIN_HALVED, MIN_HALVED_PER_CLASS * len(classes)):
-            return _moved(wide, "validation", "test", 0.5, most, f"test {seed}")
-    return with_validation(examples, seed, most=most)
+            return _moved(wide, "validation", "test", 0.5, max_photos, f"test {seed}")
+    return with_validation(examples, seed, max_photos=max_photos)
 
 
 def _moved(
@@ -70,7 +70,7 @@ def _moved(
     source: Split,
     target: Split,
     share: float,
-    most: int,
+    max_photos: int,
     seed: int | str,
 ) -> list[Example]:
     """Each class that can spare a group gives one or more, and keeps one or more."""
@@ -79,7 +79,7 @@ def _moved(
         if example.split == source:
             groups[_group(example)][example.label] += 1
     sizes = Counter(example.label for example in examples if example.split == source)
-    share = min(share, most / max(1, sizes.total()))
+    share = min(share, max_photos / max(1, sizes.total()))
     quota = {label: max(1, round(share * size)) for label, size in sizes.items()}
     taken: Counter[str] = Counter()
     chosen = set()
@@ -105,12 +105,14 @@ def _moved(
     ]
 
 
-def _of_each_class(examples: Sequence[Example], most: int) -> list[Example]:
+def _of_each_class(examples: Sequence[Example], max_photos: int) -> list[Example]:
     by_class: dict[str, dict[Photo, Example]] = defaultdict(dict)
     for example in examples:
         by_class[example.label][example.photo] = example
     return [
-        members[photo] for members in by_class.values() for photo in sample(members, most, seed=0)
+        members[photo]
+        for members in by_class.values()
+        for photo in sample(members, max_photos, seed=0)
     ]
 
 

@@ -1,10 +1,10 @@
-"""Tables as people save them: their cells, what their headings mean, and their numbers."""
+"""Tables as people save them: the cells of a file, and what its headings and cells mean."""
 
 import csv
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from io import BytesIO, StringIO
@@ -14,20 +14,23 @@ from typing import Any, TypeAlias
 from unicodedata import normalize
 from zipfile import ZipFile
 
-import numpy as np
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
 
-from fvlc_core.arrays import Floats
-from fvlc_core.data import hub
 from fvlc_core.data.text import as_text, read_file, tidy
-from fvlc_core.errors import FvlcError, some
+from fvlc_core.errors import FvlcError
+from fvlc_core.imports import Lazy
+
+arrow, parquet = Lazy("pyarrow"), Lazy("pyarrow.parquet")
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 JSON = (".json", ".jsonl", ".ndjson")
 LISTS = (".txt", ".lst", ".list", "")  # Their columns may be parted by spaces alone.
-SUFFIXES = (".csv", ".tsv", ".tab", *WORKBOOKS, *JSON, *hub.SUFFIXES)
+SHARDS = (".parquet", ".arrow")
+SUFFIXES = (".csv", ".tsv", ".tab", *WORKBOOKS, *JSON, *SHARDS)
 DELIMITERS = "\t;,|"
-MAX_MEGABYTES, MAX_CELLS = 50, 25_000_000
+ROWS_AT_ONCE = 64
+MAX_MEGABYTES = 50
+MAX_CELLS = 25_000_000
 MAX_UNPACKED_MEGABYTES = 20 * MAX_MEGABYTES  # A workbook is a zip.
 SEVERAL = "|"  # Joins the values of a cell that has more than one.
 # A file's name, which may hold spaces, or else one word; then the rest.
@@ -38,11 +41,12 @@ UNCONFIRMED = ("predictions", "prediction", "drafts")
 
 Rows: TypeAlias = list[list[str]]
 
+# What a cell may say.
 PRESENT = ("yes", "y", "true", "t", "present", "x", "✓", "✔", "+", "wahr", "vrai", "ja", "是", "有")
 ABSENT = ("no", "n", "false", "f", "absent", "none", "✗", "✘", "falsch", "faux", "nein", "否", "无")
 UNKNOWN = ("", "?", "na", "n/a", "#n/a", "nan", "null", "unknown", "-", "\u2013", "—", ".")
 WORDS = dict.fromkeys(PRESENT, 1.0) | dict.fromkeys(ABSENT, 0.0) | dict.fromkeys(UNKNOWN, nan)
-MIN_CODE = 9  # Statistics programs mark an unknown value with 9, 99 or a negative number.
+MISSING = {"", "#N/A", "N/A", "n/a", "NaN", "nan", "NULL"}  # Fewer, since "none" may be a class.
 NUMBER = re.compile(r"([-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d{1,2})?) ?(%?)")
 
 # Headings, once they are in lower case and hold only letters.
@@ -57,8 +61,31 @@ GROUP = re.compile(
     f"({SUBJECTS}|group|person|animal|plant|object|observation|sequence|seq|burst|series)"
     "(id|uid|no|nr|number|code)|patient|participant|individual|specimen|group"
 )
-HEADING_ROWS = 10
-MISSING = {"", "#N/A", "N/A", "n/a", "NaN", "nan", "NULL"}
+HEADING_ROWS = 10  # The headings may lie this far down, under a title.
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    heading: str
+    name: str  # Its heading or, if that is blank or taken, its number.
+    cells: list[str]
+    parts: Sequence["Column"] = ()  # The columns that it sums up, if it is not the table's own.
+
+    def is_headed(self, *patterns: re.Pattern[str]) -> bool:
+        return is_heading(self.heading, *patterns)
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    name: str
+    key: Column  # The photo, the class or the patient of each row.
+    columns: list[Column]
+
+    def headed(self, *patterns: re.Pattern[str]) -> list[Column]:
+        return [column for column in self.columns if column.is_headed(*patterns)]
+
+
+# From a file to rows of cells.
 
 
 def read_sheets(path: Path, encoding: str | None = None) -> dict[str, Rows]:
@@ -66,8 +93,8 @@ def read_sheets(path: Path, encoding: str | None = None) -> dict[str, Rows]:
     data, suffix = read_file(path, MAX_MEGABYTES), path.suffix.lower()
     if suffix in WORKBOOKS:
         sheets = _workbook(data, path)
-    elif suffix in hub.SUFFIXES:
-        sheets = {"": _from_records(hub.read_records(path), path)}
+    elif suffix in SHARDS:
+        sheets = {"": _from_records(read_records(path), path)}
     elif suffix in JSON:
         sheets = {"": _json(as_text(data, path, encoding), path)}
     else:
@@ -173,6 +200,29 @@ def _coco(content: dict[str, Any]) -> list[dict[str, Any]]:
     return [image | {"label": labels[image["id"]]} for image in content["images"]]
 
 
+def read_records(path: Path) -> Iterator[dict[str, Any]]:
+    """Each row of a Parquet or Arrow file, with Hugging Face's numbered classes by name."""
+    try:
+        with path.open("rb") as file:
+            if path.suffix.lower() == ".arrow":
+                schema = (batches := arrow.ipc.open_stream(file)).schema
+            else:
+                table = parquet.ParquetFile(file)
+                schema, batches = table.schema_arrow, table.iter_batches(ROWS_AT_ONCE)
+            about = json.loads((schema.metadata or {}).get(b"huggingface", "{}"))
+            features = about.get("info", {}).get("features", {})
+            names = {
+                column: dict(enumerate(feature["names"]))
+                for column, feature in features.items()
+                if "names" in feature
+            }
+            for batch in batches:
+                for row in batch.to_pylist():
+                    yield row | {column: names[column].get(row[column]) for column in names}
+    except (arrow.ArrowException, OSError, ValueError) as error:
+        raise FvlcError(f"{path} is damaged, so it cannot be read.") from error
+
+
 def _from_records(records: Iterable[Any], path: Path) -> Rows:
     """A value goes under its own key, however deep it lies."""
     rows, places = [], dict[str, int]()
@@ -214,81 +264,20 @@ def _too_many_cells(path: Path) -> FvlcError:
     )
 
 
-def read_grades(
-    columns: Mapping[str, Sequence[str]], rows: Sequence[str], table: str
-) -> tuple[dict[str, Floats], list[str]]:
-    """The columns that hold a concept, and a sentence for each thing that was assumed."""
-    read = {name: _column(name, cells, rows, table) for name, cells in columns.items()}
-    grades = {name: values for name, values in read.items() if not np.isnan(values).all()}
-    notices = []
-    if not any((values <= 0).any() or np.nanmax(values) != 1 for values in grades.values()):
-        notices.append("The table only ticks what is present, so an empty cell means absent.")
-        for name, values in grades.items():
-            values[[not cell for cell in columns[name]]] = 0
-    scaled = []
-    for name, values in grades.items():
-        low, high = np.nanmin(values), np.nanmax(values)
-        if low < 0 or high > 1:
-            grades[name] = (values - low) / (high - low) if low < high else values.clip(0, 1)
-            scaled.append(f"{name!r} ({low:g} to {high:g})")
-    if scaled:
-        notices.append(f"The lowest grade means absent, and the highest present: {some(scaled)}.")
-    return grades, notices
+# What the headings and the cells mean.
 
 
 def as_boolean(cell: str) -> bool | None:
-    value = _value(cell)
+    value = as_number(cell)
     return bool(value) if value in (0, 1) else None
 
 
-def _column(name: str, cells: Sequence[str], rows: Sequence[str], table: str) -> Floats:
-    """All NaN for a column of other text, such as notes."""
-    meanings = {cell: _value(cell) for cell in set(cells)}
-    odd = [place for place, cell in enumerate(cells) if meanings[cell] is None]
-    values = np.array([meanings[cell] for cell in cells], float)
-    known = values[~np.isnan(values)]
-    if len(odd) > len(known):
-        return np.full(len(cells), nan)
-    if odd:
-        raise FvlcError(
-            f"In {table}, {name!r} is {cells[odd[0]]!r} for {rows[odd[0]]!r}. Give a number, yes "
-            "or no, or leave the cell empty."
-        )
-    codes = [code for code in set(known) if code < 0 or code >= MIN_CODE]
-    if len(codes) == 1 and set(known) == {0, 1, *codes}:
-        raise FvlcError(
-            f"In {table}, {name!r} holds 0, 1 and {codes[0]:g}, which could be a grade or mean "
-            "unknown. Use 0 for absent and 1 for present, and leave an unknown cell empty."
-        )
-    return values
-
-
-def _value(cell: str) -> float | None:
+def as_number(cell: str) -> float | None:
+    """Yes is 1, no is 0 and unknown is NaN. None for any other words."""
     plain = normalize("NFKC", cell).casefold().lstrip("'").replace("\u2212", "-")
     if number := NUMBER.fullmatch(plain):
         return float(number[1].replace(",", ".")) / (100 if number[2] else 1)
     return WORDS.get(plain)
-
-
-@dataclass(frozen=True, eq=False)
-class Column:
-    heading: str
-    name: str  # Its heading or, if that is blank or taken, its number.
-    cells: list[str]
-    parts: Sequence["Column"] = ()  # The columns that it sums up, if it is not the table's own.
-
-    def is_headed(self, *patterns: re.Pattern[str]) -> bool:
-        return is_heading(self.heading, *patterns)
-
-
-@dataclass(frozen=True, eq=False)
-class Table:
-    name: str
-    key: Column  # The photo, the class or the patient of each row.
-    columns: list[Column]
-
-    def headed(self, *patterns: re.Pattern[str]) -> list[Column]:
-        return [column for column in self.columns if column.is_headed(*patterns)]
 
 
 def is_heading(cell: str, *patterns: re.Pattern[str]) -> bool:
@@ -297,11 +286,11 @@ def is_heading(cell: str, *patterns: re.Pattern[str]) -> bool:
 
 
 def keyed(
-    rows: Rows, name: str, heading: re.Pattern[str], find: Callable[[str], object], least: int
+    rows: Rows, name: str, heading: re.Pattern[str], find: Callable[[str], object], min_named: int
 ) -> Table | None:
     """The table whose key is the column of things that `find` finds, if the sheet has one.
 
-    Without that `heading`, the column must name at least so many different things.
+    Without that `heading`, the column must name at least `min_named` different things.
     """
 
     def meant(cell: str) -> object:
@@ -319,7 +308,7 @@ def keyed(
         if not (is_named or is_id or (place == 0 and len(distinct) > len(cells) / 2)):
             distinct = {cell for cell in distinct if not NUMBER.fullmatch(cell)}
         count = len(set(filter(None, map(meant, distinct))))
-        if count >= (1 if is_named else least):
+        if count >= (1 if is_named else min_named):
             ranked.append(((is_named, not is_label, count, is_id), place))
     if not ranked:
         return None

@@ -20,6 +20,7 @@ File: TypeAlias = str | os.PathLike[str]
 
 # White space, and the invisible characters that exports and pasting leave.
 BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u200b\ufeff]+")
+COLOUR_CODE = re.compile(r"\x1b\[[\d;]*m")  # What a terminal's output leaves.
 # HAM10000's table gives only these codes.
 DIAGNOSES = {
     "akiec": "actinic keratosis",
@@ -91,10 +92,14 @@ def _flags(answer: Mapping[str, object]) -> str:
     )
 
 
+# Names.
+
+
 def tidy(words: str) -> str:
+    """One line, with single spaces and nothing invisible."""
     if not isinstance(words, str):
         raise FvlcError(f"A class or a concept is named by a string, not by {words!r:.60}.")
-    return BLANKS.sub(" ", unicodedata.normalize("NFC", words)).strip()
+    return BLANKS.sub(" ", COLOUR_CODE.sub("", unicodedata.normalize("NFC", words))).strip()
 
 
 def distinct(lines: Iterable[str]) -> list[str]:
@@ -147,6 +152,9 @@ def english_only(texts: Iterable[str]) -> str:
     if not foreign:
         return ""
     return f"The encoder reads only English, so it makes little or nothing of: {some(foreign)}."
+
+
+# Text files.
 
 
 def read_file(path: Path, max_megabytes: int) -> bytes:

@@ -154,7 +154,7 @@ def assign_splits(examples: Sequence[Example], options: Options) -> Assignment:
     parted = with_validation(
         [replace(new, group=old.group) for new, old in zip(grouped, examples, strict=True)],
         options.seed,
-        most=options.most_measured,
+        max_photos=options.most_measured,
     )
     if 2 * _classes_validated(placed) >= _classes_validated(parted):
         return Assignment(placed, notices)

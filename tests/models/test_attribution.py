@@ -2,16 +2,13 @@
 
 import numpy as np
 import pytest
-import torch
 from PIL import Image, ImageOps
 
 import fvlc_core as fvlc
 from fvlc_core.concepts.vocabulary import embed_concepts
 from fvlc_core.config import PLAIN_CLASSIFIER
-from fvlc_core.data.text import english_only
 from fvlc_core.encoders.pretrained import load_encoder
-from fvlc_dashboard.charts.layout import tick
-from fvlc_dashboard.charts.photo import heat_rows, hottest_place
+from fvlc_core.models.layers import infer
 from tests.conftest import GALLERY
 
 CAT = GALLERY / "cat.jpg"
@@ -36,22 +33,12 @@ def test_each_concepts_map_is_hottest_on_its_own_thing(pair, variant):
         assert quarters[corner, corner] == quarters.max()
 
 
-def test_a_concept_of_the_model_scores_its_activation(everyday):
-    [result], seen = everyday.explain([CAT]), fvlc.ask(everyday, CAT, " WHISKERS ")
-    assert seen.concept == "whiskers"
-    assert seen.score == pytest.approx(result.activations_of(["whiskers"])[0])
-    blurred = fvlc.compare(everyday, CAT, fvlc.Perturbation("blur")).after
-    assert seen.perturbed["blur"] == pytest.approx(blurred.activations_of(["whiskers"])[0])
-    assert seen.wobble == pytest.approx(
-        np.abs(np.array([*seen.perturbed.values()]) - seen.score).mean()
-    )
-
-
 def test_typed_words_are_read_as_the_variant_reads_its_own(everyday):
-    [result], variant = everyday.explain([CAT]), everyday.checkpoint.variants["fvlc-plus"]
+    [result], layer = everyday.explain([CAT]), everyday.concept_layer
     words = embed_concepts(everyday.encoder, ["whiskers"])
-    reader = variant.adjustment.map_for_new_words(words, everyday.checkpoint.statistics)
-    assert reader(result.features) == pytest.approx(result.activations_of(["whiskers"]), abs=0.05)
+    typed = layer.for_directions(words, everyday.checkpoint.statistics)
+    [activations] = infer(typed, result.features[None])
+    assert activations == pytest.approx(result.activations_of(["whiskers"]), abs=0.05)
 
 
 @pytest.mark.parametrize("name", ["birds-cbm", "birds-cem", "birds-pcbm-h"])
@@ -73,9 +60,8 @@ def test_every_family_has_maps_that_find_what_raises_a_concept(name):
 
 
 def test_a_convolutional_layer_is_a_map_too(everyday):
-    backbone = load_encoder(PLAIN_CLASSIFIER)
-    photo = torch.tensor(everyday.pixels(CAT))[None]
-    held, gradient = backbone.layers["layer3"].maps(lambda: backbone.differentiable(photo, 1))
+    encoder, photo = load_encoder(PLAIN_CLASSIFIER), everyday.preprocess(CAT)[None]
+    held, gradient = encoder.layers["layer3"].maps(lambda: encoder.read(photo, "pooled"))
     assert held.shape == gradient.shape == (1, 256, 14, 14) and gradient.any()
 
 
@@ -83,16 +69,3 @@ def test_a_convolutional_layer_is_a_map_too(everyday):
 def test_unusable_words_are_refused(everyday, words, cause):
     with pytest.raises(fvlc.FvlcError, match=cause):
         _ = fvlc.ask(everyday, CAT, words).score
-
-
-def test_a_map_in_words_and_numbers():
-    heat = np.zeros((14, 14), np.float32)
-    heat[:2, 12:] = 1
-    assert hottest_place(heat) == "at the top right"
-    assert [row["Column 7"] for row in heat_rows(heat)] == [1, 0, 0, 0, 0, 0, 0]
-
-
-def test_other_scripts_get_a_notice_and_room_in_a_chart():
-    assert english_only(["café", "naïve 3 ½", "=1+1"]) == ""
-    assert english_only(["fur", "长胡须", "кот"]).endswith("of: 长胡须, кот.")
-    assert tick("猫" * 20) == f"<span>{'猫' * 15}<br>{'猫' * 5}</span>"

@@ -11,7 +11,7 @@ from fvlc_core import FvlcError
 from fvlc_core.concepts.cav import read_examples
 from fvlc_core.data.datasets import read_dataset
 from fvlc_core.data.photos import Dataset, Example, Photo
-from fvlc_core.training.pipeline import read_concept_labels
+from fvlc_core.training.supervision import read_concept_labels
 from tests.conftest import SHARED, needs_samples
 
 NAN = np.nan

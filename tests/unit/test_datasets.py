@@ -171,6 +171,11 @@ def test_a_concept_list_is_the_same_however_it_was_saved(tmp_path, encoding, new
     assert read_concepts(tmp_path / "list") == ["Whiskers", "a café table", "red, ripe"]
 
 
+def test_a_terminals_colours_are_no_part_of_a_concept(tmp_path):
+    (tmp_path / "list").write_text("\x1b[32mfur\x1b[0m\n\x1b[1;31mred\x1b[m paws")
+    assert read_concepts(tmp_path / "list") == ["fur", "red paws"]
+
+
 def test_a_concept_list_keeps_rare_signs_and_asks_for_a_code_page(tmp_path):
     (path := tmp_path / "list").write_bytes("♀\nfur".encode())
     assert read_concepts(path) == ["♀", "fur"]

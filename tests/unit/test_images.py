@@ -16,7 +16,7 @@ from fvlc_core.data.images import KEPT_SIDE, Preprocessing, is_blank
 from fvlc_core.models.model import load_variants
 from fvlc_dashboard.charts.photo import with_crop_marked
 from tests.chromium import phone_photo
-from tests.conftest import GALLERY, SHARED, SHIPPED, needs_samples
+from tests.conftest import GALLERY, SHARED, needs_samples
 
 T = Image.Transpose
 # What a camera did to the upright picture, for each orientation that it then records.
@@ -120,15 +120,12 @@ def blank_files():
     ]
 
 
-@pytest.mark.parametrize("name", SHIPPED)
-def test_a_blank_picture_fits_no_class(name):
-    for model in load_variants(name).values():
-        assert [result.fits for result in model.explain(blank_files())] == [False] * 5
-
-
-def test_a_blank_picture_fits_no_class_in_a_comparison(everyday):
+def test_a_blank_picture_fits_no_class(tiny_model):
+    for model in load_variants(tiny_model).values():
+        assert [(r.blank, r.fits) for r in model.explain(blank_files())] == [(True, False)] * 5
     for file in blank_files():
-        assert not fvlc.compare(everyday, file, fvlc.Perturbation("blur")).before.fits
+        before = fvlc.compare(model, file, fvlc.Perturbation("blur")).before
+        assert before.blank and not before.fits
 
 
 def test_a_small_object_or_a_dim_photo_is_not_blank():

@@ -213,6 +213,19 @@ def a_column_in_another_language_beside_folders(root):
     labelled(root / "liste.csv", headings="Datei,Tierart")
 
 
+for headings in ["file,animal,place", "file,place,animal"]:
+
+    @case(ASKED, UNSPLIT)
+    def one_column_that_fits_the_folders_and_one_that_does_not(root, headings=headings):
+        put(root, "Monday/{n}.jpg", TRAIN[:12])
+        put(root, "Tuesday/{n}.jpg", TRAIN[12:])
+        rows = [
+            {"file": f"{n}.jpg", "animal": c, "place": "field" if n > 12 else "barn"}
+            for n, c in TRAIN
+        ]
+        table(root / "a.csv", headings, [map(row.get, headings.split(",")) for row in rows])
+
+
 @case(READ, UNSPLIT)
 def facts_about_the_photos_beside_folders(root):
     put(root)

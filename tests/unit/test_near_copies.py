@@ -16,9 +16,10 @@ from fvlc_core.config import Options
 from fvlc_core.data.datasets import read_dataset
 from fvlc_core.data.photos import SPLITS, Dataset, Example, Photo
 from fvlc_core.data.splits import with_held_out, with_validation
+from fvlc_core.encoders.pretrained import load_encoder
 from fvlc_core.training.near_copies import find_near_copies, group_near_copies
-from fvlc_core.training.pipeline import splits_of
-from fvlc_core.training.splits import COPIES, TUNED, assign_splits
+from fvlc_core.training.splits import COPIES, TUNED, assign_splits, splits_of
+from tests import tiny
 from tests.conftest import GALLERY, SHARED, needs_samples
 
 PHOTOS = [Photo.at(path) for path in sorted(GALLERY.glob("*.jpg"))]
@@ -103,12 +104,12 @@ def test_a_copy_of_a_training_photo_is_no_test_photo_nor_is_its_patient(tmp_path
     assert notices[1].startswith("2 photos are moved")
 
 
-def test_three_qualities_of_each_photo_stay_on_one_side(everyday, tmp_path, caplog):
+def test_three_qualities_of_each_photo_stay_on_one_side(tmp_path, caplog):
     for number, photo in enumerate(PHOTOS[:16]):
         (folder := tmp_path / "ab"[number % 2]).mkdir(exist_ok=True)
         for quality in (95, 70, 40):
             photo.read().save(folder / f"{number}-{quality}.jpg", quality=quality)
-    splits = splits_of(read_dataset(tmp_path), everyday.encoder, Options())
+    splits = splits_of(read_dataset(tmp_path), load_encoder("tiny"), Options())
     trained, held_out = (
         {photo.path.name.split("-")[0] for photo in samples.photos}
         for samples in (splits.train, splits.validation)
@@ -120,27 +121,28 @@ def test_three_qualities_of_each_photo_stay_on_one_side(everyday, tmp_path, capl
 
 
 @pytest.mark.parametrize("options", [Options(seed=1), Options(most_photos=10)])
-def test_the_counts_shown_beforehand_are_those_of_training(everyday, tmp_path, options):
+def test_the_counts_shown_beforehand_are_those_of_training(tmp_path, options):
     for number, photo in enumerate(PHOTOS[:12]):
         for split in ["test"] if number < 2 else ["train", "test"] if number < 4 else ["train"]:
             (folder := tmp_path / split / "ab"[number % 2]).mkdir(parents=True, exist_ok=True)
             photo.read().save(folder / f"{number}.jpg", quality=95 if split == "train" else 60)
     dataset = read_dataset(tmp_path)
     shown = assign_splits(dataset.examples, options).counts()
-    splits = splits_of(dataset, everyday.encoder, options)
+    splits = splits_of(dataset, load_encoder("tiny"), options)
     used = [np.bincount(part.labels) for part in (splits.train, splits.validation, splits.test)]
     assert list(shown.values()) == np.transpose(used).tolist()
     assert [(sum(row), row[-1]) for row in shown.values()] == [(7, 1), (7, 1)]
 
 
-def test_classes_that_are_one_photo_each_train_but_claim_nothing(zoo_model):
-    assert {result.photos for result in fvlc.load(zoo_model).card.results} == {COPIES}
+def test_classes_that_are_one_photo_each_train_but_claim_nothing(zoo, tmp_path, fresh_home):
+    model = fvlc.train(zoo, tmp_path / "zoo", concepts=tiny.CONCEPTS, encoder="tiny", steps=1)
+    assert {result.photos for result in model.card.results} == {COPIES}
 
 
-def test_such_classes_are_still_tested_on_different_photos(zoo, everyday):
+def test_such_classes_are_still_tested_on_different_photos(zoo):
     examples = list(read_dataset(zoo).examples)
     examples.append(replace(examples[0], photo=Photo.at(GALLERY / "dog.jpg"), split="test"))
-    samples, photos = splits_of(Dataset(examples), everyday.encoder, Options()).held_out
+    samples, photos = splits_of(Dataset(examples), load_encoder("tiny"), Options()).held_out
     assert (len(samples), photos) == (1, "Test photos")
 
 

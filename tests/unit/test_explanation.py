@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from fvlc_core import FvlcError
 from fvlc_core.models.explanation import MARGIN
-from fvlc_core.models.layers import ConceptMap, FeatureStatistics
+from fvlc_core.models.layers import FeatureStatistics, Projection, infer
 from tests.conftest import explanation
 
 
@@ -88,8 +88,7 @@ def test_a_sure_answer_does_not_fit_when_its_concepts_do_not_stand_out():
 def test_activations_are_standard_deviations_from_the_training_mean():
     rng = np.random.default_rng(0)
     features = rng.normal(3, 2, (200, 5))
-    activations = ConceptMap.along(rng.normal(size=(4, 5)), FeatureStatistics.of(features))(
-        features
-    )
+    layer = Projection.along(rng.normal(size=(4, 5)), FeatureStatistics.of(features))
+    activations = infer(layer, features)
     assert activations.mean(axis=0) == pytest.approx(0, abs=1e-6)
     assert activations.std(axis=0) == pytest.approx(1, abs=1e-6)
