@@ -74,6 +74,9 @@ class Row(NamedTuple):
     name: str
 
 
+PROBE, COMMONEST = Row("probe", "Linear probe"), Row("commonest", "Commonest label")
+
+
 class Finding(NamedTuple):
     table: Table
     row: Row
@@ -217,7 +220,8 @@ class Round:
         if variant != "base":
             key += f".{variant}"
             name = title_of(variant) if row.key == "label-free" else f"{name}, {title_of(variant)}"
-        return Row(key, f"{name} ({key})" if name in (r.name for r in earlier) else name)
+        is_taken = any(name == other.name for other in (PROBE, COMMONEST, *earlier))
+        return Row(key, f"{name} ({key})" if is_taken else name)
 
     def _trained(self, method: str, concepts: Concepts, **changes: object) -> dict[str, Model]:
         options = msgspec.structs.replace(self.options, method=method, **changes)
@@ -247,7 +251,7 @@ class Round:
             table = Table(table.key, "Task and concept accuracy", ALIGNMENT)
         probe = fit_probe(splits.train, splits.validation, len(splits.classes), balanced=True)
         probed = infer(probe, test.features).argmax(axis=1) == test.labels
-        yield Finding(table, Row("probe", "Linear probe"), {"accuracy": probed})
+        yield Finding(table, PROBE, {"accuracy": probed})
         for row, model in self.models.items():
             features = test.features_for(model)
             right = model.bottleneck.logits(features).argmax(axis=1) == test.labels
@@ -263,9 +267,7 @@ class Round:
                 yield Finding(table, row, {"concepts": len(model.concepts)})
         if self._oracles:
             commonest = self._oracles[self._model("cem")[0]].commonest_right()
-            yield Finding(
-                table, Row("commonest", "Commonest label"), {"concept_accuracy": commonest}
-            )
+            yield Finding(table, COMMONEST, {"concept_accuracy": commonest})
 
     def _interventions(self, labels: ConceptLabels) -> Iterator[Finding]:
         for key, order in ORDERS.items():

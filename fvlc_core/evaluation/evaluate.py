@@ -130,7 +130,7 @@ def evaluate(
     about = (
         f"The {card.method} model {name} ({weights}), on {card.encoder}, measured with seed {seed}."
     )
-    settings = {**asdict(effort), "own_classes": bool(own_classes), "seed": int(seed)}
+    settings = {**asdict(effort), "own_classes": bool(own_classes), "seed": seed}
     return Report.captioned(about, (accuracy, *measure_all_stability(trial, effort)), settings)
 
 

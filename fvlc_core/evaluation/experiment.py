@@ -154,7 +154,10 @@ class Steps:
     def settings(self) -> dict[str, Any]:
         """Empty until the run has begun."""
         file = self.folder / SETTINGS_FILE
-        return json.loads(file.read_bytes()) if file.is_file() else {}
+        try:
+            return msgspec.json.decode(file.read_bytes(), type=dict) if file.is_file() else {}
+        except msgspec.DecodeError as error:
+            raise FvlcError(f"{file} is damaged. Use a new folder.") from error
 
     def as_begun(self, encoder: Encoder) -> Encoder:
         """With the preprocessing that the finished fits saw. Version 0.1.0 had only one crop."""
@@ -377,5 +380,6 @@ def _unpacked(tensors: Tensors, inputs: int) -> Head:
 def _check_left(kept: Mask, stage: str) -> None:
     if kept.sum() < 2:
         raise FvlcError(
-            f"The {stage} left {kept.sum()} concepts. Use more photos or other concepts."
+            f"The {stage} left {kept.sum()} of the {len(kept)} concepts. "
+            "Use more photos or other concepts."
         )

@@ -1,5 +1,6 @@
 """Measurements as files: JSON, CSV and LaTeX tables, and SVG and PDF figures."""
 
+import operator
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -20,6 +21,8 @@ FIGURE_FORMATS = ("svg", "pdf")
 
 
 class Report(msgspec.Struct, frozen=True):
+    """Tables of measurements, by key or title: `report["accuracy"]`. A notebook draws it."""
+
     about: str
     measurements: tuple[Measurement, ...]
     settings: dict[str, Any] = {}  # All that the figures depend on, besides the data.
@@ -49,7 +52,8 @@ class Report(msgspec.Struct, frozen=True):
         return "".join(measurement._repr_html_() for measurement in self)
 
     def to_json(self) -> str:
-        return msgspec.json.format(msgspec.json.encode(self).decode(), indent=2) + "\n"
+        text = msgspec.json.encode(self, enc_hook=operator.index)  # A seed may be NumPy's.
+        return msgspec.json.format(text.decode(), indent=2) + "\n"
 
     def to_csv(self) -> str:
         return as_csv(self.measurements)
@@ -58,7 +62,15 @@ class Report(msgspec.Struct, frozen=True):
         return "\n".join(map(as_latex, self.measurements))
 
     def save(self, folder: str | os.PathLike[str], overwrite: bool = False) -> None:
-        """Write results.json, results.csv, results.tex, and each figure as SVG and PDF."""
+        """Write results.json, results.csv, results.tex, and each figure as SVG and PDF.
+
+        Args:
+            folder: A new or empty one.
+            overwrite: Whether it may hold files already. An earlier report's are replaced.
+
+        Example:
+            >>> fvlc.evaluate("cifar10", "photos/").save("results/")
+        """
         folder = Path(folder).expanduser()
         check_free(folder, overwrite)
         for stale in _figures_in(folder):

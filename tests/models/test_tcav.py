@@ -23,9 +23,17 @@ from fvlc_core.evaluation.tcav import (
     as_classifier,
     draw_texture,
     in_tensors,
+    score_concept,
     tcav_scores,
 )
 from tests.conftest import SHARED, needs_samples
+from tests.unit.test_tcav import made_up
+
+
+def test_meaningless_concepts_seldom_pass_though_the_t_test_passes_many():
+    scores = [score_concept(*made_up(seed))["A"] for seed in range(40)]
+    assert np.mean([score.significant for score in scores]) <= 0.125
+    assert np.mean([score.t_test < 0.05 for score in scores]) > 0.3
 
 
 class Whole(torch.nn.Module):

@@ -15,7 +15,7 @@ from fvlc_core.training import methods
 from fvlc_core.training.calibration import Fitted
 from tests import tiny
 
-QUICK = {"encoder": "tiny", "seeds": 1, "steps": 2, "cem_steps": 20}
+QUICK = {"encoder": "tiny", "seeds": 1, "steps": 1, "head_steps": 20, "cem_steps": 20}
 
 
 @pytest.fixture(autouse=True)
@@ -81,7 +81,8 @@ def test_without_labels_the_methods_that_learn_from_words_are_compared(extended,
     assert list(seen.row_keys.values()) == list(registered.row_keys.values()) == keys
     assert "Darken" in registered.protocol and "Means of 2 seeds" in accuracy.protocol
     assert accuracy.row("nearest-mean") == {"accuracy": 1, "over_probe": 0, "concepts_per_class": 6}
-    assert all(chart.to_dict() for chart in charts.figures_of(report).values())
+    [chart] = charts.charts_of(accuracy).values()
+    assert chart.layer[-1].encoding.x.shorthand == "concepts_per_class:Q"
 
 
 def test_on_a_module_that_reads_no_text_the_words_go_through_a_teacher(data, caplog):

@@ -62,8 +62,11 @@ def test_a_users_class_is_never_taken_for_a_baseline():
 
 
 def test_charts_are_chosen_by_key_whatever_the_words_are():
-    def marks(table):
-        return [[layer.mark for layer in chart.layer] for chart in figures_of([table]).values()]
+    def drawn(table):
+        return [
+            [(type(layer.mark), layer.encoding.y) for layer in chart.layer]
+            for chart in figures_of([table]).values()
+        ]
 
     trade_off = read_card(storage.shipped_models() / "cifar10").result("trade-off")
     for table in (trade_off, shipped_study("methods")["methods.accuracy"]):
@@ -73,7 +76,7 @@ def test_charts_are_chosen_by_key_whatever_the_words_are():
             figures={row.upper(): figures for row, figures in table.figures.items()},
             row_keys={row.upper(): table.row_keys.get(row, row) for row in table.figures},
         )
-        assert marks(reworded) == marks(table)
+        assert drawn(reworded) == drawn(table)
 
 
 def test_a_report_draws_itself_and_users_words_stay_text():

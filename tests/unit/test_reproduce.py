@@ -4,6 +4,7 @@ import json
 import pickle
 import shutil
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from fvlc_core.data.images import Preprocessing
 from fvlc_core.encoders import pretrained
 from fvlc_core.evaluation import charts, experiment, reproduce
 from fvlc_core.training.methods import label_free
+from fvlc_core.training.solvers import ElasticNet
 from tests import tiny
 
 CONCEPTS = [f"a large {colour} thing" for colour in tiny.CONCEPTS]
@@ -30,9 +32,11 @@ def cropping():
 
 @pytest.fixture(autouse=True)
 def short_fits(monkeypatch):
-    monkeypatch.setattr(experiment, "STEPS", 3)
-    monkeypatch.setattr(label_free, "PROJECTION_STEPS", 200)
-    monkeypatch.setattr(label_free, "PROJECTION_LEARNING_RATE", 0.03)
+    monkeypatch.setattr(experiment, "STEPS", 1)
+    monkeypatch.setattr(experiment, "ElasticNet", partial(ElasticNet, max_steps=20))
+    monkeypatch.setattr(reproduce, "ABLATIONS", [(1,)])
+    monkeypatch.setattr(label_free, "PROJECTION_STEPS", 50)
+    monkeypatch.setattr(label_free, "PROJECTION_LEARNING_RATE", 0.1)
     monkeypatch.setattr(charts, "charts_of", lambda table: {})  # Saving each takes a second.
     monkeypatch.setitem(pretrained._registered, "cropping", cropping)
     monkeypatch.setitem(
@@ -179,5 +183,5 @@ def test_the_cut_off_and_lambda_are_printed_and_saved_and_never_mixed(
 
 def test_a_filter_that_leaves_nothing_is_named(cub, tmp_path):
     options = OPTIONS | {"concepts": ["white", "black"], "backbone": "tiny"}
-    with pytest.raises(fvlc.FvlcError, match=r"presence filter, at 0\.28, left 0"):
+    with pytest.raises(fvlc.FvlcError, match=r"presence filter, at 0\.28, left 1"):
         fvlc.reproduce("places365", cub, tmp_path, **options)

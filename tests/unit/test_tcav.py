@@ -40,12 +40,6 @@ def test_a_real_concept_is_significant_and_one_seed_repeats_exactly():
     assert not np.array_equal(first.random, other.random)
 
 
-def test_meaningless_concepts_seldom_pass_though_the_t_test_passes_many():
-    scores = [score_concept(*made_up(seed))["A"] for seed in range(40)]
-    assert np.mean([score.significant for score in scores]) <= 0.125
-    assert np.mean([score.t_test < 0.05 for score in scores]) > 0.3
-
-
 def test_a_p_value_that_is_not_a_number_is_not_significant():
     examples, random, _ = made_up(0, shift=2)
     flat = score_concept(examples, random, {"A": np.zeros((5, 30))})["A"]
