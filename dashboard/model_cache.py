@@ -7,10 +7,10 @@ so only a page that reads photos asks for them.
 from functools import lru_cache
 from pathlib import Path
 
+from fvlc_core.models import model
 from fvlc_core.models.card import read_card
 from fvlc_core.models.checkpoint import Checkpoint, read_checkpoint
 from fvlc_core.models.model import Model
-from fvlc_core.models.model import variants_of as copied_variants
 from fvlc_core.models.records import Validation, read_validation
 from fvlc_core.models.registry import listed_model
 
@@ -30,22 +30,15 @@ def validation_of(name: str) -> Validation | None:
     return _validation(checkpoint_of(name))
 
 
-def read_only_variants(checkpoint: Checkpoint) -> dict[str, Model]:
-    """No page trains, so none needs a copy of its concept layer, which is most of a model."""
-    variants = copied_variants(checkpoint)
-    for name, model in variants.items():
-        model.concept_layer = checkpoint.variants[name].concept_layer
-        model.requires_grad_(False)
-    return variants
-
-
-_variants = lru_cache(maxsize=MAX_MODELS)(read_only_variants)
-
-
 @lru_cache(maxsize=MAX_MODELS)
 def _checkpoint(folder: Path, digest: str) -> Checkpoint:
     """The digest is in the key so that a model trained again is loaded again."""
     return read_checkpoint(folder)
+
+
+@lru_cache(maxsize=MAX_MODELS)
+def _variants(checkpoint: Checkpoint) -> dict[str, Model]:
+    return model.variants_of(checkpoint)
 
 
 @lru_cache(maxsize=8)

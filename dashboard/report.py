@@ -15,6 +15,7 @@ from starlette.routing import Route
 
 from fvlc_core.data.text import tidy
 from fvlc_core.errors import FvlcError
+from fvlc_core.models.display import data_url, with_heat
 from fvlc_core.palette import NEUTRAL, VARIANTS, title_of
 from fvlc_core.stability.attribution import ConceptAttribution
 from fvlc_core.stability.metrics import TOP_K
@@ -22,7 +23,7 @@ from fvlc_core.stability.perturbations import KINDS, Perturbation
 
 from . import text
 from .charts.explanation import RESIDUAL
-from .charts.photo import data_url, with_crop_marked, with_heat
+from .charts.photo import with_crop_marked
 from .components.mixer import edits_of
 from .server import access, internals
 from .session.state import Choice, chosen, current, model_name, perturbation_for

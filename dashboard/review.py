@@ -10,11 +10,11 @@ from fvlc_core.data.photos import Photo
 from fvlc_core.errors import ImageError
 from fvlc_core.evaluation.tables import printable
 from fvlc_core.models.card import Card
+from fvlc_core.models.display import data_url
 from fvlc_core.models.records import Review, read_review
 from fvlc_core.palette import title_of
 
 from . import figures, text
-from .charts.photo import data_url
 from .charts.training import MAX_CLASSES, confusion_matrix
 from .server import access
 from .session import models as session_models

@@ -8,10 +8,10 @@ from PIL import ImageOps
 
 from fvlc_core.data.text import english_only
 from fvlc_core.errors import CheckpointError, FvlcError, ImageError
+from fvlc_core.models.display import data_url
 from fvlc_core.palette import VARIANTS, title_of
 
 from . import pictures, text, uploads
-from .charts.photo import data_url
 from .pictures import YOURS, Picture
 from .session import models as session_models
 from .session import photos as session_photos

@@ -10,11 +10,11 @@ import streamlit as st
 
 from fvlc_core.arrays import Floats
 from fvlc_core.data.images import to_image
+from fvlc_core.models.display import data_url
 from fvlc_core.models.explanation import Explanation
 from fvlc_core.palette import VARIANTS
 
 from ..charts.explanation import RESIDUAL, RESIDUAL_COLOUR
-from ..charts.photo import data_url
 
 SOURCES = {
     kind: Path(__file__).with_suffix(f".{kind}").read_text("utf-8")

@@ -6,6 +6,7 @@ import streamlit as st
 
 from fvlc_core.errors import FvlcError
 from fvlc_core.evaluation.editing import Editor
+from fvlc_core.models import model
 from fvlc_core.models.checkpoint import Checkpoint
 from fvlc_core.models.model import Model
 from fvlc_core.models.records import Validation, if_kept
@@ -28,7 +29,7 @@ class Own:
 
     @waited_for
     def variants(self) -> dict[str, Model]:
-        return model_cache.read_only_variants(self.checkpoint)
+        return model.variants_of(self.checkpoint)
 
 
 def names() -> list[str]:

@@ -8,11 +8,11 @@ import streamlit as st
 
 from fvlc_core.encoders.encoder import VIEWS
 from fvlc_core.evaluation.tables import Answer, answers_csv
+from fvlc_core.models.display import data_url
 from fvlc_core.models.model import Model
 from fvlc_core.progress import in_batches
 
 from .. import figures, text
-from ..charts.photo import data_url
 from ..pictures import Picture
 from ..server.batcher import Results
 from ..session.photos import MAX_HELD, Upload

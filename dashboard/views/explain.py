@@ -8,6 +8,7 @@ from streamlit.delta_generator import DeltaGenerator
 from fvlc_core.data.images import to_image
 from fvlc_core.data.text import english_only, tidy
 from fvlc_core.errors import FvlcError
+from fvlc_core.models.display import with_heat
 from fvlc_core.models.explanation import Explanation, Ranking
 from fvlc_core.palette import title_of
 from fvlc_core.stability.attribution import TRIED, ConceptAttribution
@@ -15,7 +16,7 @@ from fvlc_core.stability.perturbations import KINDS, UNSEEN
 
 from .. import figures, text, visitor
 from ..charts.explanation import class_bars, concept_bars
-from ..charts.photo import heat_rows, hottest_place, with_crop_marked, with_heat
+from ..charts.photo import heat_rows, hottest_place, with_crop_marked
 from ..session.state import Choice, chosen, kept
 from . import album
 

@@ -33,11 +33,12 @@ from fvlc_core.evaluation.tcav import (
     score_concept,
     usual_layer,
 )
+from fvlc_core.models.display import data_url
 from fvlc_core.models.model import Model
 
-from .. import figures, pictures, text, uploads
-from ..charts.photo import data_url
+from .. import figures, text, uploads
 from ..charts.tcav import tcav_strips
+from ..pictures import pool_for
 from ..server.batcher import Results
 from ..session import models as session_models
 from ..session import photos as session_photos
@@ -283,7 +284,7 @@ def _seen_by(model: Model, name: str) -> dict[str, Callable[[], PictureSet]]:
 
 @lru_cache(maxsize=4)
 def _sure_of(model: Model) -> dict[str, Callable[[], PictureSet]]:
-    reading = model.bottleneck.read(pictures.pool_for(model.encoder).features_for(model))
+    reading = model.bottleneck.read(pool_for(model.encoder).features_for(model))
     results = model.bottleneck.explain(reading)
     return _by_class(
         r.label if r.fits and r.probabilities.max() > MIN_CONFIDENCE else "" for r in results

@@ -10,6 +10,7 @@ from fvlc_core.data.images import Preprocessing
 from fvlc_core.models.registry import register
 from fvlc_dashboard import model_cache
 from fvlc_dashboard.charts.photo import with_crop_marked
+from fvlc_dashboard.session.models import Own
 from tests.conftest import ROOT
 
 
@@ -29,7 +30,7 @@ def test_just_what_the_encoder_sees_stays_bright(preprocessing, box):
 def test_visitors_share_one_encoder_and_one_copy_of_each_concept_layer(tiny_model):
     listed = register(tiny_model)
     checkpoint = model_cache.checkpoint_of(listed)
-    variants, mended = model_cache.variants_of(listed), model_cache.read_only_variants(checkpoint)
+    variants, mended = model_cache.variants_of(listed), Own(checkpoint, None, listed).variants
     assert variants is model_cache.variants_of(listed)
     for name, model in [*variants.items(), *mended.items()]:
         assert model.encoder is variants["base"].encoder
