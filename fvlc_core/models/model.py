@@ -18,7 +18,7 @@ from fvlc_core.data.images import Source, all_read, decode_each, is_blank, read_
 from fvlc_core.data.inputs import each_photo
 from fvlc_core.encoders.devices import choose_device
 from fvlc_core.encoders.encoder import Adapter, Encoder, Reads, checksum, pooled_part
-from fvlc_core.encoders.pretrained import as_encoder, load_encoder, new_encoder
+from fvlc_core.encoders.pretrained import as_encoder, full_name, load_encoder, new_encoder
 from fvlc_core.errors import CheckpointError, FvlcError, ImageError, unknown
 from fvlc_core.models.card import Card
 from fvlc_core.models.checkpoint import Checkpoint, Variant, read_checkpoint, write_checkpoint
@@ -292,7 +292,7 @@ class Model(nn.Module):
             >>> fvlc.load().save("runs/mine")
             'mine'
         """
-        if self.encoder.network_has_changed:
+        if self.encoder.network_has_changed or not _was_trained_on(self.card, self.encoder):
             raise FvlcError(
                 "The encoder's own weights have changed, and a model's folder holds only an "
                 "adapter. Train one from model.add_adapter(), or keep this model with torch.save."
@@ -376,6 +376,7 @@ class Model(nn.Module):
         return f"Model({self.variant}, {len(self.classes)} classes, {len(self.concepts)} concepts)"
 
 
+@torch.inference_mode(False)  # Or its weights could never be trained.
 def load(
     model: str | os.PathLike[str] = LISTED + DEFAULT_MODEL,
     variant: str | None = None,
@@ -427,6 +428,12 @@ def variants_of(
 
 
 def _checked(encoder: Encoder, card: Card) -> Encoder:
-    if card.encoder_sha256 and card.encoder_sha256 != encoder.weights_sha256:
+    if not _was_trained_on(card, encoder):
         raise CheckpointError(f"{encoder.name} has other weights than this model was trained on.")
     return encoder
+
+
+def _was_trained_on(card: Card, encoder: Encoder) -> bool:
+    if card.encoder_sha256:
+        return card.encoder_sha256 == encoder.weights_sha256
+    return full_name(card.encoder) == encoder.name
