@@ -52,6 +52,8 @@ from fvlc_core.storage import (
 # The folders in which a model waits to replace another. A killed process leaves them behind.
 STAGING = re.compile(r"\.?incoming-[0-9a-f]{16}(-\w+)?")
 READ_ATTEMPTS = 3
+# What is raised where a card and its tensors make no model.
+UNFIT = (LookupError, TypeError, ValueError, RuntimeError, safetensors.SafetensorError)
 CALIBRATION_ARRAYS = ("lowest", "absent", "present", "highest", "mean", "min_scores")
 
 
@@ -107,7 +109,7 @@ def read_checkpoint(folder: Path) -> Checkpoint:
         if card.format_version == 1:
             card, tensors = from_format_1(card, tensors)
         return _from_tensors(card, tensors)
-    except (LookupError, TypeError, ValueError, RuntimeError, safetensors.SafetensorError) as error:
+    except UNFIT as error:
         raise damaged(folder, CARD_FILE) from error
 
 
@@ -118,6 +120,13 @@ def checkpoint_files(checkpoint: Checkpoint) -> tuple[Card, dict[str, bytes]]:
     card = checkpoint.with_card(
         format_version=FORMAT_VERSION, parts=parts, weights_sha256=sha256(weights).hexdigest()
     ).card
+    try:
+        _from_tensors(card, tensors)
+    except UNFIT as error:
+        raise CheckpointError(
+            "This model could not be opened again, so it is not saved. Its parts must fit its "
+            f"classes and concepts, and be rebuilt from their settings ({error!r})."
+        ) from error
     text = msgspec.json.format(msgspec.json.encode(card), indent=1) + b"\n"
     return card, {CARD_FILE: text, WEIGHTS_FILE: weights}
 

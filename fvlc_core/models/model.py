@@ -119,6 +119,8 @@ class Bottleneck:
     def explain(self, reading: Reading, images: Sequence[Floats] = ()) -> list[Explanation]:
         """The last step for each photo, as logits = offsets + weights @ activations."""
         weights, biases, results = self.head.weights, self.head.biases, []
+        if len(weights) != len(self.classes):
+            raise FvlcError(f"The head has {len(weights)} outputs for {len(self.classes)} classes.")
         rows = zip(*reading, self.distances(reading.features), strict=True)
         for index, (features, activations, distance) in enumerate(rows):
             result = Explanation(

@@ -30,6 +30,7 @@ from fvlc_core.encoders.samples import FeatureSamples, Samples, gallery
 from fvlc_core.errors import FvlcError, plain_errors, some
 from fvlc_core.models.card import Measurement, read_card
 from fvlc_core.models.checkpoint import Checkpoint, check_destination, write_checkpoint
+from fvlc_core.models.layers import ConceptLayer, Head
 from fvlc_core.models.model import Model, Reading, load, variants_of
 from fvlc_core.models.records import (
     Mistake,
@@ -207,6 +208,11 @@ def fit(splits: Splits, concepts: Concepts, options: Options) -> Checkpoint:
     fitted = method_named(options.method).fit(splits, concepts, options)
     if not isinstance(fitted, Fitted):
         raise FvlcError(f"A method gives a Fitted, and {options.method} gave {fitted!r:.60}.")
+    for layer in (fitted.concept_layer, *fitted.variants.values()):
+        if not isinstance(layer, ConceptLayer):
+            raise FvlcError(f"A method's layers derive from ConceptLayer, unlike {type(layer)}.")
+        layer.eval()
+    fitted = replace(fitted, head=Head.of(fitted.head))
     return calibrate(fitted, splits, supervision_of(concepts), options)
 
 
