@@ -32,6 +32,12 @@ class CheckpointError(FvlcError):
     """A model folder that cannot be opened or written."""
 
 
+def checked_path(what: str, given: object) -> Path:
+    if not isinstance(given, str | os.PathLike):
+        raise FvlcError(f"{what} is a name or a path, not {type(given).__name__}.")
+    return Path(given).expanduser()
+
+
 def check_writable(folder: Path, error: type[FvlcError] = FvlcError) -> None:
     """Refuse a folder that can be neither written to nor made."""
     existing = next(path for path in (folder.resolve(), *folder.resolve().parents) if path.exists())

@@ -121,10 +121,13 @@ class Adapter(nn.Module):
             if name.endswith("weight") and weight.ndim > 1
         }
         last_quarter = list(matrices)[3 * len(matrices) // 4 :]
-        names = last_quarter if targets is None else [n for n in matrices if re.search(targets, n)]
-        if not names or rank < 1:
+        try:
+            names = [n for n in matrices if re.search(targets, n)] if targets else last_quarter
+        except (re.error, TypeError) as error:
+            raise FvlcError(f"Targets are one regular expression, not {targets!r}.") from error
+        if not names or not isinstance(rank, int | np.integer) or rank < 1:
             raise FvlcError("An adapter takes a rank of 1 or more, and targets that name weights.")
-        return cls({name: matrices[name] for name in names}, rank)
+        return cls({name: matrices[name] for name in names}, int(rank))
 
     @property
     def settings(self) -> dict[str, object]:

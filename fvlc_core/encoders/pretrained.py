@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache, partial
+from operator import index
 from pathlib import Path
 from pickle import UnpicklingError
 from threading import Lock
@@ -79,6 +80,8 @@ def register_encoder(name: str, factory: Callable[[], Encoder | nn.Module]) -> N
     Example:
         >>> fvlc.register_encoder("my-net", lambda: torch.nn.Conv2d(3, 16, 32, stride=32))
     """
+    if not isinstance(name, str) or not callable(factory) or isinstance(factory, nn.Module):
+        raise FvlcError("register_encoder takes a name, and a function that builds the encoder.")
     _registered[name] = factory
     _shared.cache_clear()
 
@@ -106,7 +109,14 @@ def make_encoder(
     Example:
         >>> encoder = fvlc.make_encoder(torch.nn.Conv2d(3, 16, 8, stride=8), size=64)
     """
-    return as_encoder(module, Preprocessing(size, tuple(mean), tuple(std)), text)
+    if not isinstance(text, TextEncoder | None):
+        raise FvlcError(f"text is a TextEncoder, not {type(text).__name__}.")
+    try:
+        means, stds = (np.broadcast_to(values, 3).tolist() for values in (mean, std))
+        preprocessing = Preprocessing(index(size), tuple(means), tuple(stds))
+    except (TypeError, ValueError) as error:
+        raise FvlcError("An encoder takes one size, and a mean and a std for RGB.") from error
+    return as_encoder(module, preprocessing, text)
 
 
 def as_encoder(

@@ -115,7 +115,7 @@ class ModuleTower(Tower):
         try:
             with torch.no_grad():
                 pooled = self(ramp, patches=False).pooled
-        except (RuntimeError, TypeError, AttributeError) as error:
+        except (RuntimeError, TypeError, AttributeError, IndexError) as error:
             cause = str(error).partition("\n")[0]
             raise FvlcError(
                 f"An encoder takes a tensor of photos x 3 x {side} x {side}, and gives a tensor "

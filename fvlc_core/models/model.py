@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import islice
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -19,7 +18,7 @@ from fvlc_core.data.inputs import each_photo
 from fvlc_core.encoders.devices import choose_device
 from fvlc_core.encoders.encoder import Adapter, Encoder, Reads, checksum, pooled_part
 from fvlc_core.encoders.pretrained import as_encoder, full_name, load_encoder, new_encoder
-from fvlc_core.errors import CheckpointError, FvlcError, ImageError, unknown
+from fvlc_core.errors import CheckpointError, FvlcError, ImageError, checked_path, unknown
 from fvlc_core.models.card import Card
 from fvlc_core.models.checkpoint import Checkpoint, Variant, read_checkpoint, write_checkpoint
 from fvlc_core.models.explanation import Calibration, Explanation
@@ -185,10 +184,11 @@ class Model(nn.Module):
     def encode(self, pixels: Tensor) -> Tensor:
         """The first step of the forward pass: what the concept layer reads."""
         size = self.encoder.preprocessing.size
-        if not isinstance(pixels, Tensor) or pixels.shape[1:] != (3, size, size):
+        is_float = isinstance(pixels, Tensor) and pixels.is_floating_point()
+        if not is_float or pixels.shape[1:] != (3, size, size):
             raise FvlcError(
-                f"The model takes a tensor of photos x 3 x {size} x {size}. For one photo, write "
-                "model(model.preprocess(photo)[None])."
+                f"The model takes a tensor of photos x 3 x {size} x {size}, between 0 and 1. For "
+                "one photo, write model(model.preprocess(photo)[None])."
             )
         return self.encoder.read(pixels, self.reads).to(self.head.weight)
 
@@ -299,7 +299,9 @@ class Model(nn.Module):
                 "The encoder's own weights have changed, and a model's folder holds only an "
                 "adapter. Train one from model.add_adapter(), or keep this model with torch.save."
             )
-        write_checkpoint(self.to_checkpoint(), folder := Path(out).expanduser(), overwrite)
+        write_checkpoint(
+            self.to_checkpoint(), folder := checked_path("A model's folder", out), overwrite
+        )
         return register(folder)
 
     def to_checkpoint(self) -> Checkpoint:
@@ -400,6 +402,7 @@ def load(
         >>> fvlc.load("everyday", variant="base").variant
         'base'
     """
+    checked_path("A model to load", model)
     target, checkpoint = choose_device(device), read_checkpoint(find_model(model))
     card = checkpoint.card
     variant = variant or card.variants[-1]

@@ -252,8 +252,11 @@ def register_perturbation(
     if not isinstance(name, str) or name in BUILT_IN or not callable(change):
         raise FvlcError(f"A perturbation takes a new name and a function. {name!r} has not both.")
     pixels = np.random.default_rng(0).random((224, 224, 3), np.float32)
-    trials = [np.asarray(change(pixels.copy(), s, np.random.default_rng(0))) for s in (0.1, 0.5, 1)]
-    if any(trial.shape != pixels.shape for trial in trials):
+    try:
+        trials = [change(pixels.copy(), s, np.random.default_rng(0)) for s in (0.1, 0.5, 1)]
+    except TypeError as error:
+        raise FvlcError(f"{name!r} must take pixels, a strength and a generator.") from error
+    if any(np.shape(trial) != pixels.shape for trial in trials):
         raise FvlcError(f"{name!r} must give an array of the shape that it takes.")
 
     def on_a_copy(pixels: Floats, strength: float, rng: Generator) -> Floats:
@@ -287,7 +290,7 @@ class Perturbation:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        if self.kind not in BUILT_IN and self.kind not in registered_kinds():
+        if str(self.kind) not in BUILT_IN and self.kind not in registered_kinds():
             raise unknown("perturbation", self.kind, KINDS)
         numbers = isinstance(self.strength, Real) and isinstance(self.seed, Integral)
         if not (numbers and 0 <= self.strength <= 1 and self.seed >= 0):

@@ -27,7 +27,7 @@ from fvlc_core.encoders.devices import choose_device
 from fvlc_core.encoders.encoder import Encoder
 from fvlc_core.encoders.pretrained import as_encoder, load_encoder
 from fvlc_core.encoders.samples import FeatureSamples, Samples, gallery
-from fvlc_core.errors import FvlcError, plain_errors, some
+from fvlc_core.errors import FvlcError, checked_path, plain_errors, some
 from fvlc_core.models.card import Measurement, read_card
 from fvlc_core.models.checkpoint import Checkpoint, check_destination, write_checkpoint
 from fvlc_core.models.layers import ConceptLayer, Head
@@ -122,7 +122,7 @@ def train(
     if out is None:
         raise FvlcError("Name a folder for the model with --out (in Python, out=).")
     device = choose_device(options.device)
-    check_destination(folder := Path(out).expanduser(), overwrite)
+    check_destination(folder := checked_path("A model's folder", out), overwrite)
     with plain_errors():
         given = read_training_set(data, classes, demo, choices, unlabelled)
         supervision = read_supervision(

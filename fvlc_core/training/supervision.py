@@ -46,7 +46,7 @@ from fvlc_core.data.text import Choices, File
 from fvlc_core.encoders.encoder import Encoder, softened_part
 from fvlc_core.encoders.pretrained import load_encoder
 from fvlc_core.encoders.samples import Samples, reference_samples
-from fvlc_core.errors import FvlcError, some
+from fvlc_core.errors import FvlcError, checked_path, some
 from fvlc_core.training.methods import method_named, settings_used
 from fvlc_core.training.solvers import targets_for
 from fvlc_core.training.splits import Splits, classes_of
@@ -87,7 +87,7 @@ def read_supervision(
             typed=typed,
             by_class=by_class,
             endpoint=_endpoint(llm_url, llm_model),
-            conceptnet=None if conceptnet is None else Path(conceptnet).expanduser(),
+            conceptnet=None if conceptnet is None else checked_path("ConceptNet", conceptnet),
         )
     method.check_takes("examples" if concept_labels is None else "labels")
     if llm_url or conceptnet or (examples and concept_labels is not None):
@@ -122,7 +122,7 @@ def read_concept_labels(
     encoding: str | None = None,
 ) -> ConceptLabels:
     """From a table or from CUB's attribute files; only the `chosen` concepts, if any are."""
-    path, classes = Path(source).expanduser(), classes_of(data)
+    path, classes = checked_path("A table of concept labels", source), classes_of(data)
     examples = data.examples if isinstance(data, Dataset) else ()
     names: Sequence[str] = () if chosen is None else read_concepts(chosen, encoding)
     if file := attribute_file(path):

@@ -80,7 +80,7 @@ def register_method(
     Example:
         >>> fvlc.register_method("nearest-mean", fit_nearest_mean, title="Nearest mean")
     """
-    if name in BUILT_IN or not isinstance(name, str) or not re.fullmatch("[a-z0-9_-]+", name):
+    if not isinstance(name, str) or name in BUILT_IN or not re.fullmatch("[a-z0-9_-]+", name):
         raise FvlcError(f"A method's name is new, and of a-z, 0-9 and hyphens. {name!r} is not.")
     if not callable(fit) or not learns_from or not set(learns_from) <= HOW_TO_GIVE.keys():
         raise FvlcError(f"A method is a function that learns from {', '.join(HOW_TO_GIVE)}.")
