@@ -48,6 +48,7 @@ else:
 TIMM, HUB, FOLDER, MODULE = "timm:", "hf-hub:", "local-dir:", "module:"
 CONFIG_FILE = "open_clip_config.json"
 WEIGHT_FILES = ("open_clip_model.safetensors", "open_clip_pytorch_model.bin")
+TIMM_FILES = ("model.safetensors", "pytorch_model.bin")
 # The config is fetched last, so it shows that the others are there.
 TOKENIZER_CONFIG = "tokenizer_config.json"
 TOKENIZER_FILES = [
@@ -186,6 +187,13 @@ def full_name(name: str) -> str:
     return full
 
 
+def is_new_repository(name: str) -> bool:
+    """Whether it is anybody's on the hub, and no weights of it have been downloaded yet."""
+    files, repository = (*WEIGHT_FILES, *TIMM_FILES), name.partition(HUB)[2]
+    cached = (isinstance(try_to_load_from_cache(repository, file), str) for file in files)
+    return bool(repository) and not any(cached)
+
+
 def is_published(name: str) -> bool:
     """Whether the name alone says which weights are meant."""
     if name in _registered or name.startswith(MODULE):
@@ -212,7 +220,7 @@ def weights_of(name: str) -> str:
         return _locate(name).weights
     bare = name.removeprefix(TIMM)
     if bare.startswith(HUB):
-        return _fetch(bare.removeprefix(HUB), ["model.safetensors", "pytorch_model.bin"], name)
+        return _fetch(bare.removeprefix(HUB), TIMM_FILES, name)
     if bare not in (names := [*timm.list_pretrained(), *timm.list_models(pretrained=False)]):
         raise unknown("timm model", bare, names)
     config = timm.get_pretrained_cfg(bare)

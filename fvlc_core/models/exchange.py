@@ -16,6 +16,7 @@ import scipy
 
 from fvlc_core import storage
 from fvlc_core.arrays import Floats
+from fvlc_core.encoders.pretrained import is_new_repository
 from fvlc_core.errors import CheckpointError
 from fvlc_core.models.card import CARD_FILE, WEIGHTS_FILE, Card
 from fvlc_core.models.checkpoint import (
@@ -178,6 +179,11 @@ def _try_out(checkpoint: Checkpoint) -> None:
     """Each variant must give an answer, so that no page is the first to find a fault."""
     if "base" not in checkpoint.variants or not checkpoint.variants.keys() <= VARIANTS.keys():
         raise ValueError("It has no such variants.")
+    if is_new_repository(encoder := checkpoint.card.encoder):  # A stranger's file chose it.
+        raise CheckpointError(
+            f"This model's encoder, {encoder}, is not on this machine. If you trust it, get it "
+            "with `fvlc download`, followed by that name."
+        )
     for model in variants_of(checkpoint).values():
         side = model.encoder.preprocessing.size
         [result] = model.explain_pixels([np.zeros((side, side, 3), np.float32)])
