@@ -3,7 +3,7 @@ BIN := .venv/bin
 
 RECIPES := pairs stock everyday cifar10 cifar100 birds skin scenes family shortcut validation paper heat_maps
 
-.PHONY: run test benchmark $(RECIPES)
+.PHONY: run test unit benchmark $(RECIPES)
 
 run: .venv/with-heic
 	$(BIN)/fvlc serve $(ARGS)
@@ -16,6 +16,9 @@ test: .venv/with-test
 	$(BIN)/python -m tests.chromium
 	$(BIN)/python -m compileall -q fvlc_core dashboard
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+unit: .venv/with-test
+	OMP_NUM_THREADS=1 $(BIN)/pytest tests/unit $(ARGS)
 
 benchmark: .venv/with-benchmark
 	$(BIN)/python -m tests.chromium

@@ -32,9 +32,9 @@ hypothesis_settings.load_profile("quick")
 
 
 def pytest_collection_modifyitems(items):
-    """The slowest files go first, so that two processes end at about the same time."""
-    slow = ["test_jobs", "test_train_page", "test_dashboard", "test_classroom", "test_install"]
-    items.sort(key=lambda item: [*slow, item.path.stem].index(item.path.stem))
+    """The slowest folders go first, so that two processes end at about the same time."""
+    slow = ["jobs", "browser", "models"]
+    items.sort(key=lambda item: [*slow, item.path.parent.name].index(item.path.parent.name))
 
 
 @pytest.fixture(scope="session", autouse=True)
