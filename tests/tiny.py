@@ -1,5 +1,6 @@
 """A tiny encoder that sees colours and reads their names, and photos for it."""
 
+from pathlib import Path
 from zlib import crc32
 
 import numpy as np
@@ -9,7 +10,9 @@ from torch import nn
 
 import fvlc_core as fvlc
 from fvlc_core.arrays import unit_rows
+from fvlc_core.data.photos import Photo
 from fvlc_core.encoders.encoder import TextEncoder
+from fvlc_core.encoders.samples import FeatureSamples
 
 SIDE, FEATURES = 32, 24
 CLASSES = {"cherry": "red", "leaf": "green", "sea": "blue"}
@@ -61,4 +64,18 @@ def write_photos(root, count=12, seed=0):
     return root
 
 
+def encoder_of(size):
+    """For features that are made up, and so have only to be as many as its own."""
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        return fvlc.make_encoder(nn.Conv2d(3, size, 1), size=2)
+
+
+def feature_samples(features, labels, seed=0):
+    rng, clean = np.random.default_rng(seed), {"pooled": features.astype(np.float32)}
+    photos = [Photo(Path(), rng.bytes(32).hex()) for _ in labels]
+    return FeatureSamples(encoder_of(features.shape[1]), photos, labels, clean=clean)
+
+
 fvlc.register_encoder("tiny", encoder)
+fvlc.register_encoder("tiny-blind", lambda: fvlc.make_encoder(network(1), SIDE))  # Reads no text.

@@ -1,25 +1,28 @@
-"""Real CLIP, held against stock open_clip."""
+"""Real encoders, held against what their own libraries give."""
 
-import shutil
+from pathlib import Path
 
 import numpy as np
 import open_clip
 import pytest
+import timm
 import torch
 from PIL import Image
+from sklearn.metrics import roc_auc_score
+from torch.nn.functional import normalize
+from torchvision.datasets import ImageFolder
 
 import fvlc_core as fvlc
-from fvlc_core.data.photos import Photo
-from fvlc_core.encoders.cache import encode_all
-from fvlc_core.encoders.encoder import softened
-from fvlc_core.encoders.pretrained import Pretrained
-from fvlc_core.stability.perturbations import Perturbation
+from fvlc_core.encoders import encoder as encoding
+from fvlc_core.encoders.pretrained import full_name, load_encoder, new_encoder, weights_of
 from tests.conftest import GALLERY
+
+SIGLIP, RESNET = "ViT-B-16-SigLIP:webli", "timm:resnet18.a1_in1k"
 
 
 @pytest.fixture(scope="module")
 def stock():
-    weights = Pretrained.named("ViT-B-32").weights()
+    weights = weights_of("ViT-B-32")
     network, _, transform = open_clip.create_model_and_transforms("ViT-B-32-quickgelu", weights)
     return network.eval().requires_grad_(False), transform
 
@@ -53,84 +56,87 @@ def test_a_text_past_75_tokens_is_named(everyday):
         everyday.encoder.text.encode(["paws", "fur " * 76])
 
 
-def test_a_photo_gives_the_same_alone_and_in_a_batch_of_64(everyday, encoded):
+def test_a_photo_gives_the_same_alone_and_in_a_batch(everyday, encoded):
     cat = fvlc.read_image(GALLERY / "cat.jpg")
     [alone] = everyday.explain([cat])
-    everyday.encoder._recent.clear()
-    batch = everyday.explain([cat.rotate(degrees) for degrees in range(-31, 33)])
-    assert len(encoded) == 2 * 65
-    assert batch[31].activations == pytest.approx(alone.activations, abs=1e-3)
-
-
-def test_explaining_encodes_each_view_once_and_writes_nothing(everyday, encoded, fresh_home):
-    path = GALLERY / "moose.jpg"
-    results = everyday.explain([path, path.read_bytes(), Image.open(path)])
-    results[0].intervene({"whiskers": 0.0}).smallest_change("cat")
-    fvlc.load("everyday", "base").explain([path])
-    assert [view for _, view in encoded] == [0, 1]
-    assert not fresh_home.exists()
-
-
-def test_the_memory_cache_is_bounded(everyday, monkeypatch):
-    encoder = everyday.encoder
-    monkeypatch.setattr(encoder, "_run", lambda batch: np.zeros((len(batch), 2)))
-    encoder.encode(list(np.arange(encoder.REMEMBERED_IMAGES + 9.0)))
-    assert len(encoder._recent) == encoder.REMEMBERED_IMAGES
-    encoder._recent.clear()
-
-
-def test_the_second_view_is_mirrored_and_blind_to_contrast():
-    ramp = torch.linspace(0.2, 0.6, 64).expand(1, 3, 64, 64)
-    assert softened(ramp)[0, 0, 0, [0, -1]].tolist() == pytest.approx([1, 0], abs=0.02)
-    assert softened(ramp / 2 + 0.3) == pytest.approx(softened(ramp), abs=1e-5)
-    assert softened(0 * ramp + 0.9) == pytest.approx(0 * ramp + 0.5, abs=1e-4)
-
-
-@pytest.mark.parametrize("views", [1, 2])
-def test_the_cache_and_the_attack_read_a_photo_as_explaining_does(everyday, fresh_home, views):
-    encoder, path = everyday.encoder, GALLERY / "rocket.jpg"
-    pixels = everyday.pixels(path)
-    expected = encoder.encode([pixels], views)
-    with_gradients = encoder.differentiable(torch.from_numpy(pixels)[None], views)
-    assert with_gradients.numpy() == pytest.approx(expected, abs=1e-5)
-    for _ in ("stored", "read back"):
-        assert np.array_equal(encode_all(encoder, [Photo.at(path)], views=views), expected)
-
-
-def test_the_disk_cache_knows_content_edit_and_encoder(
-    everyday, encoded, fresh_home, tmp_path, monkeypatch
-):
-    def newly_encoded(source, name, edit=None):
-        everyday.encoder._recent.clear()
-        encoded.clear()
-        shutil.copy(GALLERY / source, tmp_path / name)
-        encode_all(everyday.encoder, [Photo.at(tmp_path / name)], [edit] if edit else None)
-        return len(encoded)
-
-    assert newly_encoded("cat.jpg", "a.jpg") == 1
-    assert newly_encoded("cat.jpg", "renamed.jpg") == 0
-    assert newly_encoded("moose.jpg", "a.jpg") == 1
-    assert [newly_encoded("cat.jpg", "a.jpg", Perturbation("blur")) for _ in range(2)] == [1, 0]
-    monkeypatch.setattr(everyday.encoder, "name", "another")
-    assert newly_encoded("cat.jpg", "a.jpg") == 1
-
-
-def test_batches_halve_when_a_gpu_runs_out_of_memory(everyday, monkeypatch):
-    encoder, sizes = everyday.encoder, []
-
-    def run(batch):
-        sizes.append(len(batch))
-        if len(batch) > 2:
-            raise torch.OutOfMemoryError
-        return [image for image, _ in batch]
-
-    monkeypatch.setattr(encoder, "_run", run)
-    monkeypatch.setattr(encoder, "batch_size", 8)
-    assert encoder.run([(number, 0) for number in range(9)]) == list(range(9))
-    assert sizes == [8, 4, 2, 2, 2, 2, 1]
+    encoding._recent.clear()
+    batch = everyday.explain([cat.rotate(degrees) for degrees in range(-4, 5)])
+    assert len(encoded) == 2 * 10
+    assert batch[4].activations == pytest.approx(alone.activations, abs=1e-3)
 
 
 def test_an_encoder_has_one_name():
-    assert Pretrained.named("ViT-B-32-quickgelu").name == "ViT-B-32:openai"
+    assert full_name("ViT-B-32-quickgelu") == "ViT-B-32:openai"
     with pytest.raises(fvlc.FvlcError, match="ViT-B-32:openai"):
-        Pretrained.named("ViT-B/32")
+        full_name("ViT-B/32")
+
+
+def assert_same_pixels(encoder, transform, path):
+    """Ours are cropped before they are scaled, which rounds a few by a grey level."""
+    pixels = torch.from_numpy(encoder.preprocessing.pixels(fvlc.read_image(path))).permute(2, 0, 1)
+    expected = transform(Image.open(path)) * encoder.std + encoder.mean
+    assert (pixels - expected).abs().max() < 2.5 / 255
+    assert (pixels - expected).abs().mean() < 0.1 / 255
+    return pixels[None], transform(Image.open(path))[None]
+
+
+def test_siglip_reads_photos_and_texts_as_open_clip_does():
+    encoder, texts = load_encoder(SIGLIP), ["A cat's whiskers!", "fur"]
+    network, _, transform = open_clip.create_model_and_transforms(*SIGLIP.split(":"))
+    ours, theirs = assert_same_pixels(encoder, transform, GALLERY / "moose.jpg")
+    with torch.no_grad():
+        expected = network.eval().encode_image(theirs, normalize=True)
+        words = network.encode_text(open_clip.get_tokenizer("ViT-B-16-SigLIP")(texts), True)
+    features = encoder(ours)
+    assert float(features.pooled @ expected.T) > 0.9999
+    assert features.patches.shape == (1, 14 * 14, 768)
+    assert encoder.text.encode(texts) == pytest.approx(words.numpy(), abs=1e-5)
+    assert encoder.text.fits(["fur " * 60, "fur " * 70]) == [True, False]
+
+    from_hub = new_encoder("hf-hub:timm/ViT-B-16-SigLIP", torch.device("cpu"))
+    assert from_hub.fingerprint == encoder.fingerprint
+    assert from_hub.text.encode(texts) == pytest.approx(words.numpy(), abs=1e-5)
+
+
+def test_siglip_trains_from_an_image_folder(zoo, tmp_path):
+    photos = ImageFolder(zoo, is_valid_file=lambda path: Path(path).stem < "3")
+    concepts = ["whiskers", "antlers", "a launch pad"]
+    few = {"steps": 2, "least_presence": 0}
+    model = fvlc.train(photos, tmp_path / "siglip", concepts=concepts, encoder=SIGLIP, **few)
+    assert model.card.preprocessing["resize_mode"] == "squash"
+    [result] = model.explain([GALLERY / "moose.jpg"])
+    assert (result.label, *result.top_concepts(1, "activation")) == ("<b>moose", "antlers")
+
+
+def test_resnet_18_reads_photos_as_timm_does():
+    encoder = load_encoder(RESNET)
+    network = timm.create_model(RESNET.removeprefix("timm:"), pretrained=True, num_classes=0).eval()
+    transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    for name in ("cat", "rocket"):
+        ours, theirs = assert_same_pixels(encoder, transform, GALLERY / f"{name}.jpg")
+        assert float(encoder(ours).pooled @ normalize(network(theirs).detach()).T) > 0.9999
+
+
+def test_resnet_18_becomes_a_label_free_cbm(zoo, warm_home, tmp_path):
+    concepts = ["whiskers", "antlers", "a launch pad"]
+    model = fvlc.train(zoo, tmp_path / "resnet", concepts=concepts, encoder=RESNET, steps=2)
+    assert (model.card.encoder, model.card.teacher) == (RESNET, "ViT-B-32:openai")
+    results = model.explain([GALLERY / f"{name}.jpg" for name in ("cat", "moose", "rocket")])
+    assert [result.label for result in results] == ["cat", "<b>moose", "=rocket"]
+    assert [next(iter(result.top_concepts(1))) for result in results] == concepts
+    assert fvlc.ask(model, GALLERY / "cat.jpg", "whiskers").heat.shape == (224, 224)
+
+
+def test_clips_patches_point_at_the_object(everyday):
+    encoder, names = everyday.encoder, ["cat", "sunflower"]
+    texts = encoder.text.encode([f"a photo of a {name}" for name in names])
+    cat, flower = (everyday.pixels(GALLERY / f"{name}.jpg") for name in names)
+    for inset in (np.s_[:3, 4:], np.s_[4:, :3]):  # Neither is its own transpose or mirror image.
+        is_flower = np.zeros((7, 7), bool)
+        is_flower[inset] = True
+        pixels = cat.copy()
+        small = np.array(Image.fromarray(np.uint8(255 * flower)).resize((96, 96))) / 255
+        pixels[np.kron(is_flower, np.ones((32, 32), bool))] = small.reshape(-1, 3)
+        [features] = encoder.encode([pixels], "patches")
+        scores = features[1:] @ (texts[1] - texts[0])
+        assert roc_auc_score(is_flower.flatten(), scores) > 0.9

@@ -7,10 +7,10 @@ from PIL import Image
 import fvlc_core as fvlc
 from fvlc_core import storage
 from fvlc_core.concepts.vocabulary import concepts_of, own_concepts, shipped_vocabulary
-from fvlc_core.models.layers import SteadyMap
+from fvlc_core.models.layers import WienerProjection
 from fvlc_core.models.model import load_variants
-from fvlc_core.stability.protocol import TRADE_OFF
-from tests.conftest import GALLERY, LABEL_FREE, SHARED, needs_samples
+from fvlc_core.stability.comparison import Thresholds, check_properties
+from tests.conftest import FAMILY, GALLERY, LABEL_FREE, SHARED, needs_samples
 
 ANSWERS = {
     "cat": {"cat"},
@@ -42,7 +42,7 @@ def test_everyday_names_photos_that_it_was_not_calibrated_on(everyday):
     assert np.mean(right) >= 0.8
 
 
-def test_a_photo_of_no_class_is_doubted(everyday):
+def test_a_photo_of_no_class_is_rejected(everyday):
     [blank] = everyday.explain([Image.new("RGB", (300, 300), "grey")])
     cat, coffee = fvlc.load("cifar10").explain([GALLERY / "cat.jpg", GALLERY / "espresso.jpg"])
     assert (blank.fits, coffee.fits) == (False, False)
@@ -82,10 +82,10 @@ def test_a_shipped_model_has_three_variants_and_a_full_card(name):
     variants = load_variants(name)
     card = variants["base"].card
     assert list(variants) == ["base", "fvlc", "fvlc-plus"]
-    assert isinstance(variants["fvlc-plus"].bottleneck.concept_map, SteadyMap)
+    assert isinstance(variants["fvlc-plus"].concept_layer, WienerProjection)
     assert card.credit and card.terms and (card.gallery or card.expects)
     assert all((GALLERY / f"{photo}.jpg").is_file() for photo in card.gallery)
-    assert {"Accuracy", "Stability: unseen kinds", TRADE_OFF} <= {m.title for m in card.results}
+    assert {"accuracy", "stability.unseen", "trade-off"} <= {m.key for m in card.results}
     assert ("Not for diagnosis" in card.caution) == (name == "skin")
 
 
@@ -123,3 +123,26 @@ def test_the_everyday_vocabulary_keeps_its_rules():
 def test_a_mistake_says_what_would_work(mistake, cause):
     with pytest.raises(fvlc.FvlcError, match=cause):
         mistake()
+
+
+@pytest.mark.parametrize("name", FAMILY[:3])
+def test_a_bird_model_sees_no_bird_in_everyday_photos(name):
+    photos = (GALLERY / f"{photo}.jpg" for photo in fvlc.load().card.gallery)
+    assert not any(result.fits for result in fvlc.load(name).explain(photos))
+
+
+@pytest.mark.parametrize("name", FAMILY)
+def test_a_shipped_model_repeats_its_cards_accuracy_on_its_validation_features(name):
+    mending = fvlc.mend(name)
+    on_card = mending.original.card.results[0].figures["base"]["accuracy"]
+    assert mending.preview().accuracy_before == pytest.approx(on_card, abs=0.06)
+    assert mending.original.card.credit and mending.original.card.terms
+
+
+def test_base_is_close_to_itself_but_not_perfectly_stable():
+    base, _, plus = load_variants("cifar10").values()
+    strict = Thresholds(alpha=0, beta=1)
+    cat = base.pixels(GALLERY / "cat.jpg")
+    own, other = (check_properties(base, model, cat, strict).values() for model in (base, plus))
+    assert [check.holds for check in own] == [True, True, False, False]
+    assert [check.holds for check in other][::2] == [False, False]

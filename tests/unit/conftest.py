@@ -1,3 +1,5 @@
+from functools import cache
+
 import pytest
 
 import fvlc_core as fvlc
@@ -33,3 +35,19 @@ def tiny_model(colours, home, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "colours"
     fvlc.train(colours, out=folder, concepts=tiny.CONCEPTS, encoder="tiny", steps=5)
     return folder
+
+
+@pytest.fixture(scope="session")
+def trained_by(tiny_model, colours, colours_table, tmp_path_factory):
+    """From a built-in method's name to the folder of a model, which is trained once."""
+
+    @cache
+    def folder_of(method):
+        if method == "label-free":
+            return tiny_model
+        folder = tmp_path_factory.mktemp("runs") / method
+        quick = {"cem_steps": 60} if method == "cem" else {}
+        fvlc.train(colours, folder, method, concept_labels=colours_table, encoder="tiny", **quick)
+        return folder
+
+    return folder_of

@@ -4,16 +4,21 @@ from functools import partial
 from unittest.mock import patch
 
 import pytest
+import timm
 import torch
 from torch.overrides import TorchFunctionMode
 
 import fvlc_core as fvlc
 from fvlc_core.cli.main import main
 from fvlc_core.config import PLAIN_CLASSIFIER
-from fvlc_core.encoders import pretrained
-from fvlc_core.encoders.devices import LINE, choose_device
+from fvlc_core.data.images import Preprocessing
+from fvlc_core.encoders import devices, pretrained
+from fvlc_core.encoders.devices import choose_device
+from fvlc_core.encoders.encoder import Encoder
 from fvlc_core.evaluation.tcav import Inside, as_classifier, logits_of
+from fvlc_core.models.model import load_variants
 from fvlc_core.stability import attacks
+from tests import tiny
 from tests.chromium import free_port
 from tests.conftest import GALLERY
 
@@ -86,13 +91,14 @@ def heat_map(model):
 
 
 def tcav(model):
-    inside, pictures = Inside(as_classifier(model), "block9"), [fvlc.read_image(CAT)]
+    classifier, pictures = as_classifier(model), [fvlc.read_image(CAT)]
+    inside = Inside(classifier, next(iter(classifier.layers)))
     inside.activations(pictures)
-    inside.gradients(pictures, "cat")
+    inside.gradients(pictures, "leaf")
 
 
 @pytest.mark.parametrize("work", [attack, heat_map, tcav])
-def test_gradients_take_all_of_float32_and_leave_the_programs_settings(request, work):
+def test_gradients_take_all_of_float32_and_leave_the_programs_settings(request, tiny_model, work):
     settings, seen = (torch.backends.cudnn.conv, torch.backends.cuda.matmul), set()
 
     def precisions():
@@ -101,10 +107,11 @@ def test_gradients_take_all_of_float32_and_leave_the_programs_settings(request, 
     def noting(direction):
         return lambda tensor: seen.add((direction, *precisions())) or tensor
 
+    model = fvlc.load(tiny_model, "base")
     torch.backends.cuda.matmul.fp32_precision = "tf32"
     request.addfinalizer(lambda: setattr(torch.backends.cuda.matmul, "fp32_precision", "none"))
     with torch.autograd.graph.saved_tensors_hooks(noting("forward"), noting("backward")):
-        work(fvlc.load("cifar10", "base"))
+        work(model)
     assert seen == {("forward", "ieee", "ieee"), ("backward", "ieee", "ieee")}
     assert precisions() == ("tf32", "tf32") and torch.backends.cudnn.allow_tf32
     with torch.backends.flags(fp32_precision="ieee"):
@@ -116,28 +123,49 @@ def plain_classifier(_):
 
 
 def plain_encoder(_):
-    pretrained.load_encoder(PLAIN_CLASSIFIER)
+    pretrained.new_encoder(PLAIN_CLASSIFIER, STAND_IN)
 
 
-@pytest.mark.parametrize("work", [attack, heat_map, tcav, plain_classifier, plain_encoder])
-def test_tensors_move_to_and_from_the_device_only_in_a_turn(monkeypatch, work):
-    model, lead, turns, in_turn = fvlc.load("cifar10", "base"), LINE._lead, [], set()
+def explain(model):
+    model.explain([tiny.photo("red", 1234)])
 
-    def counted(batch):
-        turns.append(batch)
-        lead(batch)
-        turns.pop()
+
+@pytest.mark.parametrize("work", [explain, attack, heat_map, tcav, plain_classifier, plain_encoder])
+def test_tensors_move_to_and_from_the_device_only_in_a_turn(monkeypatch, tiny_model, encoded, work):
+    """As the server works: only the encoder is on the device."""
+    model, turns, in_turn = load_variants(tiny_model)["base"], [], set()
+
+    class Counted(devices.Scheduler):
+        def call(self, work):
+            turns.append(work)
+            try:
+                return work()
+            finally:
+                turns.pop()
 
     class Moves(TorchFunctionMode):
         def __torch_function__(self, func, types, args=(), kwargs=None):
-            named = [x for x in (*args, *(kwargs or {}).values()) if isinstance(x, torch.device)]
-            if STAND_IN in named or func is torch.Tensor.cpu:
-                in_turn.add(bool(turns))
-            return func(*args, **(kwargs or {}))
+            given = *args, *(kwargs or {}).values()
+            named = [x for x in given if isinstance(x, torch.device)]
+            result = func(*args, **(kwargs or {}))
+            if any(id(x) in on_stand_in for x in given) or STAND_IN in named:
+                if named or func in (torch.Tensor.cpu, torch.Tensor.to):
+                    in_turn.add(bool(turns))
+                if func is torch.Tensor.cpu:
+                    return result.clone()
+                if isinstance(result, torch.Tensor):
+                    on_stand_in[id(result)] = result
+            return result
 
-    monkeypatch.setattr(LINE, "_lead", counted)
-    monkeypatch.setattr(model.encoder, "device", STAND_IN)
+    def small_resnet(name, **changes):
+        layers = {"layers": [1] * 4, "channels": [8] * 4}
+        return timm.create_model("resnet18", **layers, **changes).eval(), Preprocessing(32)
+
+    on_stand_in = {id(t): t for t in (*model.encoder.parameters(), *model.encoder.buffers())}
+    monkeypatch.setattr(devices, "scheduler", Counted())
+    monkeypatch.setattr(Encoder, "device", STAND_IN)
     monkeypatch.setattr(pretrained, "choose_device", lambda _: STAND_IN)
+    monkeypatch.setattr(pretrained, "_timm_network", small_resnet)
     with Moves():
         work(model)
     assert in_turn == {True}

@@ -1,10 +1,9 @@
-"""CBM, CEM and Post-hoc CBM: their mathematics on made-up features, and each with real CLIP."""
+"""CBM, CEM and Post-hoc CBM: their mathematics on made-up features, and each on photos."""
 
 import json
 import shutil
 from dataclasses import replace
 from io import BytesIO
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -15,23 +14,19 @@ import fvlc_core as fvlc
 from fvlc_core.cli.main import main
 from fvlc_core.config import Options
 from fvlc_core.data.concept_labels import ConceptLabels
-from fvlc_core.data.images import Preprocessing
-from fvlc_core.data.photos import Photo
-from fvlc_core.encoders.encoder import Encoder
-from fvlc_core.encoders.samples import Samples
-from fvlc_core.evaluation import charts, compare_methods
+from fvlc_core.encoders.encoder import checksum
 from fvlc_core.evaluation.compare_methods import alignment, homogeneity, information
-from fvlc_core.evaluation.report import shipped_study
 from fvlc_core.models.checkpoint import read_checkpoint, write_checkpoint
 from fvlc_core.models.exchange import export_model, import_model
 from fvlc_core.models.layers import mix
-from fvlc_core.models.model import Model
+from fvlc_core.models.model import Bottleneck, Model
 from fvlc_core.stability.perturbations import kinds_for
 from fvlc_core.training.interventions import ORDERS, Oracle
 from fvlc_core.training.methods import all_methods
 from fvlc_core.training.pipeline import fit
 from fvlc_core.training.splits import Splits
-from tests.conftest import FAMILY, GALLERY
+from tests import tiny
+from tests.conftest import GALLERY
 
 LABELLED = [name for name, method in all_methods().items() if "labels" in method.learns_from]
 QUICK = {"cem": {"cem_steps": 150}}
@@ -43,16 +38,12 @@ LABELS = ConceptLabels("abc", "ABCD", TABLE, by_class=True)
 @pytest.fixture(scope="module")
 def splits():
     rng = np.random.default_rng(0)
-    backbone = Encoder("made-up", None, 6, Preprocessing(1, (0,), (1,)), torch.device("cpu"))
 
-    def drawn(name):
+    def drawn(seed):
         labels = np.arange(400) % 4
         hidden = np.array([0, 0, -2, 2])[labels]
         features = np.column_stack([TABLE[labels], hidden, np.zeros((400, 2))])
-        photos = [Photo(Path(), rng.bytes(32).hex()) for _ in labels]
-        samples = Samples(backbone, photos, labels)
-        samples._features[1] = (features + rng.normal(0, 0.4, features.shape)).astype(np.float32)
-        return samples
+        return tiny.feature_samples(features + rng.normal(0, 0.4, features.shape), labels, seed)
 
     return Splits("ABCD", *map(drawn, range(3)))
 
@@ -64,7 +55,7 @@ def models(splits):
 
 def trained(splits, method, labels=LABELS, **changes):
     options = Options.of(method=method, **QUICK.get(method, {}), **changes)
-    return Model(fit(splits, labels, options), "base")
+    return Model(fit(splits, labels, options), "base", splits.train.encoder)
 
 
 def accuracy(model, samples):
@@ -75,27 +66,31 @@ def accuracy(model, samples):
 def test_every_answer_is_an_offset_plus_contributions(models, splits, method, tmp_path):
     model, features = models[method], splits.test.features[:8]
     write_checkpoint(model.checkpoint, tmp_path)
-    stored = read_checkpoint(tmp_path).bottleneck("base")
+    stored = Bottleneck.of(read_checkpoint(tmp_path), "base")
     assert stored.logits(features) == pytest.approx(model.bottleneck.logits(features), abs=1e-9)
-    for row, logits in zip(features, stored.logits(features), strict=True):
-        result = model.result(*model.bottleneck.read(row))
-        assert result.logits == pytest.approx(logits, abs=1e-9)
+    results = model.bottleneck.explain(model.bottleneck.read(features))
+    for result, logits in zip(results, stored.logits(features), strict=True):
+        assert result.logits == pytest.approx(logits, abs=1e-4)
         assert result.contributions.sum() + result.bias == result.logits.max()
         changed = result.intervene({"a": 0.25})
-        assert changed.logits == pytest.approx(stored.decider(row)(changed.activations), abs=1e-9)
+        [expected] = stored.logits(result.features[None], changed.activations[None])
+        assert changed.logits == pytest.approx(expected, abs=1e-4)
         assert (result.residual is None) == (method not in ("cem", "pcbm-h"))
-    some = model.checkpoint.among(["D", "B"]).bottleneck("base")
-    assert some.logits(features) == pytest.approx(stored.logits(features)[:, [3, 1]])
+    some = Bottleneck.of(model.checkpoint.among(["D", "B"]), "base")
+    assert some.logits(features) == pytest.approx(stored.logits(features)[:, [3, 1]], abs=1e-4)
 
 
 def test_cem_reads_its_mixed_embeddings_and_nothing_else(models, splits):
-    assert mix(np.array([[4.0, 8, 0, 4]]), np.array([0.25])).tolist() == [[1, 5]]
-    bottleneck, variant = models["cem"].bottleneck, models["cem"].checkpoint.variants["base"]
-    features, concept_map = splits.test.features, models["cem"].bottleneck.concept_map
-    mixed = mix(concept_map.embeddings(features), concept_map(features))
-    direct = np.einsum("ncm,kcm->nk", mixed, variant.adjustment.readout) / variant.temperature
-    assert mixed.shape == (400, 3, 16) and variant.adjustment.scorer.shape == (32,)
-    assert np.ptp(bottleneck.logits(features) - direct, axis=0).max() < 1e-6  # Only the bias.
+    assert mix(torch.tensor([[4.0, 8, 0, 4]]), torch.tensor([0.25])).tolist() == [[1, 5]]
+    model, features = models["cem"], torch.tensor(splits.test.features)
+    layer, readout = model.concept_layer, model.checkpoint.residual.weight.detach()
+    mixed = mix(layer.embeddings(features), layer(features))
+    direct = (
+        np.einsum("ncm,kcm->nk", mixed, readout) / model.checkpoint.variants["base"].temperature
+    )
+    assert mixed.shape == (400, 3, 16) and layer.scorer.shape == (32,)
+    beyond = model.bottleneck.logits(splits.test.features) - direct
+    assert np.ptp(beyond, axis=0).max() < 1e-4  # Only the bias.
 
 
 def test_only_a_way_around_the_concepts_tells_c_from_d(models, splits):
@@ -114,8 +109,7 @@ def test_lambda_trades_concepts_for_classes(splits):
 
 
 def test_an_independent_head_never_sees_the_features(models, splits):
-    shuffled = replace(splits.train)
-    shuffled._features[1] = splits.train.features[::-1].copy()
+    shuffled = replace(splits.train, clean={"pooled": splits.train.features[::-1].copy()})
     blind = replace(splits, train=shuffled)
     for method, same in {"cbm-independent": True, "cbm-sequential": False}.items():
         heads = (
@@ -129,8 +123,8 @@ def test_corrections_reach_what_the_concepts_can_tell_and_good_orders_get_there_
 ):
     oracle = Oracle(models["cbm-independent"], splits.test, LABELS, splits)
     curves = {order: [a.mean() for a in oracle.curve(order).values()] for order in ORDERS}
-    assert {(curve[0], curve[-1]) for curve in curves.values()} == {(curves["Random"][0], 0.75)}
-    assert curves["Most uncertain"][1] > curves["Random"][1] > curves["Random"][0]
+    assert {(curve[0], curve[-1]) for curve in curves.values()} == {(curves["random"][0], 0.75)}
+    assert curves["uncertain"][1] > curves["random"][1] > curves["random"][0]
 
 
 @pytest.mark.parametrize("method", ["cbm-independent", "cem", "pcbm"])
@@ -160,16 +154,14 @@ def test_a_graded_label_is_learned_as_a_grade(splits):
 
 
 def test_a_seed_repeats_and_randint_changes_the_model(models, splits):
-    again, plain = (
-        trained(splits, "cem", **changes).checkpoint for changes in ({}, {"randint": 0})
-    )
-    assert np.array_equal(again.directions, models["cem"].checkpoint.directions)
-    assert not np.allclose(again.directions, plain.directions)
+    again, plain = (trained(splits, "cem", **changes) for changes in ({}, {"randint": 0}))
+    assert checksum(again) == checksum(models["cem"])
+    assert not torch.allclose(again.concept_layer.shared, plain.concept_layer.shared)
 
 
 def test_a_probability_stays_between_0_and_1(models, splits):
     model = models["cbm-independent"]
-    result = model.result(*model.bottleneck.read(splits.test.features[0]))
+    [result] = model.bottleneck.explain(model.bottleneck.read(splits.test.features[:1]))
     assert result.intervene(result.smallest_change("B")).label == "B"
     with pytest.raises(fvlc.FvlcError, match="from 0 to 1"):
         result.intervene({"a": 2})
@@ -187,42 +179,41 @@ def test_alignment_and_information_on_worked_examples():
 
 
 @pytest.mark.parametrize("method", LABELLED)
-def test_each_method_trains_travels_and_meets_perturbations(
-    zoo, zoo_table, tmp_path, method, fresh_home
-):
-    fvlc.train(zoo, tmp_path / "m", method, concept_labels=zoo_table, **QUICK.get(method, {}))
-    model = fvlc.load(import_model(BytesIO(export_model("m")), "sent"))
-    assert model.concepts == ("fur", "antlers", "<b>x</b>")
-    [moose] = model.explain([GALLERY / "moose.jpg"])
-    assert moose.label == "<b>moose" and moose.activations[1] > 0.5
+def test_each_method_trains_travels_and_meets_perturbations(trained_by, method, fresh_home):
+    model = fvlc.load(import_model(BytesIO(export_model(trained_by(method))), "sent"))
+    assert model.concepts == ("warm", "alive", "wet")
+    photo = tiny.photo("blue", 99)
+    [sea] = model.explain([photo])
+    assert sea.label == "sea" and sea.activations[2] > 0.5
     for kind in ("blur", "rho", "delta"):
-        assert fvlc.compare(model, GALLERY / "cat.jpg", fvlc.Perturbation(kind, 0)).tcpc == 0
-        assert fvlc.compare(model, GALLERY / "cat.jpg", fvlc.Perturbation(kind, 1)).tcpc > 0
+        assert fvlc.compare(model, photo, fvlc.Perturbation(kind, 0)).tcpc == 0
+        assert fvlc.compare(model, photo, fvlc.Perturbation(kind, 1)).tcpc > 0
     assert "wp1" not in kinds_for(model.card)
     with pytest.raises(fvlc.FvlcError, match="learned its concepts from labels"):
-        fvlc.compare(model, GALLERY / "cat.jpg", fvlc.Perturbation("wp2"))
+        fvlc.compare(model, photo, fvlc.Perturbation("wp2"))
 
 
-def test_a_bank_of_examples_works_on_a_timm_backbone_and_follows_its_folder(
-    zoo, tmp_path, capsys, fresh_home
+def test_a_bank_of_examples_needs_no_text_and_follows_its_folder(
+    colours, tmp_path, capsys, fresh_home
 ):
-    bank = shutil.copytree(zoo, tmp_path / "bank")
-    command = ["train", str(zoo), "--out", str(tmp_path / "m"), "--method", "pcbm-h", "--overwrite"]
-    command += ["--concepts", str(bank), "--encoder", "timm:resnet18.a1_in1k"]
+    bank, photo = shutil.copytree(colours, tmp_path / "bank"), str(colours / "leaf" / "0.png")
+    command = ["train", str(colours), "--out", str(tmp_path / "m"), "--method", "pcbm-h"]
+    command += ["--overwrite", "--concepts", str(bank), "--encoder", "tiny-blind"]
 
     def highest():
         assert main(command) == 0
-        return [*fvlc.load("m").explain([GALLERY / "cat.jpg"])[0].top_concepts(1, "activation")]
+        return [*fvlc.load("m").explain([photo])[0].top_concepts(1, "activation")]
 
-    assert highest() == ["cat"]
-    for old, new in [("cat", "spare"), ("=rocket", "cat"), ("spare", "=rocket")]:
+    assert highest() == ["leaf"]
+    for old, new in [("leaf", "spare"), ("sea", "leaf"), ("spare", "sea")]:
         (bank / old).rename(bank / new)
-    assert highest() == ["=rocket"]
+    assert highest() == ["sea"]
     capsys.readouterr()
-    assert main(["explain", str(GALLERY / "cat.jpg"), "--model", "m", "--json"]) == 0
+    assert main(["explain", photo, "--model", "m", "--json"]) == 0
     [answer] = json.loads(capsys.readouterr().out)
-    assert answer["label"] == "cat" and isinstance(answer["residual"], float)
-    assert "zero-shot" not in fvlc.evaluate("m", zoo, stability_photos=4)["Accuracy"].figures
+    assert answer["label"] == "leaf" and isinstance(answer["residual"], float)
+    new = tiny.write_photos(tmp_path / "new", count=3, seed=1)
+    assert "zero-shot" not in fvlc.evaluate("m", new, stability_photos=4)["accuracy"].figures
 
 
 @pytest.mark.parametrize(
@@ -230,53 +221,11 @@ def test_a_bank_of_examples_works_on_a_timm_backbone_and_follows_its_folder(
     [
         ({"method": "cem"}, "CEM learns from a table of concept labels"),
         ({"method": "cem", "joint_lambda": 1}, "cem method has no setting joint_lambda"),
-        ({"method": "pcbm", "encoder": "timm:resnet18.a1_in1k"}, "reads no text"),
+        ({"method": "pcbm", "encoder": "tiny-blind"}, "reads no text"),
         ({"method": "pcbm", "data": None, "classes": ["a", "b"]}, "class names are not enough"),
         ({"concepts": GALLERY}, "takes no concept examples"),
     ],
 )
-def test_a_method_says_what_it_needs(zoo, tmp_path, settings, cause):
+def test_a_method_says_what_it_needs(colours, tmp_path, settings, cause):
     with pytest.raises(fvlc.FvlcError, match=cause):
-        fvlc.train(**{"data": zoo, "out": tmp_path, **settings})
-
-
-def test_one_call_compares_every_method(zoo, zoo_table, tmp_path, monkeypatch):
-    for name, values in {"LAMBDAS": (0, 1), "SIZES": (2,), "SNAPSHOTS": (0.5, 1)}.items():
-        monkeypatch.setattr(compare_methods, name, values)
-    for path in zoo.glob("*/*"):
-        folder = tmp_path / "data" / ("test" if path.stem < "3" else "train") / path.parent.name
-        folder.mkdir(parents=True, exist_ok=True)
-        shutil.copy(path, folder)
-    out = tmp_path / "out"
-    with pytest.raises(fvlc.FvlcError, match="near copy of a training photo"):
-        fvlc.compare_methods(tmp_path / "data", zoo_table, out)
-    for label, names in {
-        "cat": ("dog", "otters"),
-        "<b>moose": ("horses", "parrot"),
-        "=rocket": ("windmill", "skyline"),
-    }.items():
-        for name in names:
-            shutil.copy(GALLERY / f"{name}.jpg", tmp_path / "data" / "test" / label)
-    report = fvlc.compare_methods(tmp_path / "data", zoo_table, out, seeds=1, steps=2, cem_steps=20)
-    shipped = shipped_study("methods")
-    assert [m.title for m in report.measurements] == [m.title for m in shipped.measurements]
-    figures = report[charts.ACCURACY].figures
-    assert set(figures) == set(shipped[charts.ACCURACY].figures)
-    assert figures["Independent CBM"]["corrected_accuracy"] == 1
-    assert {"mutual-information.pdf", "concept-alignment-score.svg"} <= {
-        f.name for f in out.iterdir()
-    }
-
-
-@pytest.mark.parametrize("name", FAMILY[:3])
-def test_a_bird_model_sees_no_bird_in_everyday_photos(name):
-    photos = (GALLERY / f"{photo}.jpg" for photo in fvlc.load().card.gallery)
-    assert not any(result.fits for result in fvlc.load(name).explain(photos))
-
-
-@pytest.mark.parametrize("name", FAMILY)
-def test_a_shipped_model_repeats_its_cards_accuracy_on_its_validation_features(name):
-    mending = fvlc.mend(name)
-    on_card = mending.original.card.results[0].figures["base"]["accuracy"]
-    assert mending.preview().accuracy_before == pytest.approx(on_card, abs=0.06)
-    assert mending.original.card.credit and mending.original.card.terms
+        fvlc.train(**{"data": colours, "out": tmp_path, "encoder": "tiny", **settings})

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.metrics import balanced_accuracy_score
@@ -14,23 +15,27 @@ from fvlc_core.data.photos import SPLITS, Example, Photo
 from fvlc_core.data.splits import capped, with_validation
 from fvlc_core.models.card import Card
 from fvlc_core.models.checkpoint import Checkpoint, Variant, read_checkpoint, write_checkpoint
+from fvlc_core.models.explanation import Calibration
 from fvlc_core.models.layers import (
-    Change,
-    Embeddings,
+    ConceptEmbeddings,
+    EmbeddingResidual,
     FeatureStatistics,
-    Filter,
+    FixedWienerProjection,
     Head,
-    Hybrid,
+    LinearResidual,
     Logistic,
+    PatchProjection,
+    Projection,
+    WienerProjection,
 )
-from fvlc_core.models.model import Model
+from fvlc_core.models.model import Bottleneck
 from fvlc_core.stability import metrics
 
 generators = st.integers(0, 2**32).map(np.random.default_rng)
 
 
 @st.composite
-def models(draw):
+def checkpoints(draw):
     """A tiny one of any family, whose arrays lie in memory either way round."""
     rng, order = draw(generators), draw(st.sampled_from("CF"))
     names = st.lists(st.text(min_size=1, max_size=6), min_size=2, max_size=5, unique=True)
@@ -41,40 +46,50 @@ def models(draw):
         return np.asarray(rng.normal(size=shape), order=order)
 
     statistics = FeatureStatistics.of(numbers(20, size))
-    components = numbers(size, size), numbers(size, size), rng.random(size)
-    embeddings = numbers(c * 4, c), numbers(c, 4), numbers(4), numbers(1), numbers(c, 4)
+    directions, mean, spread = numbers(c, size), statistics.mean, rng.random(size)
+    projection, threshold = Projection.along(directions, statistics), np.array(0.5)
+    components = numbers(size, size), numbers(size, size), rng.random(size), statistics
+    wiener = WienerProjection.unfiltered(directions, *components, spread, "pooled")
+    filters = numbers(2, size), numbers(2, c), numbers(2, size, size)
+    embeddings = directions, numbers(c * 4, c), numbers(c, 4), numbers(4), numbers(1), mean
     families = [
-        Change(),
-        Change(numbers(c, size)),
-        Filter(*components, statistics, rng.random(size), 1.0, 4.0, 0.5),
-        Logistic(numbers(c)),
-        Embeddings(*embeddings, numbers(k, c, 2)),
-        Hybrid(numbers(k, size)),
+        (projection, None),
+        (wiener.at_shrinkage(1, 4).replace(threshold=threshold), None),
+        (FixedWienerProjection(directions, *filters, threshold, spread, "pooled"), None),
+        (PatchProjection(directions, numbers(c), numbers(c), best=2), None),
+        (Logistic(directions, numbers(c), mean), None),
+        (ConceptEmbeddings(*embeddings), EmbeddingResidual(numbers(k, c, 2), numbers(c, 4))),
+        (projection, LinearResidual(numbers(k, size), mean)),
     ]
-    family = families[draw(st.integers(0, 5))]
-    usual = rng.random(c) if isinstance(family, Logistic | Embeddings) else None
-    variant = Variant(
-        family, np.sort(numbers(4, c), axis=0), rng.uniform(0.5, 2), rng.random(k), usual
-    )
+    layer, residual = families[draw(st.integers(0, len(families) - 1))]
+    ranges = *np.sort(numbers(4, c), axis=0), rng.random(c), rng.random(k)
+    calibration = Calibration(*ranges, of_probabilities=layer.gives_probabilities)
+    variants = {"base": Variant(layer, calibration, rng.uniform(0.5, 2))}
     about = {"description": draw(st.text()), "method": "any", "encoder": "none", "seed": 0}
     shape = {"variants": ("base",), "classes": tuple(classes), "concepts": tuple(concepts)}
-    card = Card(**about, **shape, preprocessing={}, settings={})
+    card = Card(**about, **shape, preprocessing={"size": 8}, settings={})
     head = Head(numbers(k, c) * (rng.random((k, c)) < draw(st.floats(0, 1))), numbers(k))
     seen = rng.integers(2**32, size=(2, draw(st.integers(0, 3))), dtype=np.uint32)
-    return Model(
-        Checkpoint(card, numbers(c, size), statistics, head, {"base": variant}, *seen), "base"
-    )
+    return Checkpoint(card, statistics, head, residual, variants, *seen)
 
 
 def explained(model, rng):
-    return model.result(
-        *model.bottleneck.read(rng.normal(size=model.checkpoint.directions.shape[1]))
-    )
+    size = len(model.statistics.mean)
+    shape = (1, 5, size) if model.concept_layer.reads == "patches" else (1, size)
+    [result] = model.explain(model.read(rng.normal(size=shape)))
+    return result
+
+
+def in_float32(logits):
+    return pytest.approx(logits, abs=1e-5 * (1 + np.abs(logits).max()))
 
 
 def assert_same(first, second):
     assert type(first) is type(second) or isinstance(first, float)
-    if is_dataclass(first):
+    if isinstance(first, torch.nn.Module):
+        assert getattr(first, "settings", None) == getattr(second, "settings", None)
+        torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
+    elif is_dataclass(first):
         for field in fields(first):
             assert_same(getattr(first, field.name), getattr(second, field.name))
     elif isinstance(first, dict):
@@ -85,32 +100,33 @@ def assert_same(first, second):
         np.testing.assert_array_equal(first, second, strict=isinstance(first, np.ndarray))
 
 
-@given(models())
-def test_a_checkpoint_comes_back_as_it_was_written(tmp_path_factory, model):
-    write_checkpoint(model.checkpoint, folder := tmp_path_factory.mktemp("model"))
-    again = read_checkpoint(folder).with_card(weights_sha256="")
-    assert_same(model.checkpoint, again)
+models = checkpoints().map(lambda checkpoint: Bottleneck.of(checkpoint, "base"))
 
 
-@given(models(), generators)
+@given(checkpoints())
+def test_a_checkpoint_comes_back_as_it_was_written(tmp_path_factory, checkpoint):
+    write_checkpoint(checkpoint, folder := tmp_path_factory.mktemp("model"))
+    assert_same(checkpoint, read_checkpoint(folder).with_card(weights_sha256="", parts={}))
+
+
+@given(models, generators)
 def test_every_familys_logit_is_its_bias_and_its_contributions(model, rng):
     result = explained(model, rng)
     assert result.contributions.sum() + result.bias == result.logits.max()
-    assert result.logits == pytest.approx(model.bottleneck.logits(result.features[None])[0])
+    assert result.logits == in_float32(model.logits(result.features[None])[0])
     assert result.probabilities.sum() == pytest.approx(1)
 
 
-@given(models(), generators)
+@given(models, generators)
 def test_an_intervention_moves_the_logits_by_its_own_weights_alone(model, rng):
     result, (first, second) = explained(model, rng), rng.permutation(len(model.concepts))[:2]
     before, (one, other) = result.activations.copy(), rng.random(2)
     names = model.concepts[first], model.concepts[second]
     after = result.intervene({names[0]: one})
-    moved = result.head.weights[:, first] * (one - before[first])
+    moved = result.weights[:, first] * (one - before[first])
     assert after.logits == pytest.approx(result.logits + moved)
-    assert after.logits == pytest.approx(
-        model.bottleneck.decider(result.features)(after.activations)
-    )
+    [by_the_modules] = model.logits(result.features[None], after.activations[None])
+    assert after.logits == in_float32(by_the_modules)
     assert np.array_equal(result.activations, before)
     both = result.intervene({names[1]: other, names[0]: one})
     assert np.array_equal(after.intervene({names[1]: other}).logits, both.logits)

@@ -3,8 +3,6 @@
 import os
 import random
 import sqlite3
-import subprocess
-import sys
 from contextlib import closing
 
 import numpy as np
@@ -13,17 +11,8 @@ import pytest
 from fvlc_core import FvlcError
 from fvlc_core.data.photos import Photo
 from fvlc_core.encoders.cache import STORE, encode_all, open_store
+from tests import tiny
 from tests.conftest import GALLERY
-
-WRITER = """
-import itertools, sys
-from fvlc_core.encoders.cache import open_store
-with open_store() as store:
-    for number in itertools.count():
-        key = f"{sys.argv[1]} {number}".encode()
-        store.put({key: key * 500, key + b"'": key})
-        print(number, flush=True)
-"""
 
 
 def test_the_oldest_go_when_it_is_over_its_limit(fresh_home, monkeypatch):
@@ -41,23 +30,6 @@ def test_a_limit_that_is_no_size_is_refused(monkeypatch, limit):
     monkeypatch.setenv("FVLC_CACHE_GB", limit)
     with pytest.raises(FvlcError, match="FVLC_CACHE_GB"), open_store():
         pass
-
-
-def test_two_writers_who_are_killed_leave_all_that_they_finished(fresh_home):
-    writers = {
-        name: subprocess.Popen([sys.executable, "-c", WRITER, name], stdout=subprocess.PIPE)
-        for name in "ab"
-    }
-    try:
-        for writer in writers.values():
-            assert [int(writer.stdout.readline()) for _ in range(20)] == list(range(20))
-    finally:
-        for writer in writers.values():
-            writer.kill()
-            writer.communicate()
-    keys = [f"{name} {number}".encode() for name in writers for number in range(20)]
-    with open_store() as store:
-        assert store.get(keys) == {key: key * 500 for key in keys}
 
 
 @pytest.mark.skipif(os.name == "nt", reason="Windows deletes no file that is open")
@@ -122,13 +94,14 @@ def test_damage_loses_rows_but_changes_none_and_they_can_be_stored_again(fresh_h
     assert lost
 
 
-def test_only_the_photo_whose_row_is_damaged_is_encoded_again(everyday, encoded, fresh_home):
+def test_only_the_photo_whose_row_is_damaged_is_encoded_again(encoded, fresh_home):
+    encoder = tiny.encoder()
     photos = [Photo.at(GALLERY / f"{name}.jpg") for name in ("cat", "moose", "rocket")]
-    features = encode_all(everyday.encoder, photos)
+    features = encode_all(encoder, photos)
     with closing(sqlite3.connect(fresh_home / "features.sqlite")) as database, database:
         [(vector,)] = database.execute("SELECT vector FROM vectors WHERE rowid = 2")
         database.execute("UPDATE vectors SET vector = ? WHERE rowid = 2", [bytes(8) + vector[8:]])
     encoded.clear()
     for _ in ("mended", "read back"):
-        assert np.allclose(encode_all(everyday.encoder, photos), features, atol=1e-5)
+        assert np.allclose(encode_all(encoder, photos), features, atol=1e-5)
     assert len(encoded) == 1

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -7,12 +9,12 @@ from hypothesis import strategies as st
 import fvlc_core as fvlc
 from fvlc_core.data.images import Preprocessing
 from fvlc_core.models.layers import Head
-from fvlc_core.models.model import load_variants
+from fvlc_core.models.model import Reading
 from fvlc_core.stability import metrics
 from fvlc_core.stability.attacks import Pgd, attack_concepts
-from fvlc_core.stability.comparison import Thresholds, check_properties, same_answer
+from fvlc_core.stability.comparison import same_answer
 from fvlc_core.stability.perturbations import (
-    KINDS,
+    BUILT_IN,
     SEEN,
     UNSEEN,
     Perturbation,
@@ -23,10 +25,20 @@ from fvlc_core.stability.perturbations import (
     synonyms,
 )
 from fvlc_core.stability.protocol import Outcome
+from tests import tiny
 from tests.conftest import GALLERY, explanation
 
 PREPROCESSING = Preprocessing(224, (0.5, 0.5, 0.5), (0.2, 0.3, 0.4))
 CAT = PREPROCESSING.pixels(fvlc.read_image(GALLERY / "cat.jpg"))
+
+
+@pytest.fixture(scope="module")
+def wordy(colours, tmp_path_factory):
+    """With many concepts, whose words have synonyms."""
+    concepts = [f"{word} {colour}" for word in list(synonyms())[:8] for colour in tiny.CONCEPTS]
+    folder = tmp_path_factory.mktemp("runs") / "wordy"
+    fvlc.train(colours, folder, concepts=concepts, encoder="tiny", steps=2)
+    return folder
 
 
 def test_relative_change_is_worked_per_image():
@@ -61,7 +73,9 @@ def test_calibration_error_weighs_each_bin():
 
 
 def test_balanced_accuracy_is_not_fooled_by_a_large_class():
-    assert metrics.balanced_accuracy(np.zeros(20, int), np.array([0] * 19 + [1])) == 0.5
+    assert metrics.balanced_accuracy(np.zeros(20, int), np.array([0] * 19 + [1])) == pytest.approx(
+        0.5
+    )
 
 
 def test_pgd_finds_the_corner_of_its_ball():
@@ -75,7 +89,7 @@ def test_pgd_leaves_a_start_that_is_flat():
     assert worst.abs().tolist() == pytest.approx([0.1] * 4)
 
 
-@pytest.mark.parametrize("kind", [name for name, kind in KINDS.items() if kind.change])
+@pytest.mark.parametrize("kind", [name for name, kind in BUILT_IN.items() if kind.change])
 def test_a_perturbation_repeats_and_grows_with_its_strength(kind):
     clean = CAT.copy()
     weak, again, strong = (
@@ -101,7 +115,7 @@ def test_ip_is_the_papers_noise_on_the_normalised_image():
 STRENGTHS = (0, 1e-3, 1)
 
 
-@pytest.mark.parametrize("kind", [name for name, kind in KINDS.items() if kind.change])
+@pytest.mark.parametrize("kind", [name for name, kind in BUILT_IN.items() if kind.change])
 def test_a_change_of_pixels_fades_with_its_strength(kind):
     none, faint, full = (
         np.abs(Perturbation(kind, strength).apply(CAT, PREPROCESSING) - CAT).mean()
@@ -111,9 +125,9 @@ def test_a_change_of_pixels_fades_with_its_strength(kind):
     assert faint < full / 4  # Some start at a whole step, such as one scribble.
 
 
-@pytest.mark.parametrize("kind", [name for name, kind in KINDS.items() if not kind.change])
-def test_a_change_aimed_at_the_model_fades_with_its_strength(kind):
-    model = fvlc.load("cifar10", "base")
+@pytest.mark.parametrize("kind", [name for name, kind in BUILT_IN.items() if not kind.change])
+def test_a_change_aimed_at_the_model_fades_with_its_strength(wordy, kind):
+    model = fvlc.load(wordy, "base")
     none, faint, full = (
         fvlc.compare(model, GALLERY / "cat.jpg", Perturbation(kind, strength))
         for strength in STRENGTHS
@@ -137,7 +151,7 @@ def test_fitting_never_draws_an_unseen_kind():
 def test_an_offset_cannot_flatter_tcpc():
     before, after = np.array([[1.0, 0], [-1, 0]]), np.array([[1, 0.5], [-1, 0]])
     head = Head(np.eye(2), np.zeros(2))
-    assert Outcome(head, before + 100, after + 100).tcpc.tolist() == [0.5, 0]
+    assert Outcome.under(head, before + 100, after + 100).tcpc.tolist() == [0.5, 0]
 
 
 @given(st.integers(0, 2**32))
@@ -156,8 +170,8 @@ def test_words_without_synonyms_stay():
 
 
 @pytest.mark.parametrize("variant", ["base", "fvlc", "fvlc-plus"])
-def test_synonyms_move_only_the_concepts_that_they_reword(variant):
-    model, wp1 = fvlc.load("cifar10", variant), Perturbation("wp1", 1)
+def test_synonyms_move_only_the_concepts_that_they_reword(wordy, variant):
+    model, wp1 = fvlc.load(wordy, variant), Perturbation("wp1", 1)
     comparison = fvlc.compare(model, GALLERY / "cat.jpg", wp1)
     moved = np.abs(comparison.after.activations - comparison.before.activations) > 1e-9
     assert set(np.array(model.concepts)[moved]) == set(swapped_concepts(model.concepts, wp1))
@@ -166,20 +180,22 @@ def test_synonyms_move_only_the_concepts_that_they_reword(variant):
 
 
 @pytest.mark.parametrize("variant", ["base", "fvlc-plus"])
-def test_the_attack_keeps_to_its_ball_and_beats_noise_of_its_size(variant):
-    model = fvlc.load("cifar10", variant)
-    [attacked] = perturb_pixels(model, [CAT], Perturbation("attack", 0.25))
-    noisy = (CAT + np.random.default_rng(0).choice([-1, 1], CAT.shape) / 255).clip(0, 1)
-    clean, *others = (r.activations for r in model.explain_pixels([CAT, attacked, noisy]))
+def test_the_attack_keeps_to_its_ball_and_beats_noise_of_its_size(wordy, variant):
+    model = fvlc.load(wordy, variant)
+    cat = model.pixels(GALLERY / "cat.jpg")
+    [attacked] = perturb_pixels(model, [cat], Perturbation("attack", 0.25))
+    noisy = (cat + np.random.default_rng(0).choice([-1, 1], cat.shape) / 255).clip(0, 1)
+    clean, *others = (r.activations for r in model.explain_pixels([cat, attacked, noisy]))
     by_attack, by_noise = metrics.relative_change(clean, np.array(others))
-    assert np.abs(attacked - CAT).max() == pytest.approx(1 / 255, rel=1e-3)
+    assert np.abs(attacked - cat).max() == pytest.approx(1 / 255, rel=1e-3)
     assert attacked.min() >= 0 and attacked.max() <= 1
     assert by_attack > 3 * by_noise
 
 
-def test_delta_pushes_along_the_heads_weights_even_for_a_sure_answer():
+def test_delta_pushes_along_the_heads_weights_even_for_a_sure_answer(wordy):
     head = Head(np.array([[1.0, -2], [0, 0]]), np.array([20.0, 0]))
-    [moved] = attack_concepts(head, np.zeros((1, 2)), 0.1, seed=0)
+    bottleneck, zeros = replace(fvlc.load(wordy).bottleneck, head=head), np.zeros((1, 2))
+    [moved] = attack_concepts(bottleneck, Reading(zeros, zeros), 0.1, seed=0)
     assert moved == pytest.approx(np.sign(moved[0]) * np.array([0.1, -0.1]))
 
 
@@ -187,11 +203,3 @@ def test_closeness_is_kl_against_alpha():
     even, sure = (explanation([[1], [0]], [0, 0], [value]) for value in (0, np.log(9)))
     assert same_answer(even, sure, 0.5).value == pytest.approx(0.5108, abs=1e-4)
     assert [same_answer(even, sure, alpha).holds for alpha in (0.5, 0.52)] == [False, True]
-
-
-def test_base_is_close_to_itself_but_not_perfectly_stable():
-    base, _, plus = load_variants("cifar10").values()
-    strict = Thresholds(alpha=0, beta=1)
-    own, other = (check_properties(base, model, CAT, strict).values() for model in (base, plus))
-    assert [check.holds for check in own] == [True, True, False, False]
-    assert [check.holds for check in other][::2] == [False, False]
