@@ -2,10 +2,14 @@
 
 import operator
 import os
+from base64 import b64encode
 from collections.abc import Iterable, Iterator
+from html import escape
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
+import altair as alt
 import msgspec
 from msgspec.structs import replace
 
@@ -17,7 +21,7 @@ from fvlc_core.models.card import Measurement
 from fvlc_core.storage import write_whole
 
 JSON_FILE = "results.json"
-FIGURE_FORMATS = ("svg", "pdf")
+FIGURE_FORMATS, FIGURE_WIDTH = ("svg", "pdf"), 440
 
 
 class Report(msgspec.Struct, frozen=True):
@@ -49,7 +53,11 @@ class Report(msgspec.Struct, frozen=True):
         return any(name in (measurement.key, measurement.title) for measurement in self)
 
     def _repr_html_(self) -> str:
-        return "".join(measurement._repr_html_() for measurement in self)
+        parts = []
+        for measurement in self:
+            parts.append(measurement._repr_html_())
+            parts += [_image(name, chart) for name, chart in figures_of([measurement]).items()]
+        return "".join(parts)
 
     def to_json(self) -> str:
         text = msgspec.json.encode(self, enc_hook=operator.index)  # A seed may be NumPy's.
@@ -84,7 +92,14 @@ class Report(msgspec.Struct, frozen=True):
             write_whole(folder / name, text.encode())
         for name, figure in figures_of(self.measurements).items():
             for suffix in FIGURE_FORMATS:
-                figure.properties(width=440).save(folder / f"{name}.{suffix}")
+                figure.properties(width=FIGURE_WIDTH).save(folder / f"{name}.{suffix}")
+
+
+def _image(name: str, chart: alt.LayerChart) -> str:
+    """As an image, an SVG runs nothing and needs nothing from the network."""
+    chart.properties(width=FIGURE_WIDTH).save(svg := StringIO(), format="svg")
+    data = b64encode(svg.getvalue().encode()).decode()
+    return f'<img alt="{escape(name)}" src="data:image/svg+xml;base64,{data}">'
 
 
 def _figures_in(folder: Path) -> list[Path]:

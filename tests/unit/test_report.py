@@ -2,6 +2,7 @@
 
 import csv
 import json
+from base64 import b64decode
 from io import StringIO
 
 import msgspec
@@ -82,8 +83,9 @@ def test_charts_are_chosen_by_key_whatever_the_words_are():
 def test_a_report_draws_itself_and_users_words_stay_text():
     figures = {name: {"accuracy": 0.5} for name in AWKWARD}
     table = Measurement("<i>T", "<u>", 1, "<script>", figures, {"=1+1": {"accuracy": (0.25, 1)}})
-    html = Report("", (table, table))._repr_html_()
-    assert html == 2 * table._repr_html_()
+    html, _, image = Report("", (table,))._repr_html_().partition("<img ")
+    assert html == table._repr_html_()
+    assert "&lt;b&gt;x" in b64decode(image.partition("base64,")[2][:-2]).decode()
     assert "<td>=1+1</td><td>0.500 (0.250 to 1.00)</td>" in html and "&lt;b&gt;x" in html
     assert not any(tag in html for tag in ("<i>", "<u>", "<script>", "<b>x"))
 
