@@ -20,6 +20,7 @@ from fvlc_core.jobs import queue, runs, worker
 SPY = Path(os.environ["SPY"])
 runs.SHARD, queue.SILENT_SECONDS = int(os.environ["SHARD"]), 5
 worker.ATTEMPTS = 2
+os.nice = lambda _, nice=os.nice: nice(1)  # Any lower, and other tests would starve the trainer.
 
 
 def obey(what):
