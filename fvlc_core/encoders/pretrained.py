@@ -63,6 +63,9 @@ MISLABELLED = "ViT-B-16-plus-240:laion400m_e32"  # open_clip 4.3 gives it the we
 TIMM_RESIZING: dict[str, Any] = {"center": "shortest", "squash": "squash", "border": "longest"}
 IMAGENET = Preprocessing(224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
+# open_clip asserts that some of the shapes match.
+UNLOADABLE = (SafetensorError, UnpicklingError, EOFError, OSError, RuntimeError, AssertionError)
+
 TEXT_BATCH = 128
 RECENT_TEXTS = 30_000  # The most concepts that a model takes, and all its classes' prompts.
 
@@ -458,7 +461,7 @@ def _loading(weights: str) -> Iterator[None]:
     try:
         with plain_errors():
             yield
-    except (SafetensorError, UnpicklingError, EOFError, OSError, RuntimeError) as error:
+    except UNLOADABLE as error:
         # The cache's name for it is a link, which a download would only point at it again.
         file = Path(weights).resolve()
         if not file.is_relative_to(Path(constants.HF_HUB_CACHE).resolve()):

@@ -4,17 +4,20 @@ import msgspec
 import numpy as np
 
 from fvlc_core.arrays import Floats, Tensors, part, under, unpack_symmetric
+from fvlc_core.encoders.encoder import Reads
 from fvlc_core.models.card import Card, StoredPart
 from fvlc_core.models.layers import (
     ConceptEmbeddings,
     ConceptLayer,
     EmbeddingResidual,
     FeatureStatistics,
+    FixedWienerProjection,
     LinearResidual,
     Logistic,
     Part,
     Projection,
     WienerProjection,
+    as_array,
 )
 
 
@@ -23,10 +26,12 @@ def from_format_1(card: Card, old: Tensors) -> tuple[Card, Tensors]:
     statistics, base = _statistics(part("features", old)), part("base", old)
     weights = np.zeros((len(old["head.bias"]), len(card.concepts)), np.float32)
     weights[tuple(old["head.indices"].T)] = old["head.values"]
+    knows_photos = "photos.fitted_on" in old  # An export has only those that it met later.
+    seen = part("photos" if knows_photos else "later_photos", old)
     tensors: Tensors = {
         **under("features", vars(statistics)),
         **under("head", {"weight": weights, "bias": old["head.bias"]}),
-        **under("photos", {**part("photos", old), "are_all": np.array([True])}),
+        **under("photos", {**seen, "are_all": np.array([knows_photos])}),
     }
     modules: dict[str, Part] = {}
     if "readout" in base:
@@ -64,8 +69,13 @@ def _concept_layer(directions: Floats, statistics: FeatureStatistics, own: Tenso
         return ConceptEmbeddings(
             directions, generator, generator_bias, scorer, scorer_bias, statistics.mean
         )
+    plain = Projection.along(directions.astype(float) + own.get("change", 0), statistics)
+    # An export's statistics are blurred, so it holds the factors that restore each scale.
+    scales = as_array(plain.scale) * own.get("scales", np.ones((1, 1)))
+    if "span" in own:
+        return _fixed_filters(directions, statistics.mean, scales, own)
     if "basis" not in own:
-        return Projection.along(directions.astype(float) + own.get("change", 0), statistics)
+        return Projection(plain.directions, plain.mean, scales[0])
     light, firm, threshold = own["strengths"].tolist()
     layer = WienerProjection.unfiltered(
         directions,
@@ -77,3 +87,16 @@ def _concept_layer(directions: Floats, statistics: FeatureStatistics, own: Tenso
         "two-view" if own["basis"].shape[1] > own["loadings"].shape[1] else "pooled",
     )
     return layer.at_shrinkage(light, firm).replace(threshold=np.array(threshold))
+
+
+def _fixed_filters(directions: Floats, mean: Floats, scales: Floats, own: Tensors) -> ConceptLayer:
+    """Each filter was stored as an average gain, and what it adds within the directions' span."""
+    span, gains, width = own["span"], own["kept"], own["basis"].shape[1]
+    added = span.T @ own["basis"].reshape(2, len(span), width)
+    filters = gains[:, None, None] * np.eye(len(mean), width) + added
+    means = gains[:, None] * mean + own["mean"].reshape(2, len(span)) @ span
+    reads: Reads = "two-view" if width > len(mean) else "pooled"
+    threshold = own["threshold"].reshape(())
+    return FixedWienerProjection(
+        directions, means, scales, filters, threshold, own["spread"], reads
+    )

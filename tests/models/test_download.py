@@ -153,7 +153,7 @@ def test_a_failure_at_the_proxy_gives_the_cause(hub, monkeypatch, scheme, cause)
 
 def small_clip():
     """A repository's files. As with SigLIP, the tokenizer is not one that open_clip ships."""
-    sizes = {"width": 64, "layers": 1}
+    sizes = {"width": 64, "layers": 4}
     text = {"vocab_size": 4, "context_length": 16, "heads": 1, "pool_type": "last", **sizes}
     config = {
         "embed_dim": 8,
