@@ -185,6 +185,12 @@ def _is_photos_and_labels(data: Any) -> bool:
 
 
 def _zipped(photos: Any, labels: Any) -> Iterator[Item]:
+    if isinstance(labels, Mapping) or not _is_indexed(labels):
+        raise FvlcError(f"The labels are a list in the photos' order, not {type(labels).__name__}.")
+    if is_a(labels, "pandas.DataFrame"):
+        labels = labels.to_numpy()
+    if is_a(photos, "pandas.DataFrame") and all(kind.kind == "f" for kind in photos.dtypes):
+        photos = photos.to_numpy()  # Features.
     if len(photos) != len(labels):
         raise FvlcError(f"There are {len(photos):,} photos and {len(labels):,} labels.")
     # With labels to count them by, rows of features or three grey photos are not one photo.
@@ -265,7 +271,7 @@ def _rows(items: Iterable[Item]) -> Iterator[Row]:
                 column = _photo_column(cells)
             if (photo := cells.pop(column)) is None:
                 photo = b""  # A blank cell is a photo that cannot be read, and no wrong type.
-        elif isinstance(value, tuple | list) and len(value) > 1 and _may_be_photo(value[0]):
+        elif isinstance(value, tuple | list) and len(value) > 1:
             photo, cells = value[0], {"label": value[1]}
         if _is_encoded(photo):
             photo = photo["bytes"] or photo["path"] or b""
@@ -303,12 +309,9 @@ def _photo_column(record: Mapping[Any, Any]) -> Any:
 def _is_photo(value: Any) -> bool:
     if isinstance(value, str):
         return _is_photo_name(value) or _is_file(value)
-    return is_one_image(value.shape) if is_array(value) else _may_be_photo(value)
-
-
-def _may_be_photo(value: Any) -> bool:
-    is_plain = isinstance(value, str | os.PathLike | bytes | Image.Image)
-    return is_plain or is_array(value) or _is_encoded(value)
+    if is_array(value):
+        return is_one_image(value.shape)
+    return isinstance(value, os.PathLike | bytes | Image.Image) or _is_encoded(value)
 
 
 def _is_photo_name(path: str | os.PathLike[str]) -> bool:
@@ -401,7 +404,7 @@ def _settled(
     headings = dict.fromkeys(heading for row in rows for heading in row.cells)
     columns = [Column(h, h, [row.cells.get(h, "") for row in rows]) for h in headings]
     if any(row.split for row in rows):
-        columns.append(Column("split", "splits' names", [row.split for row in rows]))
+        columns.append(Column("split", "split name", [row.split for row in rows]))
     table = Table("the data", Column("image", "image", list(map(str, keys))), columns)
     listings = Listings([Listing(Path(), table, None, lambda: [[key] for key in keys])])
     folders = Folders(dict.fromkeys(keys, Place()), {})

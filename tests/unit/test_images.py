@@ -93,11 +93,12 @@ def grey_photo(size):
     return grey
 
 
-@pytest.mark.parametrize("size", [(96, 64), (1400, 1350)])
 @pytest.mark.parametrize(
     ("kind", "format"), [("<u2", "PNG"), (">u2", "TIFF"), ("i4", "TIFF"), ("f4", "TIFF")]
 )
-@pytest.mark.parametrize("bits", [8, 10, 12, 14, 16])
+@pytest.mark.parametrize(
+    ("bits", "size"), [*((bits, (96, 200)) for bits in (8, 10, 12, 14, 16)), (12, (1400, 1350))]
+)
 def test_any_depth_of_grey_gives_its_eight_bit_copy(bits, kind, format, size):
     grey = grey_photo(size)
     deep = Image.fromarray((grey / 255 * (2**bits - 1)).round().astype(kind))

@@ -99,6 +99,7 @@ FILES = {
     "DataFrame": lambda h: h.frame,
     "indexed DataFrame": lambda h: h.frame.astype({"label": "category"}).set_index("path"),
     "Series": lambda h: (h.frame.path, h.frame.label),
+    "two DataFrames": lambda h: (h.frame[["path"]], h.frame[["label"]]),
     "pairs of paths": lambda h: pairs(h.paths, h.labels),
     "opened files": lambda h: ((Image.open(p), c) for p, c in pairs(h.paths, h.labels)),
     "Hugging Face paths": lambda h: h.hugging_face(h.paths),
@@ -292,12 +293,21 @@ def test_an_endless_stream_is_stopped(held, monkeypatch):
 
 def test_features_train_a_model_that_explains_photos(held, model, tmp_path):
     rows = torch.tensor(np.stack([result.features for result in model.explain(held.paths)]))
-    new = trained((rows.numpy(), held.labels), tmp_path / "new")
+    new = trained((pd.DataFrame(rows.numpy()), held.labels), tmp_path / "new")
     assert [result.label for result in new.explain(held.paths)] == held.labels
     twice = torch_data.TensorDataset(rows.repeat(2, 1), torch.tensor(held.numbers * 2))
     dataset = as_dataset(twice)
     assert (len(dataset.examples), len(dataset.duplicates)) == (36, 36)
     assert archives.stored_folders() == []
+
+
+def test_a_model_is_measured_alike_on_files_and_on_arrays(tiny_model, tmp_path):
+    new = Held(tiny.write_photos(tmp_path / "new", count=3, seed=1))
+    files, arrays = (
+        fvlc.evaluate(tiny_model, data, stability_photos=0)["accuracy"].figures
+        for data in (new.root, (new.arrays, new.labels))
+    )
+    assert files == arrays and files["base"]["accuracy"] == 1
 
 
 WRONG = {
@@ -309,6 +319,8 @@ WRONG = {
     "None of the 0 photos": lambda h: [],
     "36 photos and 35 labels": lambda h: (h.paths, h.labels[1:]),
     r"labelled an array of shape \(3,\)": lambda h: (h.arrays, np.eye(3)[h.numbers]),
+    "in the photos' order, not dict": lambda h: (h.paths, dict(pairs(h.paths, h.labels))),
+    "A photo is a path.*not list": lambda h: (h.arrays[:3].tolist(), ["a"] * 3),
     "labelled 0.5": lambda h: (h.arrays, [0.5] * 36),
     "names only 3 classes": lambda h: Own([(h.images[0], 3)]),
     "Row 1 runs from -.*normalised": lambda h: Own([(h.images[0], 0), h.folder[1]]),

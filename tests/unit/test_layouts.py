@@ -4,6 +4,7 @@ import csv
 import json
 import shlex
 import shutil
+from functools import cache
 from io import BytesIO
 from zipfile import ZipFile
 
@@ -37,6 +38,7 @@ def picture(number):
     return Image.fromarray(coarse).resize((100 + number, 100), Image.Resampling.BICUBIC)
 
 
+@cache
 def jpeg(number):
     picture(number).save(file := BytesIO(), "JPEG")
     return file.getvalue()

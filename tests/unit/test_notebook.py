@@ -76,8 +76,8 @@ def test_a_concept_shows_its_map_if_the_encoder_gives_one(model, monkeypatch):
     assert pictures(html) == [photo] and f"red: {seen.score:.2f}" in html
 
 
-@pytest.mark.parametrize("name", [*AWKWARD, '"><script>x</script>'])
-def test_a_users_text_stays_text(model, name):
+def test_a_users_text_stays_text(model):
+    name = " ".join([*AWKWARD, '"><script>x</script>'])
     compared = fvlc.compare(model, PHOTO, fvlc.Perturbation("blur"))
     names = {
         field: tuple(f"{name}{number}" for number in range(len(getattr(model, field))))
