@@ -29,7 +29,7 @@ from recipes.shipping import (
 
 # The vocabulary already keeps the head sparse; a ridge spreads the weight over plain concepts.
 PENALTY = 1.5e-4
-SETTINGS: dict[str, Any] = LABEL_FREE | {
+SETTINGS = LABEL_FREE | {
     "l1_ratio": 0.2,
     "head_steps": 600,
     "head_solver": "exact",
@@ -46,7 +46,7 @@ def train_from_names(name: str, rejected_share: float) -> Checkpoint:
     vocabulary = vocabulary_of(name)
     # Training divides the sparsity by as much.
     sparsity = PENALTY * max(1, len(vocabulary) / FULL_PENALTY_CLASSES)
-    settings = SETTINGS | {"sparsity": sparsity, "rejected_share": rejected_share}
+    settings: dict[str, Any] = SETTINGS | {"sparsity": sparsity, "rejected_share": rejected_share}
     photos = [photo.path for photo in calibration_photos()]
     model = train(
         name, classes=list(vocabulary), concepts=vocabulary, unlabelled=photos, **settings
