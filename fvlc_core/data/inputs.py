@@ -175,7 +175,8 @@ def _is_photos_and_labels(data: Any) -> bool:
 
     def is_item(value: Any) -> bool:
         if isinstance(value, tuple | list) and value:
-            return _is_photo(value[0]) or (is_array(value[0]) and value[0].ndim == 1)
+            is_labelled = _is_photo(value[0]) and not _is_photo(value[-1])
+            return is_labelled or (is_array(value[0]) and value[0].ndim == 1)
         is_column = is_array(value) and tuple(value.shape[1:]) == (1,)
         return isinstance(value, Mapping) or (_is_photo(value) and not is_column)
 
