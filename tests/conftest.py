@@ -12,6 +12,7 @@ import fvlc_core as fvlc
 from fvlc_core import storage
 from fvlc_core.encoders import encoder as encoding
 from fvlc_core.models.explanation import Calibration, Explanation
+from tests import tiny
 from tests.chromium import PATIENCE, chromium
 
 GALLERY = storage.assets() / "gallery"
@@ -64,6 +65,12 @@ def encoded(monkeypatch):
         encoding.Encoder, "_run", lambda self, batch: seen.extend(batch) or run(self, batch)
     )
     return seen
+
+
+@pytest.fixture(scope="session")
+def colours(tmp_path_factory):
+    """Three classes of twelve photos."""
+    return tiny.write_photos(tmp_path_factory.mktemp("colours"))
 
 
 @pytest.fixture(scope="session")

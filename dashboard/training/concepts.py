@@ -36,7 +36,7 @@ def edit(draft: OpenDraft, options: Options) -> bool:
     classes, top = classes_of(draft.training_set), st.container()
     with st.expander("Your own list, a language model or ConceptNet"):
         sources = _sources(draft)
-        again = st.button("Propose from these sources", icon=":training_set/refresh:")
+        again = st.button("Propose from these sources", icon=":material/refresh:")
     with top:
         heading = st.empty()
         with st.container():

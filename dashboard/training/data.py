@@ -75,7 +75,7 @@ def start_again(stored: StoredDraft, title: str) -> None:
         state.pop("draft", None)
         stored.discard()
 
-    if st.button("Start again", icon=":training_set/restart_alt:"):
+    if st.button("Start again", icon=":material/restart_alt:"):
         lost = f"Your concepts and settings for “{title}” will be gone. Photos and models stay."
         confirm.ask("Discard this draft?", lost, "Discard the draft", discard)
 
@@ -118,7 +118,7 @@ def _uploaded() -> OpenDraft | None:
             width=360,
             persist_state="session",
         )
-        if st.button("Delete", icon=":training_set/delete:"):
+        if st.button("Delete", icon=":material/delete:"):
             files = text.count(len(files_under(folder)), "file")
             confirm.ask(
                 "Delete this upload?",
@@ -144,7 +144,7 @@ def _delete(folder: Path) -> None:
 def _on_the_server() -> OpenDraft | None:
     with st.container(horizontal=True, vertical_alignment="bottom"):
         path = uploads.typed_path(st.text_input(PATH, key=PATH, persist_state="session"))
-        if st.button("Read again", icon=":training_set/refresh:"):
+        if st.button("Read again", icon=":material/refresh:"):
             state.pop("draft", None)
     if not path:
         text.hint(

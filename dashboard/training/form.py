@@ -105,7 +105,7 @@ def show(started: Callable[[Run], None]) -> None:
                 "train",
                 lambda: _submit(name, draft, given, options) if was_seen else None,
                 type="primary",
-                icon=":training_set/play_arrow:",
+                icon=":material/play_arrow:",
                 disabled=not ready,
             )
             data.start_again(draft.stored, draft.title)

@@ -55,18 +55,18 @@ def headline(status: Status) -> tuple[str, str]:
 def actions(status: Status) -> None:
     run = status.run
     if name := status.state == "Finished" and name_of(run.model_folder):
-        if st.button("Try it", type="primary", icon=":training_set/image_search:"):
+        if st.button("Try it", type="primary", icon=":material/image_search:"):
             visitor.try_out(name)
             st.switch_page(st.session_state.home_page)
     elif status.state != "Finished":
         # Each keeps its place, so the second half of a double click cannot undo the first.
-        if st.button("Cancel", icon=":training_set/stop:", disabled=not status.is_active):
+        if st.button("Cancel", icon=":material/stop:", disabled=not status.is_active):
             queue.cancel(run)
             st.rerun()
-        if st.button("Retry", icon=":training_set/replay:", disabled=status.is_active):
+        if st.button("Retry", icon=":material/replay:", disabled=status.is_active):
             queue.retry(run)
             st.rerun()
-    if st.button("Delete", icon=":training_set/delete:", disabled=status.is_active):
+    if st.button("Delete", icon=":material/delete:", disabled=status.is_active):
         confirm.ask(
             "Delete this run?",
             f"The run “{title(status)}” will be gone, with its log.",

@@ -52,7 +52,7 @@ def labels(draft: OpenDraft) -> ConceptLabels | None:
         blank = ([name, "", ""] for name in classes_of(draft.training_set))
         template = figures.BOM + csv_text(["class", "one concept", "another"], blank)
         st.download_button(
-            "A table to fill in", template, "concepts.csv", icon=":training_set/download:"
+            "A table to fill in", template, "concepts.csv", icon=":material/download:"
         )
     with right:
         _path("Or a table on the server, or CUB's attribute files", draft, "labels", read)

@@ -17,12 +17,6 @@ def no_pretrained_weights(monkeypatch):
 
 
 @pytest.fixture(scope="session")
-def colours(tmp_path_factory):
-    """Three classes of twelve photos."""
-    return tiny.write_photos(tmp_path_factory.mktemp("colours"))
-
-
-@pytest.fixture(scope="session")
 def colours_table(tmp_path_factory):
     path = tmp_path_factory.mktemp("tables") / "concepts.csv"
     path.write_text("class,warm,alive,wet\ncherry,1,1,0\nleaf,0,1,0\nsea,0,0,1\n")
