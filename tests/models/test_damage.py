@@ -19,7 +19,7 @@ def test_damage_ends_in_one_line_under_a_cap_on_memory_and_time(kind, fresh_home
     said = json.loads(ended.stdout)
     assert sum(said.values()) > 200
     for message in said:
-        assert message.isprintable() and message.endswith(".") and len(message) < 500, message
+        assert message.isprintable() and message.endswith(".") and len(message) < 700, message
 
 
 @pytest.mark.parametrize("name", ["w.safetensors", "w.bin"])

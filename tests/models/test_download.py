@@ -186,12 +186,13 @@ def test_the_command_that_a_failure_names_fetches_all_that_an_offline_run_needs(
     assert "sky" in subprocess.check_output(check, env=os.environ | cut_off, text=True)
 
 
-def test_weights_in_a_folder_or_a_file_need_no_hub(hub, tmp_path, capsys):
+def test_weights_in_a_folder_or_a_file_need_no_hub(hub, tmp_path_factory, capsys):
     hub.statuses = [503]
+    folder = tmp_path_factory.mktemp("weights")  # Outside the hub's cache.
     for name, content in small_clip().items():
-        (tmp_path / name).write_bytes(content)
-    [file] = tmp_path.glob("*.safetensors")
-    assert main(["download", f"local-dir:{tmp_path}"]) == 0
+        (folder / name).write_bytes(content)
+    [file] = folder.glob("*.safetensors")
+    assert main(["download", f"local-dir:{folder}"]) == 0
     assert main(["download", f"RN50:{file}"]) == 2
     printed = capsys.readouterr()
     assert "is ready" in printed.out and "another network's weights" in printed.err

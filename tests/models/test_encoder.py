@@ -84,9 +84,12 @@ def test_siglip_reads_photos_and_texts_as_open_clip_does():
     encoder, texts = load_encoder(SIGLIP), ["A cat's whiskers!", "fur"]
     network, _, transform = open_clip.create_model_and_transforms(*SIGLIP.split(":"))
     ours, theirs = assert_same_pixels(encoder, transform, GALLERY / "moose.jpg")
+    encoder.text.encode(texts)  # Its tokenizer then lies beside its weights.
+    folder = str(Path(weights_of(SIGLIP)).parent)
+    tokenizer = open_clip.tokenizer.HFTokenizer(folder, 64, clean="canonicalize")
     with torch.no_grad():
         expected = network.eval().encode_image(theirs, normalize=True)
-        words = network.encode_text(open_clip.get_tokenizer("ViT-B-16-SigLIP")(texts), True)
+        words = network.encode_text(tokenizer(texts), True)
     features = encoder(ours)
     assert float(features.pooled @ expected.T) > 0.9999
     assert features.patches.shape == (1, 14 * 14, 768)

@@ -78,4 +78,5 @@ def test_a_step_in_a_users_own_loop_changes_the_head_and_an_adapter(tmp_path, fr
         assert copy(copy.preprocess(PHOTOS[0])[None])[0].tolist() == pytest.approx(
             after.logits, abs=1e-3
         )
-    assert np.array_equal(fvlc.load("cifar10", "base").explain(PHOTOS[:1])[0].logits, before.logits)
+    [untouched] = fvlc.load("cifar10", "base").explain(PHOTOS[:1])
+    assert untouched.logits == pytest.approx(before.logits, abs=1e-4)

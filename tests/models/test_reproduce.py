@@ -50,7 +50,7 @@ def test_a_timm_backbone_gives_the_tables(cub, tmp_path):
     ("preset", "options", "cause"),
     [
         ("imagenet", {}, "Choose from: cifar10"),
-        ("cub", {"backbone": "timm:resnet18"}, "nearest are: resnet18"),
+        ("cub", {"backbone": "timm:resnet19"}, "nearest are: resnet1"),
         ("cub", {"seeds": 0}, "1 or more"),
     ],
 )
