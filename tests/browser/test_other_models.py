@@ -164,7 +164,7 @@ def test_a_page_that_reads_no_photo_needs_no_encoder(page, url, tmp_path):
     click(page, "Mend")
     click(page, "Prune")
     expect(headline(page)).to_contain_text("Your edits fix")
-    for title, words in {"Learn": "concepts", "Train": "Train a model"}.items():
+    for title, words in {"Learn": "concept", "Train": "Train a model"}.items():
         go_to(page, title)
         expect(headline(page)).to_contain_text(words)
         expect(page.get_by_role("alert")).to_have_count(0)

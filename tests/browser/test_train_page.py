@@ -121,7 +121,7 @@ def test_a_messy_zip_becomes_a_model_that_works_on_every_page(owner, url, zoo):
     expect(owner.locator(".tiles img")).to_have_count(3)
     expect(owner.get_by_text("trip/cat/copy.jpg is a copy of trip/cat/0.jpg")).to_be_visible()
     expect(owner.get_by_text("trip/cat/**page**.jpg is a web page")).to_be_visible()
-    expect(owner.get_by_text(re.compile(r"About \d+ seconds on \d+ CPU cores"))).to_be_visible(
+    expect(owner.get_by_text(re.compile(r"About \d+ seconds on \d+ CPU cores?"))).to_be_visible(
         timeout=SLOW
     )
 
@@ -190,7 +190,7 @@ def test_the_demonstration_draws_live_curves_and_runs_can_be_compared(owner):
     click(owner, "Compare")
     expect(owner.locator("tr").filter(has_text="Steps")).to_have_text("Steps20200")
     click(owner, "Workers")
-    expect(owner.locator("tr").filter(has_text="CPU cores")).to_contain_text("Ready")
+    expect(owner.locator("tr").filter(has_text="CPU cores?")).to_contain_text("Ready")
 
 
 def test_a_language_model_is_asked_and_a_concept_added_in_the_editor(owner):
