@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-RECIPES := pairs stock everyday cifar10 cifar100 birds skin scenes family shortcut validation paper heat_maps
+RECIPES := pairs stock grounding everyday cifar10 cifar100 birds skin scenes family shortcut validation paper audits corrections reasons
 
 .PHONY: run test unit benchmark $(RECIPES)
 
@@ -28,7 +28,7 @@ $(RECIPES): .venv/with-recipes
 	$(BIN)/python -m recipes.$@ $(ARGS)
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("FVLC Studio needs Python 3.11 or newer: make PYTHON=python3.11")'
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 15) or sys.exit("FVLC Studio needs Python 3.15 or newer: make PYTHON=python3.15")'
 	$(PYTHON) -m venv .venv
 
 .venv/with-%: pyproject.toml | $(BIN)/pip

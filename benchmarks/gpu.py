@@ -12,7 +12,6 @@ from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
-from typing import TypeVar
 
 import numpy as np
 import open_clip
@@ -41,8 +40,6 @@ from fvlc_core.training.methods.label_free import Taught, fit_projection
 from fvlc_core.training.pipeline import fit, train_and_save
 from fvlc_core.training.solvers import fit_probe
 from fvlc_core.training.splits import splits_of
-
-Result = TypeVar("Result")
 
 CPU = torch.device("cpu")
 PREPROCESSING = Preprocessing(224, open_clip.OPENAI_DATASET_MEAN, open_clip.OPENAI_DATASET_STD)
@@ -87,7 +84,7 @@ def run_on(
     shown = [(image, view) for image in pixels for view in VIEWS["two-view"]]
     encoder.run(shown[: 2 * encoder.batch_size])  # Warms the kernels up.
 
-    def timed(name: str, work: Callable[[], Result]) -> Result:
+    def timed[Result](name: str, work: Callable[[], Result]) -> Result:
         start = perf_counter()
         result = work()
         seconds[name] = perf_counter() - start
@@ -122,6 +119,10 @@ def run_on(
     for method in ("cbm-joint", "cem", "pcbm-h"):
         fitted = timed(method, partial(fit, splits, labels, Options.of(method=method)))
         results[method] = Bottleneck.of(fitted, "base").logits(splits.validation.features)
+    grounded = timed("grounded", partial(fit, splits, words, Options.of("grounded")))
+    *_, steadiest = variants_of(grounded, encoder=encoder).values()
+    # With random weights few concepts are visible, so their evidence says more.
+    results["grounded"] = steadiest.features(pixels[:32])
     inside = Inside(as_classifier(model), "block9")
     results["TCAV's gradients"] = inside.gradients(splits.validation.photos[:8], CLASSES[0])
     with little_memory(device):

@@ -51,7 +51,7 @@ class Inputs:
     count: int
 
     @classmethod
-    def write(cls, folder: Path, count: int) -> "Inputs":
+    def write(cls, folder: Path, count: int) -> Inputs:
         inputs = cls(folder, count)
         labels = inputs.names[:CLASSES]
         for number in range(count):

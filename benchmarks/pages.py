@@ -6,7 +6,6 @@ from pathlib import Path
 from statistics import median
 from subprocess import DEVNULL
 from time import perf_counter
-from typing import TypeAlias
 
 from playwright.sync_api import Locator
 
@@ -14,7 +13,7 @@ from benchmarks.inputs import LARGE, TWELVE_MEGAPIXELS, Inputs, new_phone_photo
 from benchmarks.stopwatch import Stopwatch, owners_page
 from tests.chromium import chromium, serve
 
-Timing: TypeAlias = tuple[str, float]
+type Timing = tuple[str, float]
 
 
 def time_start() -> float:

@@ -79,7 +79,7 @@ class Visitor:
             answer.raise_for_status()
             return {"name": name, "size": len(photo), "file_id": urls.file_id, "file_urls": urls}
 
-        files = await asyncio.gather(*map(put, names, photos, places))
+        files = await asyncio.gather(*map(put, names, photos, places, strict=True))
         await self.set("Upload photos", file_uploader_state_value={"uploaded_file_info": files})
         del self._states["Upload photos"]
 

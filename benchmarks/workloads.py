@@ -14,14 +14,14 @@ from functools import cache, partial
 from itertools import count
 from pathlib import Path
 from time import perf_counter, process_time
-from typing import Any, TypeAlias
+from typing import Any
 
 from PIL import Image
 
 import fvlc_core as fvlc
 
 # A call to time, or the arguments of a command.
-Work: TypeAlias = Callable[[], object] | list[object]
+type Work = Callable[[], object] | list[object]
 
 FVLC = Path(sys.executable).with_name("fvlc")
 FEW = 5
@@ -64,7 +64,7 @@ class Given:
 
 
 @cache
-def loaded(variant: str) -> "fvlc.Model":
+def loaded(variant: str) -> fvlc.Model:
     model = fvlc.load(variant=variant)
     model.explain([Image.effect_noise((64, 64), 40)])  # Some revisions load their encoder here.
     return model

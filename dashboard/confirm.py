@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from threading import Lock
-from typing import Any, Generic, TypeVar
+from typing import Any
 from uuid import uuid4
 
 import streamlit as st
@@ -12,10 +12,8 @@ from fvlc_core.errors import FvlcError
 from . import text
 from .waiting import progress_bar
 
-Result = TypeVar("Result")
 
-
-class _Once(Generic[Result]):
+class _Once[Result]:
     """A second click starts the script again, on a new thread, while the first may be acting."""
 
     def __init__(self) -> None:
@@ -30,7 +28,9 @@ class _Once(Generic[Result]):
             return self.result
 
 
-def button(label: str, key: str, act: Callable[[], Result | None], **looks: Any) -> Result | None:
+def button[Result](
+    label: str, key: str, act: Callable[[], Result | None], **looks: Any
+) -> Result | None:
     """What `act` gave, if the button was clicked. Repeated clicks share that one result."""
     once: _Once[Result] = st.session_state.setdefault(f"once-{key}", _Once())
     if once.result is not None and not st.session_state.get(once.key):

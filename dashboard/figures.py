@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from html import escape
-from typing import Any, TypeAlias
+from typing import Any
 from urllib.parse import quote
 
 import altair as alt
@@ -14,7 +14,7 @@ from fvlc_core.storage import file_name
 
 from . import text
 
-Rows: TypeAlias = Sequence[Mapping[str, Any]]
+type Rows = Sequence[Mapping[str, Any]]
 
 # Charts are for reading: a touch on one should scroll the page.
 STATIC = {"staticPlot": True}

@@ -3,12 +3,12 @@
 import tomllib
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from functools import cache, lru_cache
-from typing import Any, TypeVar
+from functools import cache, cached_property, lru_cache
+from typing import Any
 from uuid import uuid4
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageOps
 
 from fvlc_core import config, storage
 from fvlc_core.data.images import Preprocessing
@@ -16,14 +16,14 @@ from fvlc_core.data.photos import Photo, pool
 from fvlc_core.encoders.encoder import Encoder
 from fvlc_core.encoders.samples import Samples
 from fvlc_core.models.card import Card, read_card
+from fvlc_core.models.display import data_url
 from fvlc_core.models.registry import listed_model
 
 from .server.batcher import Results
 
-Value = TypeVar("Value")
-
 # How many results a picture keeps. A sweep takes six slow ones.
 QUICK_RESULTS, SLOW_RESULTS, SHARED_RESULTS = 3, 8, 12
+SHOWN_SIDE = 720
 YOURS = "Your photo, held in memory only"
 
 
@@ -40,11 +40,16 @@ class Picture:
     is_cropped: bool = False  # Of many uploads, only the squares that a model sees are kept.
     id: str = field(default_factory=lambda: uuid4().hex)
 
+    @cached_property
+    def url(self) -> str:
+        """For a component to show."""
+        return data_url(ImageOps.contain(self.image, (SHOWN_SIDE, SHOWN_SIDE)))
+
     def remaining(self, preprocessing: Preprocessing) -> Preprocessing:
         """What is left to do, since an encoder that trims a margin must not trim it twice."""
         return replace(preprocessing, crop_ratio=1) if self.is_cropped else preprocessing
 
-    def recall(self, key: Hashable, make: Callable[[], Value], slow: bool = False) -> Value:
+    def recall[Value](self, key: Hashable, make: Callable[[], Value], slow: bool = False) -> Value:
         value: Value = (self.slow_results if slow else self.results).get(key, make)
         return value
 

@@ -22,7 +22,7 @@ from fvlc_core.stability.metrics import TOP_K
 from fvlc_core.stability.perturbations import KINDS, Perturbation
 
 from . import text
-from .charts.explanation import RESIDUAL
+from .charts.explanation import residual_name
 from .charts.photo import with_crop_marked
 from .components.mixer import edits_of
 from .server import access, internals
@@ -76,7 +76,7 @@ def render(
     comparisons, after = choice.compared(perturbation), result.intervene(values)
     reasons = result.top_concepts(10)
     if result.residual is not None:
-        reasons[f"{RESIDUAL} "] = result.residual
+        reasons[residual_name(result)] = result.residual
     attribution = _attribution(choice, concept)
     return _template().render(
         name=name,

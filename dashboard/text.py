@@ -103,7 +103,7 @@ def duration(seconds: float) -> str:
 
 
 def answer(result: Explanation) -> str:
-    return f"“{result.label}” ({percent(result.probabilities.max())})"
+    return f"“{result.label}” ({percent(result.confidence)})"
 
 
 def listed(items: list[str]) -> str:

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeAlias, TypeVar, cast
+from typing import cast
 
 import streamlit as st
 from streamlit.typing import UploadedFile
@@ -18,8 +18,7 @@ from . import text
 from .server import internals
 from .waiting import progress_bar
 
-Read = TypeVar("Read")
-Answers: TypeAlias = tuple[Answer, ...]
+type Answers = tuple[Answer, ...]
 
 state = st.session_state
 
@@ -45,13 +44,13 @@ def unpacked(file: UploadedFile, choices: Choices) -> Path:
     return archives.unpack(file, file.name, choices.get("zip_encoding"))
 
 
-def asking(source: str, read: Callable[[Choices], Read]) -> Read | None:
+def asking[Read](source: str, read: Callable[[Choices], Read]) -> Read | None:
     """`picker`, for a source whose answers need only last as long as this tab."""
     name = f"answers-{source}"
     return picker(source, read, state.get(name, ()), lambda new: state.update({name: new}))
 
 
-def picker(
+def picker[Read](
     source: str, read: Callable[[Choices], Read], answers: Answers, keep: Callable[[Answers], None]
 ) -> Read | None:
     """What `read` gives with these answers, or None while it has a further question.

@@ -1,18 +1,16 @@
 """Names for the array types, and the array operations that several layers need."""
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-Value = TypeVar("Value")
-
-Floats: TypeAlias = NDArray[np.floating]
-Indices: TypeAlias = NDArray[np.integer]
-Mask: TypeAlias = NDArray[np.bool_]
-Tensors: TypeAlias = dict[str, NDArray[Any]]  # What a safetensors file holds.
+type Floats = NDArray[np.floating]
+type Indices = NDArray[np.integer]
+type Mask = NDArray[np.bool_]
+type Tensors = dict[str, NDArray[Any]]  # What a safetensors file holds.
 
 
 def top_indices(values: Floats, k: int) -> Indices:
@@ -47,7 +45,7 @@ def to_bytes(tensors: Tensors) -> bytes:
     return safetensors.numpy.save({name: np.asarray(t, order="C") for name, t in tensors.items()})
 
 
-def under(prefix: str, tensors: Mapping[str, Value]) -> dict[str, Value]:
+def under[Value](prefix: str, tensors: Mapping[str, Value]) -> dict[str, Value]:
     return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
 
 

@@ -1,7 +1,7 @@
 """Every default and every setting. Python's keywords, the flags and the form come from here."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, TypeAlias, cast
+from typing import Annotated, Any, Literal, cast
 
 import msgspec
 from msgspec import Meta, inspect
@@ -12,12 +12,23 @@ LOOPBACK = ("localhost", "127.0.0.1", "::1")
 DEFAULT_MODEL = "everyday"
 # Before a model's name, it means the listed model, whatever the current folder holds.
 LISTED = "listed:"
-DEFAULT_METHOD = "label-free"
-DEFAULT_ENCODER = "ViT-B-32:openai"
+DEFAULT_METHOD = "grounded"
+DEFAULT_ENCODER, GROUNDED_ENCODER = "ViT-B-32:openai", "ViT-B-16-SigLIP:webli"
+# Where a method departs from `Options`.
+METHOD_DEFAULTS: dict[str, dict[str, Any]] = {
+    "grounded": {
+        "encoder": GROUNDED_ENCODER,
+        "sparsity": 0.0004,  # Its activations are smaller, so its weights are larger.
+        "most_photos": 10_000,  # Their patches take 3 GB of the cache.
+        # Words that sound alike can differ in place: antlers and a deer, a belly and a breast.
+        "class_similarity": 0.85,
+        "concept_similarity": 1.0,
+    }
+}
 # A network with no concepts, which the Concepts page offers for TCAV.
 PLAIN_CLASSIFIER = "timm:resnet18.a1_in1k"
 
-Supervision: TypeAlias = Literal["words", "labels", "examples"]  # What concepts are learned from.
+type Supervision = Literal["words", "labels", "examples"]  # What concepts are learned from.
 
 # FVLC's published values.
 LAMBDA, DELTA_RADIUS, RHO_RADIUS = 0.01, 0.1, 0.05
@@ -39,7 +50,7 @@ def _about(
 
 
 class Options(msgspec.Struct, frozen=True, kw_only=True):
-    method: str = DEFAULT_METHOD
+    method: str = "label-free"
     encoder: Annotated[
         str, _about("Model", "Encoder: architecture:tag, hf-hub:REPO or timm:NAME")
     ] = DEFAULT_ENCODER
@@ -61,6 +72,14 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     most_borrowed: Annotated[
         int, _about("Label-free", "Most concepts that a class may borrow from others", 0, 1000)
     ] = 60
+    most_pairs: Annotated[
+        int, _about("Label-free", "Most photos to perturb for FVLC+", 10, 10_000)
+    ] = 500
+    pair_share: Annotated[float, _about("Label-free", "Share to perturb for FVLC+", 0, 1)] = 0.25
+    pair_copies: Annotated[int, _about("Label-free", "Perturbed copies of each", 1, 10)] = 1
+    pair_prior: Annotated[
+        int, _about("Label-free", "Photos that FVLC+'s shipped statistics count as", 0, 100_000)
+    ] = 300
 
     objective: Annotated[Literal["full", "projection-only"], _about("FVLC", "Objective")] = "full"
     lambda1: Annotated[float, _about("FVLC", f"Lambda 1: {LOSSES[0].lower()}", 0, 1000)] = LAMBDA
@@ -74,13 +93,6 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
     steps: Annotated[int, _about("FVLC", "Steps", 1, 100_000)] = 200
     attack_steps: Annotated[int, _about("FVLC", "Steps of each inner attack", 1, 100)] = 10
     learning_rate: Annotated[float, _about("FVLC", "Learning rate", 0, 1)] = 3e-4
-    most_pairs: Annotated[int, _about("FVLC", "Most photos to perturb for FVLC+", 10, 10_000)] = 500
-    pair_share: Annotated[float, _about("FVLC", "Share to perturb for FVLC+", 0, 1)] = 0.25
-
-    pair_copies: Annotated[int, _about("FVLC", "Perturbed copies of each", 1, 10)] = 1
-    pair_prior: Annotated[
-        int, _about("FVLC", "Photos that FVLC+'s shipped statistics count as", 0, 100_000)
-    ] = 300
     min_overlap: Annotated[float, _about("FVLC", "Least overlap of FVLC+ with base", 0, 1)] = 0.75
     joint_lambda: Annotated[
         float, _about("Joint CBM", "Lambda: weight of the concept loss", 0, 1000)
@@ -88,6 +100,9 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
 
     embedding_size: Annotated[int, _about("CEM", "Embedding size", 1, 64)] = 16
     randint: Annotated[float, _about("CEM", "RandInt: share of concepts corrected", 0, 1)] = 0.25
+    swapped: Annotated[
+        float, _about("CEM", "Weight of answering by another photo's concepts", 0, 10)
+    ] = 1.0
     cem_alpha: Annotated[float, _about("CEM", "Alpha: weight of the concept loss", 0, 1000)] = 5.0
     cem_steps: Annotated[int, _about("CEM", "Steps", 20, 100_000)] = 1000
 
@@ -124,9 +139,7 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
         return min(photos, max(MIN_PAIRS, self.most_measured // 4))
 
     @classmethod
-    def of(
-        cls, method: str = DEFAULT_METHOD, preset: str = "standard", **changes: object
-    ) -> "Options":
+    def of(cls, method: str = "label-free", preset: str = "standard", **changes: object) -> Options:
         if preset not in PRESETS:
             raise unknown("preset", preset, PRESETS)
         known = {setting.name: setting for setting in SETTINGS}
@@ -137,8 +150,9 @@ class Options(msgspec.Struct, frozen=True, kw_only=True):
                 raise unknown(name, value, known[name].choices)
         # NumPy's numbers are welcome too.
         plain = {name: getattr(v, "item", lambda v=v: v)() for name, v in changes.items()}
+        defaults = METHOD_DEFAULTS.get(method, {}) | PRESETS[preset].changes
         try:
-            return msgspec.convert(PRESETS[preset].changes | plain | {"method": method}, cls)
+            return msgspec.convert(defaults | plain | {"method": method}, cls)
         except msgspec.ValidationError as error:
             fault, _, name = str(error).replace("`", "").partition(" - at $.")
             raise FvlcError(f"The setting {name} cannot be {plain[name]!r}. {fault}.") from None
@@ -180,7 +194,7 @@ class Setting:
     high: Any
 
     @classmethod
-    def of(cls, field: inspect.Field) -> "Setting":
+    def of(cls, field: inspect.Field) -> Setting:
         assert isinstance(field.type, inspect.Metadata) and field.type.extra_json_schema
         kind, told = field.type.type, field.type.extra_json_schema
         choices, low, high = (getattr(kind, name, ()) for name in ("values", "ge", "le"))

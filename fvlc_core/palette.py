@@ -20,6 +20,8 @@ VARIANTS = {
 COLOURS = {look.title: look.colour for look in VARIANTS.values()}
 COLOURS["Label-free CBM"] = COLOURS["Base"]
 NEUTRAL = "#9a9aab"
+# For the top five concepts and their outlines, then for any other. White text reads on each.
+PLACE_COLOURS = ("#0072b2", "#cc2d6e", "#737314", "#7a55d1", "#b8500f", "#666677")
 
 
 def title_of(name: str) -> str:

@@ -4,11 +4,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from threading import RLock
-from typing import TypeVar
 
 from tqdm import tqdm
-
-Item = TypeVar("Item")
 
 # Its own lock is a semaphore, which a killed training process would leave behind.
 tqdm.set_lock(RLock())
@@ -39,11 +36,13 @@ def watched_by(watcher: Watcher) -> Iterator[None]:
         _watcher.reset(token)
 
 
-def track(items: Sequence[Item], task: str, unit: str) -> Iterator[Item]:
+def track[Item](items: Sequence[Item], task: str, unit: str) -> Iterator[Item]:
     return (item for [item] in in_batches(items, 1, task, unit))
 
 
-def in_batches(items: Sequence[Item], size: int, task: str, unit: str) -> Iterator[Sequence[Item]]:
+def in_batches[Item](
+    items: Sequence[Item], size: int, task: str, unit: str
+) -> Iterator[Sequence[Item]]:
     """Yield `items` a batch at a time, while the progress counts single items."""
     watcher, total = _watcher.get(), len(items)
     # Work that is over at once shows no bar.

@@ -11,7 +11,6 @@ from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import monotonic, sleep
-from typing import TypeVar
 from urllib.parse import quote, unquote_to_bytes
 from uuid import uuid4
 
@@ -20,8 +19,6 @@ from filelock import BaseFileLock, FileLock
 from platformdirs import user_data_path
 
 from fvlc_core.errors import FvlcError
-
-Result = TypeVar("Result")
 
 # Left free, so that the job database and other programs can still write.
 SPARE_MEGABYTES = 100
@@ -84,7 +81,7 @@ def assets() -> Path:
     return Path(str(files("fvlc_assets")))
 
 
-def patiently(action: Callable[[], Result], seconds: float = PATIENCE_SECONDS) -> Result:
+def patiently[Result](action: Callable[[], Result], seconds: float = PATIENCE_SECONDS) -> Result:
     """Windows refuses to replace, move or delete a file that is open, or to open one meanwhile."""
     deadline = monotonic() + seconds
     while monotonic() < deadline:

@@ -1,33 +1,27 @@
 """Rebuild the birds model: `python -m recipes.birds`."""
 
-from fvlc_core.data.datasets import read_dataset
-from recipes.shipping import (
-    CONCEPTS_CREDIT,
-    LABEL_FREE,
-    PAIRS_CREDIT,
-    evaluate,
-    ship,
-    train,
-    vocabulary_of,
-)
-from recipes.sources import CUB
+from fvlc_core.concepts.vocabulary import shipped_vocabulary
+from recipes.audits import birds_audit, cub
+from recipes.everyday_photos import REFERENCE_CREDIT
+from recipes.shipping import CONCEPTS_CREDIT, evaluate, ship, train
+from recipes.sources import CUB, CUB_PARTS
 
-# With their own field marks alone, the classes are far less accurate.
-SETTINGS = LABEL_FREE | {"sparsity": 1e-3, "l1_ratio": 0.5, "most_borrowed": 60}
 EXPECTS = "a close photo of one bird of its 50 species, such as a cardinal or an albatross"
 TERMS = "For non-commercial research and teaching, as CUB's photos are."
+PERTURBED = 175
 
 
 def main() -> None:
-    data = read_dataset(CUB.folder("data"))
-    model = train("birds", data, concepts=vocabulary_of("birds"), **SETTINGS)
+    data = cub()
+    concepts, points = shipped_vocabulary("birds"), CUB_PARTS.folder("parts")
+    model = train("birds", data, concepts=concepts, points=points)
     ship(
         "birds",
         model.checkpoint,
-        evaluate("birds", data, stability_photos=500),
+        [*evaluate("birds", data, stability_photos=PERTURBED), *birds_audit(model.checkpoint)],
         description="50 species of bird, most of them North American.",
         expects=EXPECTS,
-        credit=(CUB.credit, PAIRS_CREDIT, CONCEPTS_CREDIT),
+        credit=(CUB.credit, CUB_PARTS.credit, *REFERENCE_CREDIT, CONCEPTS_CREDIT),
         terms=TERMS,
     )
 

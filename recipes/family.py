@@ -19,7 +19,10 @@ SHIPPED = {"birds-cbm": "cbm-independent", "birds-cem": "cem", "birds-pcbm-h": "
 def ship_models(attributes: str) -> None:
     data = read_dataset(CUB.folder("data"))
     for name, method in SHIPPED.items():
-        model = train(name, data, method=method, concept_labels=attributes, most_measured=2000)
+        published = {"swapped": 0} if method == "cem" else {}
+        model = train(
+            name, data, method=method, concept_labels=attributes, most_measured=2000, **published
+        )
         # Training's own accuracy has no baselines beside it.
         others = [result for result in model.card.results if result.key != "accuracy"]
         ship(

@@ -6,7 +6,6 @@ Each draws a few photos from a population whose true figure is known. Those of s
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 
@@ -20,7 +19,7 @@ from fvlc_core.stability.protocol import Outcome, Trial
 COUNTS, DRAWS = (6, 12, 25, 50), 2000
 
 # From a number of photos, to an estimate on that many and the truth.
-Simulation: TypeAlias = Callable[[np.random.Generator, int], tuple[Estimate, float]]
+type Simulation = Callable[[np.random.Generator, int], tuple[Estimate, float]]
 
 
 def accuracy(rng: np.random.Generator, count: int, copies: int = 1) -> tuple[Estimate, float]:
@@ -75,7 +74,7 @@ def stability() -> dict[str, Simulation]:
 COUNTED: Mapping[str, Simulation] = {
     "Accuracy": accuracy,
     "Accuracy, each photo three times": partial(accuracy, copies=3),
-    "Balanced accuracy, one rare class": partial(balanced, shares=np.array([10, 10, 1])),
+    "Balanced accuracy, one rare class": partial(balanced, shares=np.array([10.0, 10, 1])),
     "Balanced accuracy, 20 classes": partial(balanced, shares=np.ones(20)),
     "A difference in accuracy": difference,
 }

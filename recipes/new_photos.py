@@ -16,6 +16,9 @@ NAME = "Photos from new sources (VOC and Corel)"
 
 # Corel numbers its photos by the hundred. Its other classes are themes, not things.
 COREL_CLASSES = {1: "beach", 3: "bus", 5: "elephant", 7: "horse", 8: "mountain"}
+EVERYDAY_CLASSES = {
+    name: name for name in ("beach", "bus", "car", "cat", "elephant", "horse", "mountain", "train")
+}
 
 
 def measure_on_new_photos(

@@ -3,16 +3,18 @@
 from collections.abc import Iterator
 
 from fvlc_core.data.photos import Example, Split
+from fvlc_core.evaluation.audit import Audit
 from fvlc_core.evaluation.evaluate import Effort, measure_all_stability
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.checkpoint import Checkpoint
-from recipes.everyday import train_from_names
-from recipes.everyday_photos import CALIBRATION_SOURCES, calibration_photos
+from recipes.everyday import TERMS, train_from_names
+from recipes.everyday_photos import REFERENCE_CREDIT, calibration_photos, drawn, pooled
 from recipes.shipping import CONCEPTS_CREDIT, beside_zero_shot, ship, trial_on
 from recipes.sources import INTEL, SCENES, evenly
 
-# Most calibration photos show things, not places.
+# Most of the unlabelled photos show things, not places.
 REJECTED_SHARE = 0.6
+TEST_PHOTOS, PERTURBED = 400, 100
 
 # The folders whose names are not the model's, once in lower case.
 NAMES = {
@@ -42,14 +44,17 @@ def labelled_photos(split: Split) -> dict[str, list[Example]]:
 
 def measure(checkpoint: Checkpoint) -> Iterator[Measurement]:
     sources = labelled_photos("test")
-    for source, examples in sources.items():
-        own = checkpoint.among(sorted({example.label for example in examples}))
+    everything = drawn(pooled(sources), TEST_PHOTOS)
+    for source, listed in sources.items():
+        examples = [example for example in listed if example in everything]
+        own = checkpoint.among(sorted({example.label for example in listed}))
         note = f"All choose among this set's own {len(own.card.classes)} classes."
         yield beside_zero_shot(trial_on(own, examples, f"Test photos: {source}"), note)
-    everything = [example for examples in sources.values() for example in examples]
     trial = trial_on(checkpoint, everything, "Test photos: both sets")
     yield beside_zero_shot(trial, "All choose among every class, where several can be right.")
-    yield from measure_all_stability(trial, Effort(stability_photos=500))
+    yield from measure_all_stability(trial, Effort(stability_photos=PERTURBED))
+    *_, model = trial.variants.values()
+    yield Audit.of(model, everything, trial.photos, seed=0).reasons()
 
 
 def main() -> None:
@@ -60,8 +65,8 @@ def main() -> None:
         measure(checkpoint),
         description=f"{len(checkpoint.card.classes)} kinds of place, indoors and out.",
         gallery=("mountain-lake", "skyline", "river-canyon", "hilltop-castle", "dam"),
-        credit=(*(source.credit for source in CALIBRATION_SOURCES), CONCEPTS_CREDIT),
-        terms="MIT. Keep the credit for the calibration photos.",
+        credit=(*REFERENCE_CREDIT, CONCEPTS_CREDIT),
+        terms=TERMS,
     )
 
 

@@ -27,6 +27,7 @@ HOME = ROOT / "data" / "home"
 
 # Where the shipped Label-free CBMs depart from `train`'s defaults, unless a recipe says otherwise.
 LABEL_FREE: dict[str, Any] = {
+    "method": "label-free",
     "sparsity": 7e-4,
     "l1_ratio": 0.99,
     "head_steps": 2000,

@@ -92,6 +92,11 @@ CUB = Source(
     "352c38a841102fad02069fe321a8905c757af8b9",
     "CUB-200-2011, classes 1 to 50 (Wah and others 2011)",
 )
+CUB_PARTS = Source(
+    "Ramnarayan-Choudhary/GPT_3-image-generation_text-prompt-",
+    "b8e171de1b420c2dcdee131791d530f176fb10a4",
+    "CUB-200-2011's part locations (Wah and others 2011)",
+)
 HAM10000 = Source(
     "congtran19/XLA",
     "a8ba08aca1f0d9ee7524079182654870bc6420cc",

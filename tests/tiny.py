@@ -64,6 +64,48 @@ def write_photos(root, count=12, seed=0):
     return root
 
 
+def square_photo(colour, seed):
+    """Grey blotches with one square of a colour, and the square's centre."""
+    rng = np.random.default_rng(seed)
+    blotches = Image.fromarray(rng.integers(100, 156, (6, 6), np.uint8)).convert("RGB")
+    image, (left, top) = blotches.resize((64, 64)), rng.integers(0, 42, 2).tolist()
+    image.paste(ImageColor.getrgb(colour), (left, top, left + 22, top + 22))
+    return image, (left + 11, top + 11)
+
+
+def write_squares(root, count=12, seed=0):
+    """Photos by class, and two tables that mark each square: as a "spot", and by its colour."""
+    spots, colours = ["image,part,x,y"], ["image,concept,x,y"]
+    for number, (label, colour) in enumerate(CLASSES.items()):
+        (root / "photos" / label).mkdir(parents=True)
+        for index in range(count):
+            image, (x, y) = square_photo(colour, [seed, number, index])
+            image.save(root / "photos" / label / f"{index}.png")
+            spots.append(f"{label}/{index}.png,spot,{x},{y}")
+            colours.append(f"{label}/{index}.png,{colour},{x},{y}")
+    (root / "points.csv").write_text("\n".join(spots))
+    (root / "colours.csv").write_text("\n".join(colours))
+    return root
+
+
+class Hues(nn.Module):
+    """An 8 x 8 map of how far each hue stands out there. Most of a photo's patches show none."""
+
+    def forward(self, images):
+        colours = nn.functional.avg_pool2d(images, 4)
+        ahead = colours - torch.maximum(colours.roll(1, 1), colours.roll(2, 1))
+        hues = (ahead - 1).relu() * 4 + colours.mean(dim=1, keepdim=True) / 20
+        return torch.cat([hues, torch.ones_like(hues[:, :1]).expand(-1, 21, -1, -1) / 8], dim=1)
+
+
+class HueNames(ColourNames):
+    def _word(self, word):
+        word = CLASSES.get(word := word.strip(".").lower(), word)
+        if word not in ImageColor.colormap:
+            return super()._word(word) * np.float32(np.arange(FEATURES) > 2)
+        return np.float32([*unit_rows(np.float32(ImageColor.getrgb(word))), *[0] * 21])
+
+
 def encoder_of(size):
     """For features that are made up, and so have only to be as many as its own."""
     with torch.random.fork_rng():
@@ -78,4 +120,7 @@ def feature_samples(features, labels, seed=0):
 
 
 fvlc.register_encoder("tiny", encoder)
+fvlc.register_encoder(
+    "tiny-squares", lambda: fvlc.make_encoder(Hues(), SIDE, (0.5,) * 3, (0.25,) * 3, HueNames())
+)
 fvlc.register_encoder("tiny-blind", lambda: fvlc.make_encoder(network(1), SIDE))  # Reads no text.

@@ -30,7 +30,7 @@ def before_and_after(comparisons: Mapping[str, Comparison], k: int) -> dict[str,
         for variant, comparison in comparisons.items()
     }
     span = span_of([value for sides in values.values() for side in sides for value in side])
-    axis = activation_axis(comparisons["base"].before.calibration)
+    axis = activation_axis(comparisons["base"].before)
     return {
         variant: _paired_bars(variant, names, values[variant], tops[variant], span, axis)
         for variant in comparisons
@@ -125,7 +125,7 @@ def rank_changes(comparisons: Mapping[str, Comparison], k: int) -> dict[str, alt
     tops = [comparison.top_concepts(k) for comparison in comparisons.values()]
     names = list(dict.fromkeys(name for side in (0, 1) for top in tops for name in top[side]))
     ranks = {variant: comparison.ranks(names) for variant, comparison in comparisons.items()}
-    last = max(k + 1, *(max(pair) for pairs in ranks.values() for pair in pairs))
+    last = max([k + 1, *(max(pair) for pairs in ranks.values() for pair in pairs)])
     scale = alt.Scale(type="log", domain=[0.85, 1.1 * last], nice=False)
     ticks = [tick for tick in (1, 3, 10, 30, 100, 300, 1000, 3000) if tick <= last]
 

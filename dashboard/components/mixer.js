@@ -52,6 +52,24 @@ function mount(root, model, report) {
     return row;
   }
 
+  function lookRow(contribution, largest) {
+    const row = reasonRow(model.concepts[model.look], contribution, largest);
+    row.style.setProperty("--variant", model.residual.colour);
+    row.classList.add("look");
+    return row;
+  }
+
+  // The square of the photo in which a concept was read. The overall look reads all of it.
+  function showCrop(element, i) {
+    const [left, top, side] = i === model.look ? [0, 0, 1] : model.crops[i] ?? [];
+    element.ariaLabel = side ? `Where ${model.concepts[i]} was read` : "It has no place in the photo";
+    if (!side) return;
+    const at = corner => `${side < 1 ? (100 * corner) / (1 - side) : 0}%`;
+    element.style.background = `url(${model.photo}) ${at(left)} ${at(top)} / ${100 / side}%`;
+  }
+
+  const worded = value => (model.grounded && !value ? "not visible" : value.toFixed(model.digits));
+
   function residualRow(residual, largest) {
     const row = reasonRow(model.residual.name, residual, largest);
     row.style.setProperty("--variant", model.residual.colour);
@@ -71,10 +89,13 @@ function mount(root, model, report) {
     Object.assign(input, { min: low, max: high, ariaLabel: name, onchange: commit });
     input.oninput = () => set(input.valueAsNumber);
     place(".original", model.activations[i]);
+    row.classList.toggle("look", i === model.look);
+    if (model.grounded) showCrop(row.querySelector(".crop"), i);
     for (const mark of ["absent", "present"]) {
       place(`.${mark}`, model[mark][i]);
       const button = row.querySelector(`.${mark}`);
-      button.ariaLabel = `Set ${name} to ${mark}`;
+      if (i === model.look) button.textContent = mark === "absent" ? "off" : "on";
+      button.ariaLabel = `Set ${name} to ${button.textContent}`;
       button.onclick = () => {
         set(model[mark][i]);
         commit();
@@ -94,12 +115,15 @@ function mount(root, model, report) {
     const shown = [...new Set([best, first, ...after.ranking])].slice(0, CLASSES_SHOWN);
     find(".classes").replaceChildren(...shown.map(other => classRow(other, after)));
 
-    const reasons = [...after.contributions].sort((a, b) => b[1] - a[1]).slice(0, REASONS_SHOWN);
+    const counted = [...after.contributions].filter(([i]) => i !== model.look && (!model.grounded || after.activations[i]));
+    const reasons = counted.sort((a, b) => b[1] - a[1]).slice(0, REASONS_SHOWN);
+    const looks = after.contributions.has(model.look) ? [after.contributions.get(model.look)] : [];
     const residuals = model.residuals ? [model.residuals[best]] : [];
     const largest = Math.max(...before.contributions.values(), ...after.contributions.values(), ...residuals);
     find(".why h3").textContent = `Largest contributions to “${label}”`;
     find(".reasons").replaceChildren(
       ...reasons.map(([i, contribution]) => reasonRow(model.concepts[i], contribution, largest)),
+      ...looks.map(look => lookRow(look, largest)),
       ...residuals.map(residual => residualRow(residual, largest)));
 
     for (const [name, { i, row, input, weights }] of sliders) {
@@ -110,8 +134,9 @@ function mount(root, model, report) {
       input.value = after.activations[i];
       input.ariaValueText = after.activations[i].toFixed(2);
       row.classList.toggle("changed", changed);
+      const shown = i === model.look ? value => `${Math.round(100 * value)}%` : worded;
       row.querySelector(".value").textContent =
-        (changed ? `${model.activations[i].toFixed(model.digits)} → ` : "") + after.activations[i].toFixed(model.digits);
+        (changed ? `${shown(model.activations[i])} → ` : "") + shown(after.activations[i]);
       row.querySelector(".effect").textContent =
         user === undefined ? "no class uses it" : `${signed(contribution)} to ${model.classes[user]}`;
     }
@@ -164,6 +189,7 @@ function mount(root, model, report) {
   find("[type=search]").value = "";
   find(".matches").replaceChildren();
   find("img").src = model.photo;
+  find(".mixer").classList.toggle("grounded", model.grounded);
   find(".mixer").style.setProperty("--variant", model.colour);
   find(".sliders").replaceChildren(...rows.map(sliderRow));
   draw();

@@ -1,7 +1,6 @@
 """The concept mixer: sliders whose effect is computed in the browser, as they are dragged."""
 
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass, field, replace
 from typing import Any
 from uuid import uuid4
 
@@ -11,15 +10,11 @@ import streamlit as st
 from fvlc_core.arrays import Floats
 from fvlc_core.data.images import to_image
 from fvlc_core.models.display import data_url
-from fvlc_core.models.explanation import Explanation
+from fvlc_core.models.explanation import OVERALL_LOOK, Explanation
 from fvlc_core.palette import VARIANTS
 
 from ..charts.explanation import RESIDUAL, RESIDUAL_COLOUR
-
-SOURCES = {
-    kind: Path(__file__).with_suffix(f".{kind}").read_text("utf-8")
-    for kind in ("html", "css", "js")
-}
+from .places import crop_of, sources
 
 
 @dataclass
@@ -50,7 +45,8 @@ def edits_of(subject: str) -> dict[str, float]:
 def edits_for(subject: str, result: Explanation, key: str = "edits") -> Edits:
     """The visitor's edits, which a new photo or model (the `subject`) clears."""
     if key not in st.session_state or st.session_state[key].subject != subject:
-        st.session_state[key] = Edits(subject, result.levers())
+        look = [] if result.look is None else [OVERALL_LOOK]
+        st.session_state[key] = Edits(subject, [*result.levers(), *look])
     edits: Edits = st.session_state[key]
     return edits
 
@@ -74,17 +70,41 @@ def mixer(result: Explanation, pixels: Floats, variant: str, edits: Edits) -> No
         if reported["id"] == shown:
             edits.rows, edits.history = reported["rows"], reported["history"]
 
+    files = sources("mixer")
     component = st.components.v2.component(
-        "concept_mixer", html=SOURCES["html"], css=SOURCES["css"], js=SOURCES["js"]
+        "concept_mixer", html=files["html"], css=files["css"], js=files["js"]
     )
     component(key=key, data=st.session_state.mixer_data, on_edits_change=remember)
 
 
+def look_as_concept(result: Explanation) -> Explanation:
+    """The same answer, with any overall look as a last concept, so that it has a slider."""
+    if result.look is None or result.residuals is None:
+        return result
+    old, ends = result.calibration, {"lowest": 0, "absent": 0, "present": 1, "highest": 1}
+    longer: dict[str, Any] = {name: np.append(getattr(old, name), at) for name, at in ends.items()}
+    return replace(
+        result,
+        concepts=(*result.concepts, OVERALL_LOOK),
+        calibration=replace(old, **longer),
+        weights=np.column_stack([result.weights, result.residuals]),
+        offsets=result.offsets - result.look * result.residuals,
+        activations=np.append(result.activations, result.look),
+        residuals=None,
+        look=None,
+    )
+
+
 def model_data(result: Explanation) -> dict[str, Any]:
     """All that the browser needs for logits = bias + weights @ activations."""
+    has_look, result = result.look is not None, look_as_concept(result)
     calibration = result.calibration
     low, high = result.limits
+    places = [result.places.get(name) for name in result.concepts]
     return {
+        "look": len(result.concepts) - 1 if has_look else None,
+        "grounded": result.is_grounded,
+        "crops": [None if place is None else crop_of(place) for place in places],
         "classes": result.classes,
         "concepts": result.concepts,
         "bias": result.offsets.tolist(),

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import islice
 from threading import Condition, Lock, get_ident, local
 from time import monotonic
-from typing import Any, Generic, TypeVar
+from typing import Any
 from weakref import WeakValueDictionary
 
 from cachetools import LRUCache
@@ -15,9 +15,6 @@ from cachetools import LRUCache
 from fvlc_core import progress
 from fvlc_core.encoders.devices import Scheduler
 from fvlc_core.errors import FvlcError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 MAX_WAITING = 100
 # Each second of work puts a caller this many seconds back in the queue, up to a limit.
@@ -47,12 +44,12 @@ class Batcher(Scheduler):
         self._leader: int | None = None  # The thread whose turn it is.
         self._caller = local()
 
-    def call(self, work: Callable[[], Result]) -> Result:
+    def call[Result](self, work: Callable[[], Result]) -> Result:
         """Run `work` alone, in the caller's own thread. It may itself `call`, within its turn."""
         [result] = self.map(lambda _: [work()], [None], 1)
         return result
 
-    def map(
+    def map[Item, Result](
         self, work: Callable[[Sequence[Item]], Sequence[Result]], items: Sequence[Item], size: int
     ) -> list[Result]:
         """Each item's result. A batch is filled to `size` from others who wait with that `work`."""
@@ -119,7 +116,7 @@ class Batcher(Scheduler):
                 self._changed.notify_all()
 
 
-class Results(Generic[Result]):
+class Results[Result]:
     """The latest few. Thirty visitors who ask for the same one wait for one answer."""
 
     def __init__(self, size: int) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from fvlc_core import config
+from fvlc_core.data.photos import pool
+from fvlc_core.encoders.cache import fill_cache
 from fvlc_core.encoders.pretrained import load_encoder, weights_of
 from fvlc_core.errors import FvlcError
 from fvlc_core.models.card import Card
@@ -50,12 +52,12 @@ def everything() -> None:
 
 def _photos_for(card: Card) -> None:
     encoder = load_encoder(card.encoder)
-    pictures.pool_for(encoder).read("pooled")
+    is_grounded = card.method == "grounded"
+    fill_cache(encoder, pool(), "patches" if is_grounded else "pooled")
     gallery = (pictures.shipped(name).image for name in pictures.gallery_for(card))
     clean = list(map(encoder.preprocessing.pixels, gallery))
-    encoder.encode(
-        [*clean, *(USUAL.apply(x, encoder.preprocessing) for x in clean)], reads="two-view"
-    )
+    perturbed = [USUAL.apply(pixels, encoder.preprocessing) for pixels in clean]
+    encoder.encode([*clean, *perturbed], "two-view-patches" if is_grounded else "two-view")
 
 
 @contextmanager

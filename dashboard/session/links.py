@@ -6,12 +6,13 @@ from typing import Any
 
 import streamlit as st
 
+from fvlc_core.concepts.vocabulary import retired_concepts
 from fvlc_core.data.text import tidy
 from fvlc_core.errors import FvlcError
 from fvlc_core.stability.perturbations import kinds_for
 
 from .. import pictures, text
-from ..components.mixer import edits_for, edits_of
+from ..components.mixer import edits_for, edits_of, look_as_concept
 from ..lessons.catalogue import lessons
 from .state import (
     DEFAULTS,
@@ -21,6 +22,7 @@ from .state import (
     chosen_checkpoint,
     chosen_picture,
     current,
+    model_name,
     subject_of,
 )
 
@@ -39,11 +41,22 @@ def follow() -> str:
         if name in st.query_params:
             try:
                 chosen()["picture" if name == "photo" else name] = read(st.query_params[name])
-            except (ValueError, FvlcError):
+            except ValueError, FvlcError:
                 unusable.append(f"{name} {text.quoted(st.query_params[name])}")
     if settings := st.query_params.get_all("set"):
         unusable += _set_sliders(settings)
-    return f"This link's {text.listed(unusable[:5])} cannot be used here." if unusable else ""
+    problem = f"This link's {text.listed(unusable[:5])} cannot be used here." if unusable else ""
+    named = [chosen()["concept"], *(setting.rpartition(":")[0] for setting in settings)]
+    return f"{problem} {_retired(named)}".strip()
+
+
+def _retired(concepts: list[str]) -> str:
+    """Words for those that an earlier release of the link's model had."""
+    name = model_name()
+    gone = [
+        text.quoted(c) for c in dict.fromkeys(concepts) if c in retired_concepts().get(name, ())
+    ]
+    return f"“{name}” was rebuilt, and no longer has {text.listed(gone[:5])}." if gone else ""
 
 
 def parameters() -> dict[str, Any]:
@@ -76,17 +89,18 @@ def _set_sliders(settings: list[str]) -> list[str]:
         return ["sliders"]
     if st.query_params.get("photo", choice.picture.name) != choice.picture.name:
         return ["sliders"]
-    values, unusable, (lows, highs) = {}, [], choice.result.limits
+    result = look_as_concept(choice.result)
+    values, unusable, (lows, highs) = {}, [], result.limits
     for setting in settings[:MAX_SLIDERS]:
         concept, _, number = setting.rpartition(":")
         try:
-            index, value = choice.model.concepts.index(concept), float(number)
+            index, value = result.concepts.index(concept), float(number)
             # Another variant's slider may have gone a little further.
             if not lows[index] - 5 <= value <= highs[index] + 5:
                 raise ValueError(value)
             choice.result.intervene({concept: value})
             values[concept] = value
-        except (ValueError, FvlcError):
+        except ValueError, FvlcError:
             unusable.append(f"slider {text.quoted(setting)}")
     if values:
         edits_for(choice.subject, choice.result).apply(values)

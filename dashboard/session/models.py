@@ -1,6 +1,7 @@
 """The models that one visitor can use: those that they may see, and those that they mended."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import streamlit as st
 
@@ -10,7 +11,6 @@ from fvlc_core.models import model
 from fvlc_core.models.checkpoint import Checkpoint
 from fvlc_core.models.model import Model
 from fvlc_core.models.records import Validation, if_kept
-from fvlc_core.stability.attribution import waited_for
 from fvlc_core.storage import file_name
 
 from .. import model_cache
@@ -27,7 +27,7 @@ class Own:
     validation: Validation | None
     origin: str  # The listed model that it comes from.
 
-    @waited_for
+    @cached_property
     def variants(self) -> dict[str, Model]:
         return model.variants_of(self.checkpoint)
 

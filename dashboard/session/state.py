@@ -1,6 +1,7 @@
 """What one visitor has chosen. It lasts across pages, whichever widgets they draw."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import streamlit as st
@@ -13,7 +14,7 @@ from fvlc_core.models.card import Card
 from fvlc_core.models.checkpoint import Checkpoint
 from fvlc_core.models.explanation import Explanation
 from fvlc_core.models.model import Model
-from fvlc_core.stability.attribution import ConceptAttribution, known_as, waited_for
+from fvlc_core.stability.attribution import ConceptAttribution, known_as
 from fvlc_core.stability.comparison import Comparison, compare_variants
 from fvlc_core.stability.perturbations import KINDS, Perturbation, kinds_for
 
@@ -61,12 +62,12 @@ class Choice:
     def preprocessing(self) -> Preprocessing:
         return self.picture.remaining(self.model.encoder.preprocessing)
 
-    @waited_for
+    @cached_property
     def pixels(self) -> Floats:
         preprocessing = self.preprocessing
         return self.picture.recall(preprocessing, lambda: preprocessing.pixels(self.picture.image))
 
-    @waited_for
+    @cached_property
     def result(self) -> Explanation:
         return self.model.explain_pixels([self.pixels])[0]
 

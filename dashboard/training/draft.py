@@ -4,20 +4,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 from uuid import uuid4
 
 import streamlit as st
 
 from fvlc_core.concepts.cav import ConceptExamples
-from fvlc_core.config import Options
+from fvlc_core.config import DEFAULT_METHOD, Options
 from fvlc_core.data import tables
 from fvlc_core.data.concept_labels import BY_CLASS, BY_PHOTO, ConceptLabels
 from fvlc_core.data.photos import Dataset, TrainingSet, files_under
 from fvlc_core.jobs.drafts import Draft, StoredDraft
+from fvlc_core.training.pipeline import shows_places
 from fvlc_core.training.splits import Assignment, assign_splits
 
-Read: TypeAlias = ConceptLabels | ConceptExamples
+type Read = ConceptLabels | ConceptExamples
 
 state = st.session_state
 
@@ -66,6 +67,10 @@ class OpenDraft:
         if key not in self._assignments:
             self._assignments = {key: assign_splits(dataset.examples, options)}
         return self._assignments[key]
+
+    @cached_property
+    def default_method(self) -> str:
+        return DEFAULT_METHOD if shows_places(self.training_set) else "label-free"
 
     @cached_property
     def tables(self) -> list[str]:

@@ -11,6 +11,8 @@ from fvlc_core.concepts.proposal import kept_vocabulary
 from fvlc_core.concepts.vocabulary import concepts_of
 from fvlc_core.config import (
     DEFAULT_ENCODER,
+    GROUNDED_ENCODER,
+    METHOD_DEFAULTS,
     PLAIN_CLASSIFIER,
     PRESETS,
     Options,
@@ -38,8 +40,8 @@ state = st.session_state
 DEVICES = ("auto", "cpu", "cuda", "mps")
 # The encoders at the top of the list. Any other of timm's can be typed.
 FIRST_ENCODERS = (
+    GROUNDED_ENCODER,
     DEFAULT_ENCODER,
-    "ViT-B-16-SigLIP:webli",
     PLAIN_CLASSIFIER,
     "timm:resnet50.a1_in1k",
     "timm:convnext_tiny.fb_in22k_ft_in1k",
@@ -118,7 +120,7 @@ def show(started: Callable[[Run], None]) -> None:
 def _method(draft: OpenDraft) -> tuple[str, Supervision]:
     photos, saved = isinstance(draft.training_set, Dataset), draft.saved
     offered = [name for name, method in all_methods().items() if photos or not method.needs_photos]
-    name = saved.method if saved.method in offered else offered[0]
+    name = saved.method if saved.method in offered else draft.default_method
     ways = method_named(name).learns_from
     taught_by = saved.teacher if saved.teacher in ways else ways[0]
     text.heading("2. Method and concepts", method_named(name).about)
@@ -156,6 +158,8 @@ def _settings(draft: OpenDraft, method: str) -> Options:
                 # What a preset decides is set anew with each preset.
                 varies = any(setting.name in other.changes for other in PRESETS.values())
                 key = f"{preset}.{setting.name}" if varies else setting.name
+                if setting.name in METHOD_DEFAULTS.get(method, ()):
+                    key = f"{method}.{key}"
                 chosen[setting.name] = _widget(draft, setting, getattr(defaults, setting.name), key)
     return Options.of(method, preset, **chosen)
 

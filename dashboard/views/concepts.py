@@ -6,8 +6,9 @@ import numpy as np
 import streamlit as st
 
 from fvlc_core.arrays import Floats, top_indices
-from fvlc_core.data.photos import Photo
+from fvlc_core.data.photos import Photo, pool
 from fvlc_core.data.text import english_only, tidy
+from fvlc_core.encoders.cache import encode_all
 from fvlc_core.models.layers import infer
 from fvlc_core.models.model import Model
 from fvlc_core.models.records import Validation
@@ -23,7 +24,7 @@ from . import tcav
 LOOK, TEST = "Look at a concept", "Test with TCAV"
 OWN, POOL = "Its validation photos", "Photos of all sorts"
 PHOTOS_SHOWN, CLASSES_SHOWN = 6, 10
-FIRST = ("feathers", "primary color: black")
+FIRST = ("green leaves", "feathers", "primary color: black")
 
 
 def show() -> None:
@@ -61,16 +62,14 @@ def _look(name: str) -> tuple[str, str]:
             width=380,
             persist_state="session",
         )
-        photos, features = _photos(
-            model, validation if session_models.may_see_photos(name) else None
-        )
+        own = _own_photos(validation if session_models.may_see_photos(name) else None)
     if not reads_text:
         st.caption(text.OWN_CONCEPTS_ONLY)
     concept = known_as(model, tidy(typed or "") or first)
     is_words = concept not in model.concepts or model.card.taught_by == "words"
     if is_words and (unread := english_only([concept])):
         text.notice(unread)
-    scores = infer(one_concept(model, concept), features)
+    photos, scores = _scored(model, concept, own)
     weights = classes_using(model, concept)
     left, right = st.columns([7, 5], gap="large")
     with left.container(key="ranked"):
@@ -90,21 +89,23 @@ def _look(name: str) -> tuple[str, str]:
                 "Grey speaks against a class." if min(weights.values()) < 0 else "",
             )
             _bars(weights, "Weight", "users")
-        elif validation:
+        elif highest := validation and highest_in(model, concept, validation):
             text.heading("Classes that show it most", "Its mean over their validation photos.")
-            axis = activation_axis(model.bottleneck.calibration)
-            _bars(highest_in(model, concept, validation), axis, "highest")
+            _bars(highest, activation_axis(model.bottleneck), "highest")
     return summary(model, concept, weights, len(photos))
 
 
 def summary(
     model: Model, concept: str, weights: Mapping[str, float], count: int
 ) -> tuple[str, str]:
-    unit = "probabilities" if model.bottleneck.gives_probabilities else "standard deviations"
+    unit = "in probabilities" if model.bottleneck.gives_probabilities else "in standard deviations"
+    scale = "in standard deviations"
+    if model.bottleneck.is_grounded:
+        scale = unit = "from 0, not visible, to 1"
     if concept not in model.concepts:
-        about = f"The encoder scores {count:,} photos against it anyway, in standard deviations."
+        about = f"The encoder scores {count:,} photos against it anyway, {scale}."
         return f"“{concept}” is not one of this model's concepts.", about
-    about = f"Below are the highest and lowest of {count:,} photos, with scores in {unit}."
+    about = f"Below are the highest and lowest of {count:,} photos, with scores {unit}."
     if not (users := [f"“{label}”" for label, weight in weights.items() if weight > 0]):
         return f"No class counts “{concept}” in its favour.", about
     which = (
@@ -113,16 +114,31 @@ def summary(
     return f"“{concept}” speaks for {text.count(len(users), 'class')}{which}.", about
 
 
-def _photos(model: Model, own: Validation | None) -> tuple[Sequence[Photo], Floats]:
-    if own and own.photos[0].path.is_file():
-        among = st.segmented_control("Among", [OWN, POOL], default=OWN, required=True)
-        if among == OWN:
-            return own.photos, own.features
-    if model.card.expects:
+def _own_photos(own: Validation | None) -> Validation | None:
+    if not (own and own.photos[0].path.is_file()):
+        return None
+    return (
+        own
+        if st.segmented_control("Among", [OWN, POOL], default=OWN, required=True) == OWN
+        else None
+    )
+
+
+def _scored(model: Model, concept: str, own: Validation | None) -> tuple[Sequence[Photo], Floats]:
+    scorer = one_concept(model, concept)
+    # What is kept of a photo's patches is only about the model's own concepts.
+    is_kept = concept in model.concepts or not model.bottleneck.is_grounded
+    if own and is_kept:
+        return own.photos, infer(scorer, own.features)
+    if model.card.expects and not own:
         text.hint(f"This model expects {model.card.expects}, so its scores here can mislead.")
     with progress_bar():
-        samples = pictures.pool_for(model.encoder)
-        return samples.photos, samples.features_for(model)
+        if is_kept:
+            samples = pictures.pool_for(model.encoder)
+            return samples.photos, infer(scorer, samples.features_for(model))
+        photos, layer = own.photos if own else pool(), scorer.layer
+        rows = encode_all(model.encoder, photos, None, layer.reads, layer.summaries)
+        return photos, infer(scorer, rows)
 
 
 def _bars(values: Mapping[str, float], axis: str, key: str) -> None:

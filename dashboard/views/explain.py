@@ -1,6 +1,6 @@
 """What is in my photo, why, and where?"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
@@ -9,21 +9,48 @@ from fvlc_core.data.images import to_image
 from fvlc_core.data.text import english_only, tidy
 from fvlc_core.errors import FvlcError
 from fvlc_core.models.display import with_heat
-from fvlc_core.models.explanation import Explanation, Ranking
+from fvlc_core.models.explanation import OVERALL_LOOK, Explanation, Ranking
 from fvlc_core.palette import title_of
-from fvlc_core.stability.attribution import TRIED, ConceptAttribution
+from fvlc_core.stability.attribution import TRIED, ConceptAttribution, whole_photo_concepts
 from fvlc_core.stability.perturbations import KINDS, UNSEEN
 
 from .. import figures, text, visitor
-from ..charts.explanation import class_bars, concept_bars
+from ..charts.explanation import class_bars, concept_bars, whole_photo_bars
 from ..charts.photo import heat_rows, hottest_place, with_crop_marked
+from ..components.places import outlined_photo
 from ..session.state import Choice, chosen, kept
 from . import album
 
 state = st.session_state
 
 MAX_LISTED = 500  # With more concepts, only those in the chart are offered for a map.
-TAP = " Click a bar for its map."
+MAX_NOT_VISIBLE, WHOLE_PHOTO_SHOWN = 6, 10
+TAP = " Touch a bar for its place."
+SHARES = {  # In words: the concepts' share of the evidence, then the overall look's.
+    0.1: ("Nine tenths", "a tenth"),
+    0.2: ("Four fifths", "a fifth"),
+    0.25: ("Three quarters", "a quarter"),
+    1 / 3: ("Two thirds", "a third"),
+    0.4: ("Three fifths", "two fifths"),
+    0.5: ("Half", "half"),
+    0.6: ("Two fifths", "three fifths"),
+    2 / 3: ("A third", "two thirds"),
+    0.75: ("A quarter", "three quarters"),
+    0.9: ("A tenth", "nine tenths"),
+}
+GROUNDED = (
+    "Each concept is read at one place in the photo. With no place it is not visible, and adds "
+    "nothing. The model can still be wrong about a place, so check the outlines."
+)
+LOOK = (
+    "The **overall look** is how like the class's name the whole photo is. This model has seen no "
+    "labelled photos, and plain concepts alone cannot tell all its classes apart. The whole photo "
+    "can also veto a concept, when it is unlike every class that has it."
+)
+RESIDUAL = (
+    "This model also has a way around its concepts: PCBM-h's residual head, or what CEM's "
+    "embeddings carry beside their probabilities. No slider reaches that part."
+)
 RANKINGS: dict[Ranking, str] = {
     "contribution": "What each adds: its activation times its weight.",
     "activation": "The concepts that show most, used by this answer or not.",
@@ -43,13 +70,64 @@ def show() -> None:
     left, right = st.columns([5, 6], gap="large")
     with right:
         shown = _concepts(choice)
+        if choice.result.is_grounded:
+            _not_visible(choice.result)
+            whole_photo_switch(choice)
     with left:
         photos, place = st.container(key="photos"), st.container()
         text.heading("Top classes", choice.model.card.description)
         figures.show(class_bars(choice.result, choice.model.variant), "classes", "The top classes")
     _sum(choice.result)
     with place:
-        _photos(choice, shown, photos)
+        (_places if choice.result.is_grounded else _photos)(choice, shown, photos)
+
+
+def _places(choice: Choice, shown: list[str], photos: DeltaGenerator) -> None:
+    """Every map comes from the pass that gave the answer."""
+    with photos:
+        outline(choice, shown, chosen()["concept"], _toggle)
+        st.caption(choice.picture.credit)
+    if not (attributions := _choose_concept(choice, shown)):
+        return
+    try:
+        attribution = attributions[choice.model.variant]
+        text.heading(*map_summary(attribution))
+        if attribution.heat.any():
+            _heat_map(attribution)
+        _warn_if_unread(attribution)
+        if st.toggle("Test how steady it is", key="steadiness"):
+            _steadiness(attributions)
+    except FvlcError as error:
+        text.notice(str(error))
+
+
+def outline(
+    choice: Choice, shown: Sequence[str], lit: str | None, on_choose: Callable[[str], None]
+) -> None:
+    outlined_photo(choice.picture.url, choice.result, shown, lit, on_choose)
+
+
+def _toggle(concept: str) -> None:
+    chosen()["concept"] = None if chosen()["concept"] == concept else concept
+
+
+def _not_visible(result: Explanation) -> None:
+    if missing := result.not_visible[:MAX_NOT_VISIBLE]:
+        about = f"“{result.label}” often shows these too. The model found no place for them."
+        text.heading(f"Not visible here: {', '.join(missing)}", about)
+
+
+def whole_photo_switch(choice: Choice, key: str = "whole-photo") -> None:
+    if not st.toggle("Compare with whole-photo concepts", key=key, persist_state="session"):
+        return
+    scores = whole_photo_concepts(choice.model, choice.result, WHOLE_PHOTO_SHOWN)
+    placeless = sum(name not in choice.result.places for name in scores)
+    text.heading(
+        f"Read from the whole photo, {placeless} of the top {len(scores)} have no place",
+        "These are the same concepts, scored against the photo as a whole, as a Label-free CBM "
+        "does. Such a score rises with anything that brings the concept to mind.",
+    )
+    figures.show(whole_photo_bars(scores, choice.result), "whole-bars", "Whole-photo concepts")
 
 
 def _photos(choice: Choice, shown: list[str], photos: DeltaGenerator) -> None:
@@ -63,7 +141,9 @@ def _photos(choice: Choice, shown: list[str], photos: DeltaGenerator) -> None:
         try:
             with seen:
                 _heat_map(attributions[model.variant])
-            _concept_scores(attributions, model.variant)
+            text.heading(*map_summary(attributions[model.variant]))
+            _warn_if_unread(attributions[model.variant])
+            _steadiness(attributions)
             return
         except FvlcError as error:
             text.notice(str(error))
@@ -88,6 +168,8 @@ def _concepts(choice: Choice) -> list[str]:
     shown, about = list(result.top_concepts(k, by)), RANKINGS[by]
     if by == "activation" and not result.calibration.of_probabilities:
         about += " 0 is average."
+    if result.is_grounded and not shown:
+        about = "None of the concepts that could show here is visible."
 
     def ask_about(row: int) -> None:
         if row < len(shown):  # The last bar may be the residual's.
@@ -96,7 +178,7 @@ def _concepts(choice: Choice) -> list[str]:
     with chart:
         text.heading(
             f"Why “{result.label}”?" if by == "contribution" else "What does the model see?",
-            about + TAP,
+            about + TAP * bool(shown),
         )
         bars = concept_bars(result, k, by, choice.model.variant)
         figures.show(bars, "concepts", f"The top concepts by {by}", ask_about)
@@ -111,12 +193,12 @@ def _sum(result: Explanation) -> None:
             "ask for. The softmax of the scores gives the probabilities."
         )
         terms = {"bias": result.bias, "contributions": result.contributions.sum()}
+        if result.is_grounded:
+            st.write(GROUNDED)
         if result.residual is not None:
-            st.write(
-                "This model also has a way around its concepts: PCBM-h's residual head, or what "
-                "CEM's embeddings carry beside their probabilities. No slider reaches that part."
-            )
-            terms |= {"bias": result.bias - result.residual, "residual": result.residual}
+            st.write(RESIDUAL if result.look is None else LOOK)
+            name = "residual" if result.look is None else OVERALL_LOOK
+            terms |= {"bias": result.bias - result.residual, name: result.residual}
         summed = " + ".join(f"{name} {value:.2f}" for name, value in terms.items())
         st.text(f"{result.label}: {summed} = score {result.logits.max():.2f}")
 
@@ -127,7 +209,14 @@ def summary(result: Explanation) -> tuple[str, str]:
     because = (
         f"Mostly because of {text.listed(reasons)}." if reasons else "No concept speaks for it."
     )
-    if reasons and (result.residual or 0) > sum(result.top_concepts(3).values()):
+    if result.look_share and reasons:
+        nearest = min(SHARES, key=lambda share: abs(share - result.look_share))
+        concepts, look = SHARES[nearest]
+        such_as = text.listed(reasons)
+        because = f"{concepts} for reasons such as {such_as}, and {look} for its overall look."
+    elif result.look_share:
+        because = "That is by its overall look alone: none of its concepts is visible."
+    elif reasons and (result.residual or 0) > sum(result.top_concepts(3).values()):
         because = f"Partly because of {text.listed(reasons)}, but more by what no concept explains."
     if result.fits:
         return f"This looks like {answer}.", because
@@ -166,20 +255,21 @@ def _heat_map(attribution: ConceptAttribution) -> None:
         figures.tools(heat_rows(attribution.heat), about)
 
 
-def _concept_scores(attributions: Mapping[str, ConceptAttribution], variant: str) -> None:
-    attribution = attributions[variant]
-    text.heading(*map_summary(attribution))
+def _warn_if_unread(attribution: ConceptAttribution) -> None:
     if attribution.concept not in attribution.model.concepts and (
         unread := english_only([attribution.concept])
     ):
         text.notice(unread)
+
+
+def _steadiness(attributions: Mapping[str, ConceptAttribution]) -> None:
     moves = [f"{seen.wobble:.2f} in {title_of(name)}" for name, seen in attributions.items()]
     with st.expander(f"Perturbed, it moves by {text.listed(moves)}"):
         rows = [["Unperturbed", *(f"{seen.score:+.2f}" for seen in attributions.values())]]
         rows += [
             [KINDS[kind].title + (" *" if kind in UNSEEN else "")]
             + [f"{seen.perturbed[kind]:+.2f}" for seen in attributions.values()]
-            for kind in attribution.perturbed
+            for kind in (change.kind for change in TRIED)
         ]
         about = f"The mean move over {len(TRIED)} kinds at half strength. * is new to FVLC+."
         text.table(["Its score", *map(title_of, attributions)], rows, about)
@@ -187,6 +277,14 @@ def _concept_scores(attributions: Mapping[str, ConceptAttribution], variant: str
 
 def map_summary(attribution: ConceptAttribution) -> tuple[str, str]:
     own, score = attribution.concept in attribution.model.concepts, attribution.score
+    if attribution.is_grounded:
+        unused = "" if own else " It is not one of this model's concepts, so no answer uses it."
+        if not score:
+            return f"“{attribution.concept}” is not visible", f"It has no place here.{unused}"
+        return (
+            f"“{attribution.concept}” shows {hottest_place(attribution.heat)}",
+            f"Its activation is {score:.2f}, on a scale from 0 to 1.{unused}",
+        )
     if own and attribution.model.bottleneck.gives_probabilities:
         shown, about = f"is {text.percent(score)} likely", ""
     else:

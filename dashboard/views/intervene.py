@@ -9,6 +9,11 @@ from .. import text, visitor
 from ..components.mixer import Edits, edits_for, mixer
 
 PROBABILITIES = "A slider sets the probability of a concept: 0 is **absent**, and 1 is **present**."
+GROUNDED = (
+    "A slider sets how clearly a concept shows: 0 is **absent**, or not visible, and 1 is "
+    "**present**. Beside it is the part of the photo where the model read it. If the model has an "
+    "**overall look**, turn that off to see what the concepts alone would answer."
+)
 DEVIATIONS = (
     "A slider sets a concept's activation, in standard deviations from its mean over the training "
     "photos. So 0 means average, not absent: **absent** and **present** mark the 5th and 95th "
@@ -37,8 +42,9 @@ def show() -> None:
         text.notice(problem)
     mixer(before, choice.pixels, model.variant, edits)
     with st.expander("How the sliders work"):
+        scale = PROBABILITIES if model.bottleneck.gives_probabilities else DEVIATIONS
         st.write(
-            f"{PROBABILITIES if model.bottleneck.gives_probabilities else DEVIATIONS} A class only "
+            f"{GROUNDED if before.is_grounded else scale} A class only "
             "listens to its own concepts, so moving any other leaves its score alone. The smallest "
             "change is the one that moves the sliders the least distance in all."
         )
@@ -61,6 +67,12 @@ def summary(before: Explanation, after: Explanation, changed: int) -> tuple[str,
             f"The model says {was}.",
             "Drag a slider to correct a concept, and watch the answer follow.",
         )
-    changes = "With 1 concept changed" if changed == 1 else f"With {changed} concepts changed"
+    made = []
+    if after.look != before.look:
+        changed -= 1
+        made.append(f"the overall look {f'at {after.look:.0%}' if after.look else 'off'}")
+    if changed or not made:
+        made.insert(0, f"{text.count(changed, 'concept')} changed")
+    changes = f"With {text.listed(made)}"
     verb = "still" if after.label == before.label else "now"
     return f"{changes}, the model {verb} says {now}.", f"Before, it said {was}."

@@ -25,7 +25,7 @@ from .. import confirm, figures, review, text, uploads, visitor
 from ..charts.weights import COLOURS, concept_flows
 from ..server import access
 from ..session import models as session_models
-from . import mend, methods
+from . import audit, mend, methods
 from .stability_panels import METRICS
 
 state = st.session_state
@@ -47,7 +47,7 @@ TERMS = {
     "Calibration error": "How far its confidence is from how often it is right. Lower is better.",
     "Zero-shot": "The encoder choosing by the class names alone, with no concepts.",
     "Linear probe": "A plain classifier on the same features, with no concepts.",
-    "Random concepts": "The same kind of model, with meaningless directions in index of words.",
+    "Random concepts": "The same kind of model, with meaningless directions in place of words.",
 }
 
 
@@ -59,6 +59,7 @@ def show() -> None:
             state["models-view"] = wanted
         views: dict[str, Callable[[str], tuple[str, str]]] = {
             "Card": _card,
+            "Audit": audit.show,
             "Mend": mend.show,
             "Compare methods": lambda _: methods.show(),
         }

@@ -98,7 +98,8 @@ def _swaps(scene: Scene) -> None:
         return
     shown = scene.comparisons[scene.choice.model.variant]
     before, after = (
-        side.top_concepts(len(concepts), "activation") for side in (shown.before, shown.after)
+        dict(zip(concepts, side.activations.tolist(), strict=True))
+        for side in (shown.before, shown.after)
     )
     rows = [
         {
@@ -107,7 +108,7 @@ def _swaps(scene: Scene) -> None:
             "Before": round(value, 2),
             "After": round(after[name], 2),
         }
-        for name, value in before.items()
+        for name, value in sorted(before.items(), key=lambda item: -item[1])
         if name in swaps
     ]
     text.heading(
@@ -122,9 +123,8 @@ def summary(
     comparisons: Mapping[str, Comparison], perturbation: Perturbation, k: int
 ) -> tuple[str, str]:
     by_title = {title_of(name): comparison for name, comparison in comparisons.items()}
-    replaced = {
-        title: round(k * (1 - comparison.overlap(k))) for title, comparison in by_title.items()
-    }
+    replaced = {title: comparison.replaced(k) for title, comparison in by_title.items()}
+    k = len(next(iter(comparisons.values())).top_concepts(k)[0]) or k  # Fewer may be visible.
     cause = KINDS[perturbation.kind].title
     where = " in every variant" if len(replaced) > 1 else ""
     headline = f"{cause} left the top {k} concepts in place{where}."

@@ -150,7 +150,7 @@ def _a_column_each(scene: Scene) -> Iterator[str]:
     columns = st.columns(len(scene.comparisons), border=True)
     for column, (name, comparison) in zip(columns, scene.comparisons.items(), strict=True):
         look, sides = VARIANTS[name], (comparison.before, comparison.after)
-        answers = " → ".join(f"{s.label} {text.percent(s.probabilities.max())}" for s in sides)
+        answers = " → ".join(f"{s.label} {text.percent(s.confidence)}" for s in sides)
         values = (
             f"{comparison.tcpc:.3f}",
             f"{comparison.topc:.3f}",

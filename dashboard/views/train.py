@@ -63,7 +63,7 @@ def show() -> None:
             runs.workers()
         else:
             if not queue.expected(within=queue.WARM_SECONDS / 2):
-                queue.expect(config.DEFAULT_ENCODER)
+                queue.expect(config.GROUNDED_ENCODER)
             form.show(started=_watch)
 
 

@@ -1,12 +1,11 @@
-"""What each command does. Each imports its own slow modules, so that the quick ones stay quick."""
-
-from __future__ import annotations
+"""What each command does. Slow modules are imported lazily, so that the quick ones stay quick."""
 
 import logging
 from collections.abc import Callable, Sequence
+from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import fvlc_core as fvlc
 from fvlc_core.cli.output import print_answers, print_measurement, print_report, print_table
@@ -15,11 +14,26 @@ from fvlc_core.errors import FvlcError, NotAPhotoError
 from fvlc_core.evaluation.tables import Answer, printable
 from fvlc_core.models.registry import model_cards, name_of
 from fvlc_core.storage import write_lock, write_whole
-
-if TYPE_CHECKING:
-    from fvlc_core.data.photos import Dataset
-    from fvlc_core.evaluation.editing import Editor
-    from fvlc_core.training.splits import Assignment
+lazy from fvlc_core.concepts.cav import ConceptExamples
+lazy from fvlc_core.data.concept_labels import ConceptLabels
+lazy from fvlc_core.data.datasets import log_report, without_unreadable
+lazy from fvlc_core.data.photos import SPLITS, Dataset, files_under
+lazy from fvlc_core.data.text import taken_from
+lazy from fvlc_core.encoders.pretrained import is_published, load_encoder, weights_of
+lazy from fvlc_core.evaluation.editing import Editor
+lazy from fvlc_core.evaluation.report import check_free
+lazy from fvlc_core.jobs.worker import work
+lazy from fvlc_core.models.exchange import CAUTION, SUFFIX, export_model, import_model
+lazy from fvlc_core.progress import track
+lazy from fvlc_core.training.methods import options_for
+lazy from fvlc_core.training.pipeline import (
+    method_taking,
+    read_training_set,
+    shows_places,
+    with_points,
+)
+lazy from fvlc_core.training.splits import Assignment, assign_splits, classes_of, splits_of
+lazy from fvlc_core.training.supervision import ask_sources, read_supervision, suggest
 
 CONCEPT_FLAGS = ("concepts", "concept_labels", "llm_url", "llm_model", "conceptnet")
 
@@ -35,8 +49,6 @@ def explain(
     images: Sequence[str], model: str, variant: str | None, top: int, format: str, device: str
 ) -> None:
     """A photo that cannot be read is reported at the end, and costs no other its answer."""
-    from fvlc_core.data.photos import files_under
-    from fvlc_core.progress import track
 
     if top < 1:
         raise FvlcError("--top must be 1 or more.")
@@ -74,23 +86,22 @@ def train(out: str | None, overwrite: bool, check: bool, **settings: Any) -> Non
 
 
 def _check(
-    data: str | None, classes: list[str] | None, demo: bool, unlabelled: str | None, **settings: Any
+    data: str | None,
+    classes: list[str] | None,
+    demo: bool,
+    unlabelled: str | None,
+    method: str | None,
+    points: str | None,
+    **settings: Any,
 ) -> None:
     """The pipeline's stages that come before the fit, and a table of what each found."""
-    from fvlc_core.concepts.cav import ConceptExamples
-    from fvlc_core.data.concept_labels import ConceptLabels
-    from fvlc_core.data.photos import Dataset
-    from fvlc_core.data.text import taken_from
-    from fvlc_core.encoders.pretrained import load_encoder
-    from fvlc_core.training.methods import options_for
-    from fvlc_core.training.pipeline import read_training_set
-    from fvlc_core.training.splits import classes_of, splits_of
-    from fvlc_core.training.supervision import ask_sources, read_supervision, suggest
 
     sources = {flag: settings.pop(flag) for flag in CONCEPT_FLAGS}
     choices = taken_from(settings)
-    options = options_for(**settings)
     given = read_training_set(data, classes, demo, choices, unlabelled)
+    default = method_taking(settings) if shows_places(given) else "label-free"
+    options = options_for(method or default, **settings)
+    with_points(given, points, options, choices)
     concepts = read_supervision(given, options, choices, **sources)
     assignment = _check_photos(given, options) if isinstance(given, Dataset) else None
     print()
@@ -112,9 +123,6 @@ def _check(
 
 def _check_photos(dataset: Dataset, options: Options) -> Assignment:
     """They are decoded and split, but not encoded."""
-    from fvlc_core.data.datasets import log_report, without_unreadable
-    from fvlc_core.data.photos import SPLITS
-    from fvlc_core.training.splits import assign_splits, classes_of
 
     log_report(dataset := without_unreadable(dataset))
     classes_of(dataset)  # Stops on a wrong layout.
@@ -126,12 +134,11 @@ def _check_photos(dataset: Dataset, options: Options) -> Assignment:
     return assignment
 
 
-def evaluate(format: str, out: str | None, overwrite: bool, **settings: Any) -> None:
-    from fvlc_core.evaluation.report import check_free
+def measure(how: str, format: str, out: str | None, overwrite: bool, **settings: Any) -> None:
 
     if out:
         check_free(Path(out).expanduser(), overwrite)
-    report = fvlc.evaluate(**settings)
+    report = getattr(fvlc, how)(**settings)
     if out:
         report.save(out, overwrite)
     print_report(report, format)
@@ -214,7 +221,6 @@ def models() -> None:
 
 
 def export(model: str, out: str | None) -> None:
-    from fvlc_core.models.exchange import CAUTION, SUFFIX, export_model
 
     exported = export_model(model)
     name = Path(model.removeprefix(LISTED)).resolve().name
@@ -227,21 +233,18 @@ def export(model: str, out: str | None) -> None:
 
 
 def import_(file: str) -> None:
-    from fvlc_core.models.exchange import import_model
 
     with Path(file).expanduser().open("rb") as opened:
         print(f"Listed as {import_model(opened, file)!r}.")
 
 
 def worker(device: str) -> None:
-    from fvlc_core.jobs.worker import work
 
     work(device, announce=True)
 
 
 def download(encoders: Sequence[str]) -> None:
     """Each is loaded and reads a text, which fetches whatever else it needs, as its tokenizer."""
-    from fvlc_core.encoders.pretrained import is_published, load_encoder, weights_of
 
     used = {PLAIN_CLASSIFIER, *(card.encoder for card in model_cards().values())}
     names = list(encoders) or sorted(filter(is_published, used))
@@ -259,7 +262,8 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "serve": serve,
     "explain": explain,
     "train": train,
-    "evaluate": evaluate,
+    "evaluate": partial(measure, "evaluate"),
+    "audit": partial(measure, "audit"),
     "reproduce": reproduce,
     "tcav": tcav,
     "compare-methods": compare_methods,

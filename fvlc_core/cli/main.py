@@ -1,5 +1,6 @@
 """Running a command, and turning a user's mistake into one line."""
 
+import atexit
 import logging
 import os
 import sys
@@ -9,6 +10,24 @@ from io import TextIOWrapper
 from fvlc_core.cli.parser import build_parser
 from fvlc_core.errors import FvlcError, plain_errors
 from fvlc_core.imports import collect_seldom
+lazy from fvlc_core.cli.commands import COMMANDS
+
+
+def run() -> None:
+    """The `fvlc` command. It skips Python's teardown of torch, which takes half a second."""
+    status = 1
+
+    def leave() -> None:
+        sys.stderr.flush()
+        os._exit(status)
+
+    atexit.register(leave)  # The first to be registered runs after all the others.
+    try:
+        status = main()
+    except SystemExit as request:  # As after --help.
+        sys.stdout.flush()
+        status = request.code if isinstance(request.code, int) else 1
+        raise
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -18,7 +37,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8")  # A redirect on Windows cannot hold every name.
     try:
         options = vars(build_parser().parse_args(arguments))
-        from fvlc_core.cli.commands import COMMANDS  # Only now, so that help does not wait for it.
 
         with plain_errors():
             COMMANDS[options.pop("command")](**options)

@@ -4,7 +4,6 @@ import json
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, replace
-from typing import TYPE_CHECKING
 
 from rich.box import SIMPLE_HEAD
 from rich.console import Console
@@ -12,9 +11,7 @@ from rich.table import Column, Table
 
 from fvlc_core.evaluation.tables import Answer, answers_csv, inert_path, printable
 from fvlc_core.models.card import Measurement, caption, grid
-
-if TYPE_CHECKING:
-    from fvlc_core.evaluation.report import Report
+lazy from fvlc_core.evaluation.report import Report
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
@@ -32,7 +29,7 @@ def print_measurement(measurement: Measurement) -> None:
     print_table(*grid(measurement))
 
 
-def print_report(report: "Report", format: str) -> None:
+def print_report(report: Report, format: str) -> None:
     if format == "table":
         if report.settings:
             print_table(["Setting", "Value"], ([n, str(v)] for n, v in report.settings.items()))
@@ -59,5 +56,6 @@ def _answer_row(answer: Answer) -> list[str]:
     label = answer.label if answer.fits else f"{answer.label} (no class fits well)"
     reasons = ", ".join(f"{r.concept} {r.contribution:+.1f}" for r in answer.concepts)
     if answer.residual is not None:
-        reasons += f"; by no concept {answer.residual:+.1f}"
+        name = "by no concept" if answer.look_share is None else "overall look"
+        reasons = f"{reasons}; {name} {answer.residual:+.1f}".removeprefix("; ")
     return [answer.image, label, f"{answer.probability:.0%}", reasons]

@@ -5,12 +5,13 @@ from functools import partial
 from itertools import groupby
 from typing import Any, NoReturn
 
-from fvlc_core.config import DEFAULT_METHOD, DEFAULT_MODEL, PRESETS, SETTINGS
+from fvlc_core.config import DEFAULT_METHOD, DEFAULT_MODEL, METHOD_DEFAULTS, PRESETS, SETTINGS
 from fvlc_core.errors import FvlcError
 from fvlc_core.training.methods import BUILT_IN
 
 PHOTOS = "a folder or a zip: a subfolder a class, photos with a table of labels, or a standard set"
 CONCEPT_LABELS = "a table with a class or an image column, or CUB's attribute files"
+POINTS = "where parts lie: a table of image, part, x and y, or CUB's parts folder"
 ENCODERS = "ARCH:TAG, ARCH:FILE, hf-hub:REPO, local-dir:DIR or timm:NAME"
 
 
@@ -41,6 +42,7 @@ def build_parser() -> ArgumentParser:
     _explain(command("explain", "Name what is in photos, and the concepts behind each answer."))
     _train(command("train", "Train a model on your own photos, or on class names alone."))
     _evaluate(command("evaluate", "Measure a model's accuracy and stability on labelled photos."))
+    _audit(command("audit", "Test whether a model's concepts are really in the photos."))
     _reproduce(command("reproduce", "Run the FVLC paper's experiment, and give its Tables 1 to 3."))
     _mend(command("mend", "Edit a model's weights, and see what that fixes and breaks."))
     _tcav(command("tcav", "Test whether classes depend on concepts that are shown by example."))
@@ -89,7 +91,7 @@ def _train(parser: ArgumentParser) -> None:
     add("--out", metavar="DIR", help="the folder for the model")
     add("--overwrite", action="store_true", help="replace the model in DIR")
     methods = f"{', '.join(BUILT_IN)}, or a plugin's"
-    add("--method", default=DEFAULT_METHOD, help=f"{methods} (default: %(default)s)")
+    add("--method", help=f"{methods} (default: {DEFAULT_METHOD}; label-free for tiny images)")
     add("--preset", default="standard", help=f"{', '.join(PRESETS)} (default: %(default)s)")
     add("--check", action="store_true", help="only report on the photos and the concepts")
     add = parser.add_argument_group("Data").add_argument
@@ -100,6 +102,7 @@ def _train(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("Concepts (by default, proposed offline)").add_argument
     add("--concepts", metavar="FILE", help="your own, one a line; or a folder of example photos")
     add("--concept-labels", metavar="FILE", help=CONCEPT_LABELS)
+    add("--points", metavar="FILE", help=POINTS)
     add("--llm-url", metavar="URL", help="an OpenAI-compatible server; its key is $FVLC_LLM_KEY")
     add("--llm-model", metavar="NAME", help="the model to ask there")
     add("--conceptnet", metavar="FILE", help="ConceptNet's assertions")
@@ -107,12 +110,16 @@ def _train(parser: ArgumentParser) -> None:
         add = parser.add_argument_group(group).add_argument
         for setting in settings:
             about = f"{setting.about}: {', '.join(setting.choices)}".rstrip(": ")
+            default = str(setting.default)
+            for method, changes in METHOD_DEFAULTS.items():
+                if setting.name in changes:
+                    default = f"{changes[setting.name]} for {method}, or else {default}"
             add(
                 f"--{setting.name.replace('_', '-')}",
                 type=type(setting.default),
                 default=SUPPRESS,
                 metavar="NAME" if isinstance(setting.default, str) else "N",
-                help=about if setting.default == "" else f"{about} (default: {setting.default})",
+                help=f"{about} (default: {default})" if default else about,
             )
 
 
@@ -147,6 +154,23 @@ def _evaluate(parser: ArgumentParser) -> None:
     _count(parser, "--attack-photos", "photos for the pixel attack, which is slow (default: 0)")
     _count(parser, "--concepts-per-class", "also measure the head cut down to this many")
     add("--own-classes", action="store_true", help="choose among the data's classes alone")
+    add("--seed", type=int, default=0, help="default: %(default)s")
+    _formats(parser, "json", "csv", "latex")
+    _device(parser)
+
+
+def _audit(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a name or a folder")
+    add("data", metavar="DATA", help=f"{PHOTOS}; or a folder of unlabelled photos")
+    add("--variant", help="base, fvlc or fvlc-plus (default: the most stable)")
+    add("--concept-labels", metavar="FILE", help=CONCEPT_LABELS)
+    add("--points", metavar="FILE", help=POINTS)
+    add("--masks", metavar="DIR", help="a subfolder of masks for each part or concept")
+    _count(parser, "--photos", "photos to cover and to crop, which is slow (default: 40)")
+    _reading(parser)
+    add("--out", metavar="DIR", help="also save JSON, CSV, LaTeX, SVG and PDF there")
+    add("--overwrite", action="store_true", help="replace the results in DIR")
     add("--seed", type=int, default=0, help="default: %(default)s")
     _formats(parser, "json", "csv", "latex")
     _device(parser)

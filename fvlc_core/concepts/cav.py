@@ -1,16 +1,15 @@
 """Concept activation vectors (Kim et al., ICML 2018), and the example photos that teach them."""
 
-from __future__ import annotations
-
 import logging
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
+lazy import torch
+lazy from torch import Tensor
 
 from fvlc_core.arrays import Floats, unit_rows
 from fvlc_core.data.concept_labels import MAX_CONCEPTS
@@ -20,13 +19,6 @@ from fvlc_core.data.images import decode_each
 from fvlc_core.data.photos import Photo, is_clutter
 from fvlc_core.data.text import usual_spellings
 from fvlc_core.errors import FvlcError, ImageError
-from fvlc_core.imports import Lazy
-
-if TYPE_CHECKING:
-    import torch
-    from torch import Tensor
-else:
-    torch = Lazy("torch")  # A worker reads runs, which may list examples, and holds no torch.
 
 RIDGE = 1e-3
 MIN_EXAMPLES, MAX_EXAMPLES = 5, 500

@@ -64,7 +64,7 @@ def _assertions(path: Path, terms: Container[str]) -> Iterator[tuple[str, str, f
             term, concept = (node.split("/")[3].replace("_", " ") for node in nodes)
             if term in terms:
                 yield term, concept, msgspec.json.decode(details, type=_Details).weight
-        except (ValueError, IndexError):
+        except ValueError, IndexError:
             raise FvlcError(f"Line {number:,} of {path} is not a ConceptNet assertion.") from None
     if not recognised:
         raise FvlcError(f"{path} is not a file of tab-separated ConceptNet 5 assertions.")
@@ -83,7 +83,7 @@ def _lines(path: Path) -> Iterator[str]:
                 yield from text
     except UnicodeDecodeError:
         raise FvlcError(f"{path} is not ConceptNet 5 assertions in UTF-8, plain or .gz.") from None
-    except (gzip.BadGzipFile, EOFError, zlib.error):
+    except gzip.BadGzipFile, EOFError, zlib.error:
         raise FvlcError(f"{path} is not a complete gzip file. Download it again.") from None
     except OSError as error:
         raise FvlcError(f"The ConceptNet file {path} cannot be opened: {error.strerror}.") from None

@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -33,7 +32,7 @@ FILTERS = {
 MIN_PHOTOS_FOR_RELIABILITY = 20
 BLOCK = 500  # Concepts whose cosines with all the others are held at once.
 
-Reasons: TypeAlias = dict[int, str]  # Why a filter objects, by the concept's index.
+type Reasons = dict[int, str]  # Why a filter objects, by the concept's index.
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
 from queue import Empty, SimpleQueue
 from textwrap import shorten
-from typing import Annotated, TypeAlias
+from typing import Annotated
 
 import httpx2
 import msgspec
@@ -54,7 +54,7 @@ CHATTER = re.compile(
 ASIDE = re.compile(r"\s\(.*?\)")
 EXPLANATION = re.compile(r"(?::(?!\d)|\s[-\u2013]\s|—).*")
 
-Conversation: TypeAlias = list[ChatCompletionMessageParam]
+type Conversation = list[ChatCompletionMessageParam]
 
 
 class _Client(openai.OpenAI):
@@ -137,7 +137,7 @@ def _client(endpoint: Endpoint) -> _Client:
         )
     except httpx2.InvalidURL:
         raise FvlcError(bad_url) from None
-    except (ImportError, ValueError, OSError):
+    except ImportError, ValueError, OSError:
         raise FvlcError(
             "The proxy or the certificates in the environment cannot be used. Check HTTPS_PROXY, "
             "ALL_PROXY and SSL_CERT_FILE."

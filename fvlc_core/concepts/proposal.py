@@ -9,6 +9,8 @@ import scipy
 from fvlc_core.arrays import Floats, top_indices, top_mask, unit_rows
 from fvlc_core.concepts.vocabulary import (
     ANY_CLASS,
+    CLASS_PROMPTS,
+    SHORT_PROMPT,
     Vocabulary,
     built_in,
     concepts_of,
@@ -36,7 +38,9 @@ KINSHIP, PLAIN, PARAPHRASE = 1.5, 1.0, 3.0
 BORNE_OUT = 0.1
 
 
-def propose(classes: Sequence[str], encoder: Encoder, means: Floats | None = None) -> Vocabulary:
+def propose(
+    classes: Sequence[str], encoder: Encoder, means: Floats | None = None, grounded: bool = False
+) -> Vocabulary:
     """Concepts for any classes, picked from the built-in vocabulary.
 
     The nearest concepts alone are word association: a golden retriever would get "a golden feline".
@@ -44,7 +48,7 @@ def propose(classes: Sequence[str], encoder: Encoder, means: Floats | None = Non
 
     `means`, where there are photos: each class's mean features, less an ordinary photo's.
     """
-    known, topics = built_in()
+    known, topics = built_in(plain=grounded)
     lists = {**known, **topics}
     concepts = concepts_of(lists)
     listed = own_concepts(lists, list(lists))
@@ -55,7 +59,8 @@ def propose(classes: Sequence[str], encoder: Encoder, means: Floats | None = Non
     indices = {name: index for index, name in enumerate(known)}
     own = [indices.get(plain_name(name)) for name in classes]
 
-    names = embed_classes(encoder, classes) - typical_concept(encoder)
+    prompts = SHORT_PROMPT if grounded else CLASS_PROMPTS
+    names = embed_classes(encoder, classes, prompts) - typical_concept(encoder)
     clues: list[tuple[Floats | float, Floats]] = [(1, names)]
     if means is not None:
         # A "mouse" may be no rodent, and then its name only misleads.
@@ -105,7 +110,7 @@ class Candidate:
     reason: str = ""
     edited: bool = False  # The user has dropped or restored it, or changed its classes.
 
-    def also_for(self, classes: Iterable[str]) -> "Candidate":
+    def also_for(self, classes: Iterable[str]) -> Candidate:
         return replace(self, classes=tuple(dict.fromkeys([*self.classes, *classes])))
 
 
@@ -157,7 +162,7 @@ class Shortlist:
                 offered.append(replace(candidate, classes=classes))
         return offered
 
-    def with_edit(self, before: Candidate, after: Candidate) -> "Shortlist":
+    def with_edit(self, before: Candidate, after: Candidate) -> Shortlist:
         """Only what differs between the two is changed. A row with no text stands for none."""
         rows = list(self.candidates)
         renamed = self.renamed
@@ -183,7 +188,7 @@ class Shortlist:
         classes: Sequence[str],
         typed: Sequence[str],
         replacing: Callable[[str], bool],
-    ) -> "Shortlist":
+    ) -> Shortlist:
         """`found` takes the place of the unedited rows of each source that it is `replacing`."""
         gone = set(self.typed) - set(typed)
         fresh = {

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -21,13 +21,15 @@ from fvlc_core.encoders.encoder import Encoder
 from fvlc_core.errors import FvlcError, some, unknown
 from fvlc_core.storage import write_whole
 
-Vocabulary: TypeAlias = Mapping[str, Sequence[str]]  # Concepts by class.
+type Vocabulary = Mapping[str, Sequence[str]]  # Concepts by class.
 # The key in a vocabulary for the concepts that any class may take up.
 ANY_CLASS = ""
 
 MAX_CONCEPTS = 20_000
 MAX_MEGABYTES = 5
-CLASS_VOCABULARIES = ("everyday", "cifar10", "cifar100", "birds", "skin", "scenes")
+# Each concept of the first three is something that can be pointed at.
+PLAIN_VOCABULARIES = ("everyday", "birds", "scenes")
+CLASS_VOCABULARIES = (*PLAIN_VOCABULARIES, "cifar10", "cifar100", "skin")
 CLASS_PROMPTS = (
     "a photo of a {}.",
     "a close-up photo of a {}.",
@@ -35,7 +37,8 @@ CLASS_PROMPTS = (
     "a photo of my {}.",
     "{}",
 )
-REFERENCE_CONCEPTS = 256
+# SigLIP reads a text ten times as slowly as CLIP does, so grounded models ask it once a class.
+SHORT_PROMPT = CLASS_PROMPTS[:1]
 
 _typical: WeakKeyDictionary[Encoder, Floats] = WeakKeyDictionary()
 
@@ -118,10 +121,10 @@ def shipped_vocabulary(name: str) -> Vocabulary:
 
 
 @cache
-def built_in() -> tuple[Vocabulary, Vocabulary]:
+def built_in(plain: bool = False) -> tuple[Vocabulary, Vocabulary]:
     """The shipped lists: by the plain name of their class, and by topic."""
     lists: dict[str, list[str]] = defaultdict(list)
-    for name in CLASS_VOCABULARIES:
+    for name in PLAIN_VOCABULARIES if plain else CLASS_VOCABULARIES:
         for label, concepts in shipped_vocabulary(name).items():
             lists[plain_name(label)] = distinct([*lists[plain_name(label)], *concepts])
     return dict(lists), shipped_vocabulary("general")
@@ -130,15 +133,22 @@ def built_in() -> tuple[Vocabulary, Vocabulary]:
 @cache
 def reference_concepts() -> Sequence[str]:
     """A fixed spread of concepts of all sorts."""
-    vocabulary = concepts_of(shipped_vocabulary("everyday"))
-    return vocabulary[:: len(vocabulary) // REFERENCE_CONCEPTS]
+    return shipped_vocabulary("reference")["concepts"]
 
 
-def embed_classes(encoder: Encoder, classes: Sequence[str]) -> Floats:
+@cache
+def retired_concepts() -> Vocabulary:
+    """By shipped model, the concepts that version 0.1.0 had and this one lacks."""
+    return shipped_vocabulary("retired")
+
+
+def embed_classes(
+    encoder: Encoder, classes: Sequence[str], prompts: Sequence[str] = CLASS_PROMPTS
+) -> Floats:
     """The vectors that zero-shot CLIP classifies with."""
-    texts = [prompt.format(plain_name(name)) for name in classes for prompt in CLASS_PROMPTS]
+    texts = [prompt.format(plain_name(name)) for name in classes for prompt in prompts]
     return unit_rows(
-        encoder.text.encode(texts).reshape(len(classes), len(CLASS_PROMPTS), -1).mean(axis=1)
+        encoder.text.encode(texts).reshape(len(classes), len(prompts), -1).mean(axis=1)
     )
 
 

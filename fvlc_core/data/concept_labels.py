@@ -74,13 +74,13 @@ class ConceptLabels:
         counts = zip(self.concepts, *(side.sum(axis=0) for side in sides), strict=True)
         return [list(map(str, row)) for row in counts]
 
-    def only(self, concepts: Sequence[str]) -> "ConceptLabels":
+    def only(self, concepts: Sequence[str]) -> ConceptLabels:
         known = [name.casefold() for name in self.concepts]
         places = [index_of("labelled concept", name.casefold(), known) for name in concepts]
         chosen = [self.concepts[place] for place in places]
         return replace(self, concepts=chosen, values=self.values[:, places])
 
-    def varying(self, table: object) -> "ConceptLabels":
+    def varying(self, table: object) -> ConceptLabels:
         """Less the concepts that are the same in every row, which nothing could be learned of."""
         low, high = np.fmin.reduce(self.values), np.fmax.reduce(self.values)
         if not (constant := ~(low < high)).any():

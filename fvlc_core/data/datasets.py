@@ -12,6 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Unpack
 
+lazy from torchvision import datasets
+
 from fvlc_core import storage
 from fvlc_core.data import tables
 from fvlc_core.data.archives import is_pack, is_shard, open_packs, unpack
@@ -236,7 +238,6 @@ def _entries(root: Path) -> Iterator[Listed] | None:
 
 def _cifar(root: Path) -> Iterator[Listed]:
     """Its batches are unpacked into files once, since everything else reads photos from files."""
-    from torchvision import datasets  # Slow to import, and needed here alone.
 
     splits: tuple[Split, ...] = ("train", "test")
     for split in splits:

@@ -12,22 +12,18 @@ from io import BytesIO
 from math import ceil, gcd, sqrt
 from pathlib import Path
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar
+from typing import Any, Literal, Protocol
 
 import numpy as np
 import PIL
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms, ImageOps
+lazy from torch import Tensor
 
 from fvlc_core.arrays import Floats
 from fvlc_core.errors import FvlcError, ImageError, NotAPhotoError
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-Source: TypeAlias = "str | os.PathLike[str] | bytes | Image.Image | NDArray[Any] | Tensor"
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+type Source = "str | os.PathLike[str] | bytes | Image.Image | NDArray[Any] | Tensor"
 
 # Part of every cache key. Raise it when a file or an edit starts to give other pixels.
 PIXELS_VERSION = 2
@@ -121,7 +117,7 @@ def read_image(source: Source, name: str | None = None) -> Image.Image:
     name = name or "The file"
     try:
         return _normalise(_open(source, name) if isinstance(source, bytes) else source)
-    except (ImageError, MemoryError):
+    except ImageError, MemoryError:
         raise
     except DecompressionBombError:
         raise ImageError(f"{name} is over the limit of {MAX_MEGAPIXELS} megapixels.") from None
@@ -129,7 +125,7 @@ def read_image(source: Source, name: str | None = None) -> Image.Image:
         raise ImageError(f"{name} is damaged or cut short, so it cannot be read.") from error
 
 
-def decode_each(
+def decode_each[Item, Result](
     decode: Callable[[Item], Result], items: Iterable[Item]
 ) -> Iterator[Result | ImageError]:
     """Results in order, each as soon as it is ready, while threads go on with the rest."""
@@ -144,7 +140,7 @@ def decode_each(
         yield from pool.map(attempt, items)
 
 
-def all_read(results: Iterable[Result | ImageError]) -> list[Result]:
+def all_read[Result](results: Iterable[Result | ImageError]) -> list[Result]:
     """Raises the first error among them."""
     read = []
     for result in results:
@@ -166,6 +162,14 @@ def read_bytes(path: Path) -> bytes:
 def as_path(file: str | os.PathLike[str]) -> Path:
     # Path's own expanduser would raise for Office's lock files, such as "~$notes.docx".
     return Path(os.path.expanduser(file))  # noqa: PTH111
+
+
+def full_size(path: Path) -> tuple[int, int]:
+    """The width and height of a readable photo as viewers show it. `read_image` may give less."""
+    with _image.open(BytesIO(read_bytes(path)), formats=FORMATS) as image:
+        sides = sorted(image.size, reverse=True)
+    shown = read_image(path)
+    return (sides[0], sides[1]) if shown.width >= shown.height else (sides[1], sides[0])
 
 
 def _open(data: bytes, name: str) -> Image.Image:

@@ -16,7 +16,7 @@ from itertools import chain
 from math import isnan
 from operator import length_hint
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import numpy as np
 from PIL import Image
@@ -63,7 +63,7 @@ LABELLED = (
 STORED_AS = "from Python"
 
 # The names of numbered classes, by column. Those under `ANY_LABEL` are for any column of labels.
-Names: TypeAlias = Mapping[str, Sequence[str]]
+type Names = Mapping[str, Sequence[str]]
 ANY_LABEL = ""
 
 

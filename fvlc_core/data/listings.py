@@ -10,6 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from urllib.parse import unquote
 
+lazy import yaml
+
 from fvlc_core.data import tables
 from fvlc_core.data.folders import Inventory, Place
 from fvlc_core.data.photos import Split, split_named
@@ -26,9 +28,6 @@ from fvlc_core.data.tables import (
 )
 from fvlc_core.data.text import ChoiceError, loosely, spelling
 from fvlc_core.errors import FvlcError, unknown
-from fvlc_core.imports import Lazy
-
-yaml = Lazy("yaml")
 
 UPLOAD_PREFIX = re.compile("^[0-9a-f]{8}-")  # Label Studio puts one before each name.
 
@@ -137,7 +136,7 @@ def read_listings(
 
 def _about_photos(
     sheets: Mapping[tuple[Path, str], tuple[str, tables.Rows]],
-    files: "Files",
+    files: Files,
     places: Mapping[Path, Place],
     inventory: Inventory,
 ) -> dict[tuple[Path, str], Listing]:
@@ -228,7 +227,7 @@ def _is_legend(table: Table, photos: int) -> bool:
     )
 
 
-def _looks_like_labels(path: Path, rows: tables.Rows, files: "Files", photos: int) -> bool:
+def _looks_like_labels(path: Path, rows: tables.Rows, files: Files, photos: int) -> bool:
     if NAMED_FOR_GUESSES.search(path.stem):
         return False
     is_long = 2 * len(rows) > photos and len(set(map(tuple, rows))) > 1
@@ -243,11 +242,11 @@ def _has_heading(rows: tables.Rows, pattern: re.Pattern[str]) -> bool:
     return any(is_heading(cell, pattern) for row in rows[:HEADING_ROWS] for cell in row)
 
 
-def _may_hold_labels(path: Path, files: "Files") -> bool:
+def _may_hold_labels(path: Path, files: Files) -> bool:
     return bool(NAMED_FOR_LABELS.search(path.stem)) or _mentions(path, files)
 
 
-def _mentions(path: Path, files: "Files") -> bool:
+def _mentions(path: Path, files: Files) -> bool:
     """Whether the names of photos stand in it, whatever its format or code page."""
     with path.open("rb") as file:
         words = set(WORD.findall(file.read(BYTES_SEARCHED)))
@@ -294,7 +293,7 @@ class Match:
     depth: int = 1
 
     @cached_property
-    def _by_folder(self) -> dict[str, "Match"]:
+    def _by_folder(self) -> dict[str, Match]:
         # Kept, so that a thousand rows that end in one name do not each go through all its files.
         found = defaultdict(list)
         for path in self.paths:
@@ -302,7 +301,7 @@ class Match:
                 found[loosely(path.parts[-self.depth - 1])].append(path)
         return {folder: Match(paths, self.depth + 1) for folder, paths in found.items()}
 
-    def within(self, folders: Sequence[str]) -> "Match":
+    def within(self, folders: Sequence[str]) -> Match:
         """Those that lie in as many of the last of these folders as any does."""
         if folders and (deeper := self._by_folder.get(loosely(folders[-1]))):
             return deeper.within(folders[:-1])

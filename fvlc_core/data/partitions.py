@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from itertools import combinations, permutations
 from pathlib import Path
 
+lazy from scipy.cluster.hierarchy import DisjointSet
+
 from fvlc_core.data.folders import Place
 from fvlc_core.data.labels import coincide
 from fvlc_core.data.listings import Listing
@@ -229,7 +231,6 @@ def _parts_classes(groups: Mapping[Path, str], labels: Mapping[Path, str]) -> bo
 
 def _joined(sources: Mapping[str, Mapping[Path, str]]) -> dict[Path, str]:
     """Each photo's group, where groups that share a photo are one."""
-    from scipy.cluster.hierarchy import DisjointSet  # Slow to import.
 
     sets = DisjointSet()
     first: dict[Path, str] = {}

@@ -4,12 +4,12 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from hashlib import sha256
 from itertools import cycle, islice
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
@@ -67,7 +67,7 @@ class Photo:
     digest: str
 
     @classmethod
-    def at(cls, path: Path) -> "Photo":
+    def at(cls, path: Path) -> Photo:
         return cls(path, sha256(read_bytes(path)).hexdigest())
 
     def read(self) -> Image.Image:
@@ -111,6 +111,7 @@ class Dataset:
     notices: Sequence[str] = ()
     # By digest, where the photos come as pooled features alone.
     features: Mapping[str, Floats] | None = None
+    marks: Mapping[str, Mapping[str, Floats]] = field(default_factory=dict)  # As `Marks` has it.
 
 
 @dataclass(frozen=True)
@@ -121,7 +122,7 @@ class ClassNames:
     photos: tuple[Photo, ...] = ()  # Unlabelled. Without any, the features that ship are used.
 
     @classmethod
-    def of(cls, names: Iterable[str]) -> "ClassNames":
+    def of(cls, names: Iterable[str]) -> ClassNames:
         if isinstance(names, str):
             raise FvlcError('The classes are a list, such as ["cat", "dog"].')
         if not 2 <= len(classes := distinct(names)) <= MAX_CLASSES:
@@ -134,7 +135,7 @@ class Demo:
     """550 CIFAR-10 images, which ship as features."""
 
 
-TrainingSet: TypeAlias = Dataset | ClassNames | Demo
+type TrainingSet = Dataset | ClassNames | Demo
 
 
 def split_of_word(word: str) -> Split | None:

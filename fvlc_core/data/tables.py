@@ -10,17 +10,16 @@ from dataclasses import dataclass
 from io import BytesIO, StringIO
 from math import nan
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 from unicodedata import normalize
 from zipfile import ZipFile
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook
+lazy import pyarrow as arrow
+lazy from pyarrow import parquet
 
 from fvlc_core.data.text import as_text, read_file, tidy
 from fvlc_core.errors import FvlcError
-from fvlc_core.imports import Lazy
-
-arrow, parquet = Lazy("pyarrow"), Lazy("pyarrow.parquet")
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 JSON = (".json", ".jsonl", ".ndjson")
@@ -39,7 +38,7 @@ NON_BLANK = re.compile(r"\S")
 # Where a labelling tool keeps what nobody has confirmed.
 UNCONFIRMED = ("predictions", "prediction", "drafts")
 
-Rows: TypeAlias = list[list[str]]
+type Rows = list[list[str]]
 
 # What a cell may say.
 PRESENT = ("yes", "y", "true", "t", "present", "x", "✓", "✔", "+", "wahr", "vrai", "ja", "是", "有")
@@ -69,7 +68,7 @@ class Column:
     heading: str
     name: str  # Its heading or, if that is blank or taken, its number.
     cells: list[str]
-    parts: Sequence["Column"] = ()  # The columns that it sums up, if it is not the table's own.
+    parts: Sequence[Column] = ()  # The columns that it sums up, if it is not the table's own.
 
     def is_headed(self, *patterns: re.Pattern[str]) -> bool:
         return is_heading(self.heading, *patterns)

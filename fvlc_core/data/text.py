@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeAlias, TypedDict, cast
+from typing import Any, TypedDict, cast
 
 import chardet
 
@@ -16,7 +16,7 @@ from fvlc_core.errors import FvlcError, some, unknown
 
 MAX_OPTIONS_LISTED = 12
 
-File: TypeAlias = str | os.PathLike[str]
+type File = str | os.PathLike[str]
 
 # White space, and the invisible characters that exports and pasting leave.
 BLANKS = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u200b\ufeff]+")

@@ -1,28 +1,29 @@
 """The feature cache, for training data. Photos that are only explained never reach it."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from hashlib import sha256
 from itertools import islice, product, zip_longest
 from pathlib import Path
 from time import time_ns
-from typing import TypeAlias
 from zlib import crc32
 
 import numpy as np
 import sqlalchemy as sql
+import torch
 from numpy.typing import NDArray
 
 from fvlc_core import storage
 from fvlc_core.arrays import Floats
 from fvlc_core.data.images import PIXELS_VERSION, Edit, Preprocessing, all_read, decode_each
 from fvlc_core.data.photos import Photo
-from fvlc_core.encoders.encoder import VIEWS, Encoder, Reads, View, join
+from fvlc_core.encoders.encoder import VIEWS, Encoder, Reads, View, join, reads_patches
 from fvlc_core.errors import DISK_FULL, FvlcError, ImageError
 from fvlc_core.progress import in_batches
 
 KEY_BYTES, CHECKSUM_BYTES = 48, 4
+PATCH_PRECISION = np.float16
 # SQLite's other errors say that the file is not as it was written.
 NOT_DAMAGE = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN)
 
@@ -53,9 +54,10 @@ DROP_OLDEST = sql.text("""
 
 # Decoding runs this many batches ahead of the network.
 BATCHES_AHEAD = 4
-KEYS_AT_ONCE = 500
+KEYS_AT_ONCE = 100
 
-Item: TypeAlias = tuple[Photo, Edit | None]
+type Item = tuple[Photo, Edit | None]
+type Summarise = Callable[[Floats], Floats]
 
 SIDE = 40
 BATCH = 256
@@ -142,7 +144,8 @@ class Store:
                 return  # It was deleted in the middle of this step. The next starts a new one.
             if code == sqlite3.SQLITE_FULL and not erasing:
                 raise FvlcError(DISK_FULL) from error
-            if not self._is_local or (code & 0xFF in NOT_DAMAGE and not erasing):
+            is_damage = code == sqlite3.SQLITE_IOERR_SHORT_READ or code & 0xFF not in NOT_DAMAGE
+            if not self._is_local or not (is_damage or erasing):
                 cause = str(error.orig).splitlines()[0]
                 raise FvlcError(f"The feature cache failed ({cause}).") from error
             self._delete_file()
@@ -179,18 +182,25 @@ def encode_photos(
     photos: Sequence[Photo],
     edits: Sequence[Edit] | None = None,
     reads: Reads = "pooled",
+    summarise: Summarise | None = None,
 ) -> list[Floats | ImageError]:
-    """For each photo, its features (after its edit, if given) or why it cannot be read."""
+    """For each photo, its features (after its edit, if given) or why it cannot be read.
+
+    Patches take over half a megabyte a photo, so `summarise` can shorten each batch as it comes.
+    """
     items: list[Item] = list(zip_longest(photos, edits or ()))
     task = "Encoding perturbed photos" if edits else "Encoding photos"
-    if reads == "two-view":
+    if len(VIEWS[reads]) > 1:
         task += ", both views"
+    results: list[Floats | ImageError] = []
     with open_store() as store:
-        return [
-            result
-            for chunk in in_batches(items, BATCHES_AHEAD * encoder.batch_size, task, "photo")
-            for result in _encode_chunk(store, encoder, chunk, reads)
-        ]
+        for chunk in in_batches(items, BATCHES_AHEAD * encoder.batch_size, task, "photo"):
+            read = _encode_chunk(store, encoder, chunk, reads)
+            if summarise and (rows := [r for r in read if not isinstance(r, ImageError)]):
+                short = iter(summarise(np.stack(rows)))
+                read = [r if isinstance(r, ImageError) else next(short).copy() for r in read]
+            results += read
+    return results
 
 
 def encode_all(
@@ -198,14 +208,21 @@ def encode_all(
     photos: Sequence[Photo],
     edits: Sequence[Edit] | None = None,
     reads: Reads = "pooled",
+    summarise: Summarise | None = None,
 ) -> Floats:
     """`encode_photos` as one array, for photos that must all be readable."""
-    return np.stack(all_read(encode_photos(encoder, photos, edits, reads)))
+    return np.stack(all_read(encode_photos(encoder, photos, edits, reads, summarise)))
 
 
-def count_cached(encoder: Encoder, photos: Sequence[Photo]) -> int:
+def fill_cache(encoder: Encoder, photos: Sequence[Photo], reads: Reads) -> list[ImageError | None]:
+    """For each photo, why it cannot be read, if it cannot. No features stay in memory."""
+    results = encode_photos(encoder, photos, None, reads, lambda features: features[:, :0])
+    return [result if isinstance(result, ImageError) else None for result in results]
+
+
+def count_cached(encoder: Encoder, photos: Sequence[Photo], reads: Reads = "pooled") -> int:
     fingerprint = encoder.fingerprint
-    keys = [_key(fingerprint, (photo, None), View()) for photo in photos]
+    keys = [_key(fingerprint, (photo, None), VIEWS[reads][0]) for photo in photos]
     starts = range(0, len(keys), KEYS_AT_ONCE)
     with open_store() as store:
         return sum(len(store.get(keys[start : start + KEYS_AT_ONCE])) for start in starts)
@@ -215,9 +232,14 @@ def _encode_chunk(
     store: Store, encoder: Encoder, items: Sequence[Item], reads: Reads
 ) -> list[Floats | ImageError]:
     fingerprint, views = encoder.fingerprint, VIEWS[reads]
+    precision = PATCH_PRECISION if reads_patches(reads) else np.float32
     keys = {(item, view): _key(fingerprint, item, view) for item, view in product(items, views)}
     known, errors = store.get(list(keys.values())), {}
     photos = {key: photo for ((photo, _), _), key in keys.items()}
+    if reads == "pooled":
+        known |= _from_patches(
+            store, encoder, {k: i for (i, _), k in keys.items() if k not in known}
+        )
     missing = list(dict.fromkeys(item for (item, _), key in keys.items() if key not in known))
     if missing and encoder.finds_a_change():  # What is stored outlives this process.
         return _encode_chunk(store, encoder, items, reads)
@@ -239,18 +261,36 @@ def _encode_chunk(
     waiting = pending()
     while batch := dict(islice(waiting, encoder.batch_size)):
         rows = zip(batch, encoder.run(list(batch.values())), strict=True)
-        store.put(new := {key: row.tobytes() for key, row in rows})
+        store.put(new := {key: row.astype(precision).tobytes() for key, row in rows})
         known |= new
         # An upload may have been deleted while its photos were in the network.
         store.forget({photos[key].digest for key in new if not photos[key].path.exists()})
 
     def features(item: Item) -> Floats:
-        outputs = [np.frombuffer(known[keys[item, view]], np.float32) for view in views]
-        if reads == "patches":
-            outputs = [output.reshape(-1, encoder.size) for output in outputs]
+        outputs: list[Floats] = [np.frombuffer(known[keys[item, v]], precision) for v in views]
+        if reads_patches(reads):
+            outputs = [_widened(output).reshape(-1, encoder.size) for output in outputs]
         return join(outputs, reads, encoder.size).copy()  # A slice would keep the hidden features.
 
     return [errors.get(item) or features(item) for item in items]
+
+
+def _from_patches(
+    store: Store, encoder: Encoder, wanted: Mapping[bytes, Item]
+) -> dict[bytes, bytes]:
+    """A pass that gave a photo's patches gave its pooled features too."""
+    if not wanted:
+        return {}
+    fingerprint = encoder.fingerprint
+    keys = {_key(fingerprint, item, View(patches=True)): key for key, item in wanted.items()}
+    return {
+        keys[key]: _widened(np.frombuffer(row, PATCH_PRECISION, encoder.size)).tobytes()
+        for key, row in store.get(list(keys)).items()
+    }
+
+
+def _widened(values: Floats) -> Floats:
+    return torch.tensor(values).float().numpy()  # Many times faster than NumPy's own.
 
 
 def _key(fingerprint: str, item: Item, view: View) -> bytes:

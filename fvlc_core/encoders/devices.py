@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from threading import RLock
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import backends
@@ -13,9 +13,6 @@ from torch.nn.functional import linear
 from torch.overrides import TorchFunctionMode
 
 from fvlc_core.errors import FvlcError
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
 VARIABLE = "FVLC_DEVICE"
 # Torch's settings for float32, each before those that inherit from it. Two have no type hints.
@@ -80,12 +77,12 @@ class Scheduler:
     def __init__(self) -> None:
         self._lock = RLock()
 
-    def call(self, work: Callable[[], Result]) -> Result:
+    def call[Result](self, work: Callable[[], Result]) -> Result:
         """`work` may itself `call`, within its turn."""
         with self._lock:
             return work()
 
-    def map(
+    def map[Item, Result](
         self, work: Callable[[Sequence[Item]], Sequence[Result]], items: Sequence[Item], size: int
     ) -> list[Result]:
         """Each item's result, from batches of at most `size`."""
@@ -96,7 +93,7 @@ class Scheduler:
 scheduler = Scheduler()
 
 
-def on_device(device: torch.device, work: Callable[[], Result]) -> Result:
+def on_device[Result](device: torch.device, work: Callable[[], Result]) -> Result:
     """Run `work` in a turn: two threads that use MPS at once can kill the process.
 
     Moving a tensor to or from the device is such work too.

@@ -5,12 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
 from copy import copy
+from dataclasses import replace
 from functools import partial
 from hashlib import sha256
 from itertools import groupby
-from math import prod
+from math import isqrt, prod
 from threading import Lock, RLock
-from typing import Literal, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple
 from uuid import uuid4
 from weakref import WeakSet
 
@@ -21,6 +22,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 from torch.nn.functional import normalize
 from xxhash import xxh3_128_digest
+lazy from torchvision.transforms import functional as transforms
 
 from fvlc_core.arrays import Floats
 from fvlc_core.data.images import Preprocessing
@@ -28,24 +30,20 @@ from fvlc_core.encoders import devices
 from fvlc_core.encoders.devices import fast_kernels, full_precision, on_device
 from fvlc_core.encoders.towers import Features, Layer, Tower
 from fvlc_core.errors import FvlcError
-from fvlc_core.imports import Lazy
-
-transforms = Lazy("torchvision.transforms.functional")
-
-Rows = TypeVar("Rows", Floats, Tensor)
 
 # What a concept layer reads of each photo:
 # - "pooled": its pooled features.
 # - "two-view": pooled and hidden features, averaged over the photo and a softened copy of it.
 # - "patches": a row for its pooled features, then a row for each patch.
-Reads: TypeAlias = Literal["pooled", "two-view", "patches"]
+# - "two-view-patches": the same, averaged over the photo and a softened copy of it.
+type Reads = Literal["pooled", "two-view", "patches", "two-view-patches"]
 
 # Stored models depend on these three, so other values need a view of their own.
 BLUR = 1.5 / 224  # As a share of the width.
 CLIPPED = 0.01  # The share of pixels that turns black, and the share that turns white.
 FIRST_VIEW_SHARE = 0.6
 
-RECENT_BYTES = 32 * 2**20
+RECENT_BYTES = 128 * 2**20  # About 200 passes with patches, so a full class keeps its photos.
 SAMPLED_WHOLE = 2**16  # The most values in a tensor that every call reads in full.
 
 
@@ -60,9 +58,10 @@ VIEWS: dict[Reads, tuple[View, ...]] = {
     "pooled": (View(),),
     "two-view": (View(), View(softened=True)),
     "patches": (View(patches=True),),
+    "two-view-patches": (View(patches=True), View(softened=True, patches=True)),
 }
 
-Key: TypeAlias = tuple[str, bytes, View]  # The encoder's fingerprint, an image's digest, a view.
+type Key = tuple[str, bytes, View]  # The encoder's fingerprint, an image's digest, a view.
 
 _recent: LRUCache[Key, Floats] = LRUCache(RECENT_BYTES, getsizeof=lambda row: row.nbytes)
 _recent_lock = Lock()
@@ -114,7 +113,7 @@ class Adapter(nn.Module):
         self.up = nn.ParameterList(torch.zeros(shape[0], rank) for shape in shapes.values())
 
     @classmethod
-    def of(cls, tower: Tower, rank: int, targets: str | None) -> "Adapter":
+    def of(cls, tower: Tower, rank: int, targets: str | None) -> Adapter:
         matrices = {
             name: list(weight.shape)
             for name, weight in tower.named_parameters()
@@ -202,12 +201,12 @@ class Encoder(nn.Module):
         """The output for each image and view, with nothing kept."""
         return devices.scheduler.map(self._run_within_memory, shown, self.batch_size)
 
-    def train(self, mode: bool = True) -> "Encoder":
+    def train(self, mode: bool = True) -> Encoder:
         """The network stays in evaluation mode, or a loop would move its batch statistics."""
         self.training = mode
         return self
 
-    def adapted(self, adapter: Adapter | None, preprocessing: Preprocessing) -> "Encoder":
+    def adapted(self, adapter: Adapter | None, preprocessing: Preprocessing) -> Encoder:
         """An encoder that shares this one's network, with this adapter and preprocessing."""
         if adapter is self.adapter and preprocessing == self.preprocessing:
             return self
@@ -216,6 +215,11 @@ class Encoder(nn.Module):
         other.adapter = adapter
         on_device(self.device, partial(other._set_preprocessing, preprocessing, self.device))
         return other
+
+    def on_whole_frames(self) -> Encoder:
+        """One that squeezes all of a photo into its square, and cuts nothing off."""
+        whole = replace(self.preprocessing, resize_mode="squash", crop_ratio=1.0)
+        return self.adapted(self.adapter, whole)
 
     @property
     def size(self) -> int:
@@ -370,17 +374,25 @@ def soften(pixels: Tensor) -> Tensor:
     return stretched.clamp(0, 1)
 
 
-def join(outputs: Sequence[Rows], reads: Reads, size: int) -> Rows:
+def join[Rows: (Floats, Tensor)](outputs: Sequence[Rows], reads: Reads, size: int) -> Rows:
     """From the output for each of its `VIEWS` to what a concept layer reads."""
-    if reads != "two-view":
+    if len(outputs) == 1:
         return outputs[0][..., :size]
     first, second = outputs
+    if reads_patches(reads):  # The softened view is mirrored.
+        side = isqrt(second.shape[-2] - 1)
+        mirrored: Any = np.append(0, 1 + np.fliplr(np.arange(side**2).reshape(side, side)))
+        second = second[..., mirrored, :]
     return FIRST_VIEW_SHARE * first + (1 - FIRST_VIEW_SHARE) * second
 
 
-def pooled_part(features: Rows, reads: Reads, size: int) -> Rows:
-    """Of what a concept layer reads, for rows of photos."""
-    return features[:, 0] if reads == "patches" else features[:, :size]
+def reads_patches(reads: Reads) -> bool:
+    return VIEWS[reads][0].patches
+
+
+def pooled_part[Rows: (Floats, Tensor)](features: Rows, size: int) -> Rows:
+    """Of what a concept layer reads, or of its summary, for rows of photos."""
+    return features[:, 0] if features.ndim == 3 else features[:, :size]
 
 
 def softened_part(two_view: Floats, pooled: Floats) -> Floats:

@@ -4,7 +4,7 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import cache, partial
@@ -12,7 +12,7 @@ from operator import index
 from pathlib import Path
 from pickle import UnpicklingError
 from threading import Lock
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.request import getproxies
 
 import numpy as np
@@ -20,15 +20,20 @@ import torch
 from cachetools import LRUCache
 from huggingface_hub import (
     constants,
-    file_exists,
+    get_hf_file_metadata,
     hf_hub_download,
+    hf_hub_url,
     snapshot_download,
     try_to_load_from_cache,
 )
+from huggingface_hub.errors import RemoteEntryNotFoundError
 from safetensors import SafetensorError
 from torch import Tensor, nn
 from torch.func import functional_call
 from torch.overrides import TorchFunctionMode
+lazy import open_clip
+lazy import timm
+lazy from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 
 from fvlc_core.arrays import Floats, unit_rows
 from fvlc_core.data.images import Preprocessing
@@ -36,14 +41,8 @@ from fvlc_core.encoders.devices import choose_device, on_device
 from fvlc_core.encoders.encoder import Encoder, TextEncoder, shared_towers
 from fvlc_core.encoders.towers import ClipTower, Layer, ModuleTower, TimmTower, Tower
 from fvlc_core.errors import FvlcError, plain_errors, unknown
-from fvlc_core.imports import Lazy, load_plugins
+from fvlc_core.imports import load_plugins
 from fvlc_core.progress import in_batches
-
-if TYPE_CHECKING:
-    import open_clip
-    import timm
-else:
-    open_clip, timm = Lazy("open_clip"), Lazy("timm")
 
 TIMM, HUB, FOLDER, MODULE = "timm:", "hf-hub:", "local-dir:", "module:"
 CONFIG_FILE = "open_clip_config.json"
@@ -65,6 +64,9 @@ IMAGENET = Preprocessing(224, (0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 
 # open_clip asserts that some of the shapes match.
 UNLOADABLE = (SafetensorError, UnpicklingError, EOFError, OSError, RuntimeError, AssertionError)
+
+# People set it to years to mean "no limit". The hub's client overflows on more than 24 days.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 60 * 60)
 
 TEXT_BATCH = 128
 RECENT_TEXTS = 30_000  # The most concepts that a model takes, and all its classes' prompts.
@@ -416,7 +418,6 @@ def load_classifier(name: str, device: str = "auto") -> Classifier:
 
 @cache
 def _classifier(name: str, device: torch.device) -> Classifier:
-    from timm.data.imagenet_info import ImageNetInfo, infer_imagenet_subset
 
     network, preprocessing = _timm_network(name)
     if not (subset := infer_imagenet_subset(network)):
@@ -477,7 +478,9 @@ def _fetch(repository: str, files: Sequence[str], called: str) -> str:
     with _downloading(called):
         # Asking first fails at once without a network, where a download retries for a minute.
         for file in files:
-            if file_exists(repository, file):
+            with suppress(RemoteEntryNotFoundError):
+                url = hf_hub_url(repository, file)
+                get_hf_file_metadata(url, timeout=constants.HF_HUB_ETAG_TIMEOUT)
                 return hf_hub_download(repository, file)
         raise FileNotFoundError(f"it has no {repository}/{files[0]}")
 

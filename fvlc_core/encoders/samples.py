@@ -25,12 +25,24 @@ from fvlc_core.config import DEFAULT_ENCODER
 from fvlc_core.data.images import Edit
 from fvlc_core.data.photos import SPLITS, Example, Photo
 from fvlc_core.data.splits import sample, sample_classes
-from fvlc_core.encoders.cache import encode_all
-from fvlc_core.encoders.encoder import Encoder, Reads
+from fvlc_core.encoders.cache import Summarise, encode_all
+from fvlc_core.encoders.encoder import Encoder, Reads, reads_patches
 from fvlc_core.errors import FvlcError
 
 # How the file of shipped features names what is read.
 SHIPPED_READS: dict[Reads, int] = {"pooled": 1, "two-view": 2}
+
+
+class Summariser(Protocol):
+    """A concept layer, as far as its input goes."""
+
+    @property
+    def reads(self) -> Reads: ...
+
+    @property
+    def checksum(self) -> str: ...
+
+    def summaries(self, features: Floats) -> Floats: ...
 
 
 class Reader(Protocol):
@@ -40,7 +52,7 @@ class Reader(Protocol):
     def encoder(self) -> Encoder: ...
 
     @property
-    def reads(self) -> Reads: ...
+    def concept_layer(self) -> Summariser: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,10 +64,10 @@ class Samples:
     labels: Indices
     edits: Sequence[Edit] = ()
     group_names: Sequence[str] = ()  # Each photo's `Example.group`, if they are known.
-    _features: dict[tuple[str, Reads], Floats] = field(default_factory=dict, init=False)
+    _features: dict[tuple[object, ...], Floats] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, encoder: Encoder, examples: Sequence[Example], classes: Sequence[str]) -> "Samples":
+    def of(cls, encoder: Encoder, examples: Sequence[Example], classes: Sequence[str]) -> Samples:
         numbers = {name: number for number, name in enumerate(classes)}
         labels = np.array([numbers[example.label] for example in examples], int)
         photos = [example.photo for example in examples]
@@ -85,15 +97,28 @@ class Samples:
 
     def features_for(self, model: Reader) -> Floats:
         """What a model's concept layer reads, through its own adapter if it has one."""
-        return self.read(model.reads, model.encoder)
+        return self.read_by(model.concept_layer, model.encoder)
 
-    def read(self, reads: Reads, encoder: Encoder | None = None) -> Floats:
+    def read_by(self, layer: Summariser, encoder: Encoder | None = None) -> Floats:
+        """The layer's summaries. No more than a batch of photos' patches is held at once."""
+        if not reads_patches(layer.reads):
+            return self.read(layer.reads, encoder)
         encoder = encoder or self.encoder
+        if (key := (encoder.fingerprint, layer.reads, layer.checksum)) not in self._features:
+            self._features[key] = self.read(layer.reads, encoder, layer.summaries)
+        return self._features[key]
+
+    def read(
+        self, reads: Reads, encoder: Encoder | None = None, summarise: Summarise | None = None
+    ) -> Floats:
+        encoder = encoder or self.encoder
+        if summarise:
+            return encode_all(encoder, self.photos, self.edits, reads, summarise)
         if (key := (encoder.fingerprint, reads)) not in self._features:
             self._features[key] = encode_all(encoder, self.photos, self.edits, reads)
         return self._features[key]
 
-    def where(self, chosen: Mask) -> "Samples":
+    def where(self, chosen: Mask) -> Samples:
         """Some of the photos, unperturbed."""
         photos = list(compress(self.photos, chosen))
         names = list(compress(self.group_names, chosen))
@@ -107,17 +132,17 @@ class Samples:
         chosen = set(sample(self.photos, count, seed))
         return np.array([photo in chosen for photo in self.photos], bool)
 
-    def drawn(self, count: int, seed: int | str) -> "Samples":
+    def drawn(self, count: int, seed: int | str) -> Samples:
         return self.where(self.mask(count, seed))
 
-    def evenly(self, count: int) -> "Samples":
+    def evenly(self, count: int) -> Samples:
         """About `count` of the photos, spread over the classes."""
         labelled = zip(self.photos, self.labels, strict=True)
         examples = [Example(photo, str(label), "train") for photo, label in labelled]
         chosen = set(sample_classes(examples, count))
         return self.where(np.array([example in chosen for example in examples]))
 
-    def perturbed(self, draw: Callable[[str], Edit]) -> "Samples":
+    def perturbed(self, draw: Callable[[str], Edit]) -> Samples:
         """Each photo under the perturbation that `draw` gives for its digest."""
         return replace(self, edits=[draw(photo.digest) for photo in self.photos])
 
@@ -133,7 +158,9 @@ class FeatureSamples(Samples):
     def can_be_perturbed(self) -> bool:
         return bool(self.copies)
 
-    def read(self, reads: Reads, encoder: Encoder | None = None) -> Floats:
+    def read(
+        self, reads: Reads, encoder: Encoder | None = None, summarise: Summarise | None = None
+    ) -> Floats:
         if (
             reads not in self.clean
             or (encoder or self.encoder).fingerprint != self.encoder.fingerprint
@@ -141,7 +168,7 @@ class FeatureSamples(Samples):
             raise FvlcError("This takes the photos themselves, and only their features are here.")
         return self.clean[reads]
 
-    def where(self, chosen: Mask) -> "FeatureSamples":
+    def where(self, chosen: Mask) -> FeatureSamples:
         some = super().where(chosen)
         clean, copies = (
             {reads: rows[chosen] for reads, rows in state.items()}
@@ -149,7 +176,7 @@ class FeatureSamples(Samples):
         )
         return FeatureSamples(self.encoder, some.photos, some.labels, clean=clean, copies=copies)
 
-    def perturbed(self, draw: Callable[[str], Edit]) -> "FeatureSamples":
+    def perturbed(self, draw: Callable[[str], Edit]) -> FeatureSamples:
         return replace(self, clean=self.copies)
 
 
@@ -169,6 +196,11 @@ def shipped_samples(encoder: Encoder, name: str) -> tuple[Samples, Samples, Samp
     tensors = safetensors.numpy.load_file(file)
     train, validation, test = (_unpack(encoder, part(f"{name}.{s}", tensors)) for s in SPLITS)
     return train, validation, test
+
+
+def shipped_photos() -> list[Photo]:
+    """Of all sorts of things. The gallery's are not among them, so it shows a model new photos."""
+    return [Photo.at(path) for path in sorted(storage.assets().glob("photos/*.jpg"))]
 
 
 def gallery(encoder: Encoder) -> Samples:

@@ -5,7 +5,7 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import partial
 from math import isqrt, sqrt
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,8 +14,6 @@ from torch.nn.functional import adaptive_avg_pool2d, layer_norm, linear
 
 from fvlc_core.encoders import devices
 from fvlc_core.errors import FvlcError
-
-Result = TypeVar("Result")
 
 # An early layer has up to a million numbers a photo.
 MAX_SIDE = 14
@@ -37,7 +35,7 @@ class Tower(Module):
         self.network: Any = network
         self.size = size
 
-    def inner_layers(self, side: int) -> dict[str, "Layer"]:
+    def inner_layers(self, side: int) -> dict[str, Layer]:
         """By name, for TCAV and heat maps."""
         return {}
 
@@ -65,7 +63,7 @@ class ClipTower(Tower):
         values = block.attn.out_proj(linear(block.ln_1(tokens), weight, bias))
         return network.ln_post(values) @ network.proj
 
-    def inner_layers(self, side: int) -> dict[str, "Layer"]:
+    def inner_layers(self, side: int) -> dict[str, Layer]:
         if hasattr(self.network, "attnpool"):
             return _numbered("stage", [getattr(self.network, f"layer{n}") for n in (1, 2, 3, 4)])
         return _numbered("block", list(self.network.transformer.resblocks))
@@ -101,7 +99,7 @@ class TimmTower(Tower):
             alone = _as_tokens(last).flatten(0, 1)[..., None, None]
         return self._pool(alone).unflatten(0, (len(last), -1))
 
-    def inner_layers(self, side: int) -> dict[str, "Layer"]:
+    def inner_layers(self, side: int) -> dict[str, Layer]:
         return _timm_layers(self.network, side)
 
 
@@ -137,7 +135,7 @@ class ModuleTower(Tower):
         tokens = _as_tokens(output) if output.ndim == 4 else output
         return Features(tokens.mean(dim=1), tokens, hidden)
 
-    def inner_layers(self, side: int) -> dict[str, "Layer"]:
+    def inner_layers(self, side: int) -> dict[str, Layer]:
         children = [{"module": name} for name, _ in self.network.named_children()]
         return _traced_layers(self.network, children, side)
 
@@ -208,7 +206,9 @@ class Layer:
         side = isqrt(output.shape[1])  # A transformer's other tokens come before its patches.
         return output[:, -side * side :].movedim(-1, 1).reshape(len(output), -1, side, side)
 
-    def _tapped(self, tap: Callable[[Tensor], Tensor | None], run: Callable[[], Result]) -> Result:
+    def _tapped[Result](
+        self, tap: Callable[[Tensor], Tensor | None], run: Callable[[], Result]
+    ) -> Result:
         def alone() -> Result:
             with self.module.register_forward_hook(lambda module, inputs, output: tap(output)):
                 return run()

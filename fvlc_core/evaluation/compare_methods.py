@@ -122,7 +122,9 @@ def compare_methods(
         raise FvlcError("Every method is compared, so there is no setting method.")
     module = settings.pop("encoder") if isinstance(settings.get("encoder"), nn.Module) else None
     choices = taken_from(settings)
-    defaults: dict[str, Any] = {} if "preset" in settings else {"most_measured": TEST_PHOTOS}
+    defaults: dict[str, Any] = {"swapped": 0}  # Each method is compared as it was published.
+    if "preset" not in settings:
+        defaults["most_measured"] = TEST_PHOTOS
     options = Options.of(**defaults | settings)
     log_report(dataset := as_dataset(data, **choices))
     # As for a PCBM, which learns from every kind.
@@ -195,7 +197,8 @@ class Round:
     def models(self) -> dict[Row, Model]:
         """Where a method can learn from the concepts' names alone, it does that as well."""
         models: dict[Row, Model] = {}
-        for name, method in all_methods().items():
+        # All share one encoder's pooled features. `audit` is what sets grounded beside them.
+        for name, method in (m for m in all_methods().items() if m[1].reads == "pooled"):
             for row, concepts in self._ways(name, method):
                 for variant, model in self._trained(name, concepts).items():
                     models[self._row(row, variant, models)] = model

@@ -6,7 +6,7 @@ from functools import cached_property
 from hashlib import sha256
 from numbers import Real
 from pathlib import Path
-from typing import Any, TypeAlias, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 import torch
@@ -49,7 +49,7 @@ BEFORE = "before the edits"
 GUIDED = "Validation photos, which also guided the edits"
 
 
-def mend(model: AnyModel, photos: Any = None, **choices: Unpack[Choices]) -> "Editor":
+def mend(model: AnyModel, photos: Any = None, **choices: Unpack[Choices]) -> Editor:
     """Start editing a model's head. Without `photos`, no encoder is loaded.
 
     Args:
@@ -90,24 +90,24 @@ class Editor:
     original: Checkpoint
     validation: Validation | None
     encoder: Encoder | None = None  # That of the model, if it was given loaded.
-    edits: tuple["Edit", ...] = ()
+    edits: tuple[Edit, ...] = ()
 
-    def prune(self, label: str, concept: str, normalize: bool = False) -> "Editor":
+    def prune(self, label: str, concept: str, normalize: bool = False) -> Editor:
         """Set a class's weight for a concept to zero. `normalize` restores the class's L1 norm."""
         return self._then(Prune(label, concept, normalize))
 
-    def set_weight(self, label: str, concept: str, weight: float) -> "Editor":
+    def set_weight(self, label: str, concept: str, weight: float) -> Editor:
         """Give a class this weight for a concept."""
         return self._then(SetWeight(label, concept, weight))
 
-    def fine_tune(self) -> "Editor":
+    def fine_tune(self) -> Editor:
         """On half of the validation photos. From then on, the other half alone is previewed."""
         photos, half = self._halves()
         if len(set(photos.labels[half])) < 2:
             raise FvlcError("Fine-tuning takes labelled photos of at least two classes.")
         return self._then(FineTune(photos.where(half)))
 
-    def undo(self) -> "Editor":
+    def undo(self) -> Editor:
         """Without the last edit."""
         return replace(self, edits=self.edits[:-1])
 
@@ -138,7 +138,7 @@ class Editor:
         photos, half = self._halves()
         return photos.where(~half) if any(isinstance(e, FineTune) for e in self.edits) else photos
 
-    def preview(self) -> "Preview":
+    def preview(self) -> Preview:
         """Which validation photos the edits fix, and which they break."""
         photos, (before, after), classes = self.previewed, self._answers, self._unedited.classes
         was, now = before == photos.labels, after == photos.labels
@@ -217,7 +217,7 @@ class Editor:
         before, after = (model.logits(*reading) for model in (self._unedited, self.bottleneck))
         return before.argmax(axis=1), after.argmax(axis=1)
 
-    def _then(self, edit: "Edit") -> "Editor":
+    def _then(self, edit: Edit) -> Editor:
         if len(self.edits) >= MAX_EDITS:
             raise FvlcError(f"The limit is {MAX_EDITS} edits. Save the model, and mend that.")
         following = replace(self, edits=(*self.edits, edit))
@@ -328,7 +328,7 @@ class FineTune:
         return Head(weights, bias)
 
 
-Edit: TypeAlias = Prune | SetWeight | FineTune
+type Edit = Prune | SetWeight | FineTune
 
 
 @dataclass(frozen=True)

@@ -4,24 +4,25 @@ import logging
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import compress
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeAlias, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from fvlc_core.arrays import Floats, Mask
-from fvlc_core.concepts.vocabulary import embed_classes
+from fvlc_core.concepts.vocabulary import CLASS_PROMPTS, SHORT_PROMPT, embed_classes
 from fvlc_core.data.datasets import log_report
 from fvlc_core.data.inputs import as_dataset
 from fvlc_core.data.photos import SPLITS, Dataset, Example, fingerprints
 from fvlc_core.data.splits import MAX_VALIDATION_PHOTOS, VALIDATION_SHARE
 from fvlc_core.data.text import Choices, plain_name
-from fvlc_core.encoders.cache import encode_photos
-from fvlc_core.encoders.encoder import Encoder
+from fvlc_core.encoders.cache import fill_cache
+from fvlc_core.encoders.encoder import Encoder, reads_patches
 from fvlc_core.encoders.samples import Samples
-from fvlc_core.errors import FvlcError, ImageError, some
+from fvlc_core.errors import FvlcError, some
 from fvlc_core.evaluation.report import Report
 from fvlc_core.models.card import Measurement
 from fvlc_core.models.checkpoint import Checkpoint, read_checkpoint
@@ -51,7 +52,7 @@ from fvlc_core.training.solvers import (
 )
 from fvlc_core.training.splits import COPIES, TUNED, readable, with_features
 
-AnyModel: TypeAlias = Model | str | os.PathLike[str]  # Loaded, or by its name or folder.
+type AnyModel = Model | str | os.PathLike[str]  # Loaded, or by its name or folder.
 
 MIN_PHOTOS = 4
 UNSEEN = "Photos that the model was not fitted or tuned on"
@@ -193,7 +194,7 @@ def takes_features(model: Model) -> bool:
 def usable(examples: list[Example], dataset: Dataset, model: Model) -> list[Example]:
     """Those that the model can read, of which there must be some."""
     if dataset.features is None:
-        if not (examples := readable(examples, model.encoder)):
+        if not (examples := readable(examples, model.encoder, model.reads)):
             raise FvlcError("None of these photos can be read.")
     elif not takes_features(model):
         raise FvlcError("This model reads more than pooled features, so give it the photos.")
@@ -269,7 +270,7 @@ class BaselinePhotos:
     about: str
 
     @classmethod
-    def on(cls, samples: Samples, seed: int) -> "BaselinePhotos":
+    def on(cls, samples: Samples, seed: int) -> BaselinePhotos:
         count = min(MAX_VALIDATION_PHOTOS, max(1, round(VALIDATION_SHARE * len(samples))))
         tuning = samples.mask(count, f"baselines {seed}")
         return cls(samples, tuning, f"{len(samples):,} other photos")
@@ -283,8 +284,8 @@ def fair_photos(trial: Trial, others: Samples) -> BaselinePhotos | None:
     model = trial.variants["base"]
     recorded = read_seen_photos(model.card)
     # A photo that was deleted or changed is still at hand while its features are cached.
-    outputs = encode_photos(model.encoder, [example.photo for example in recorded])
-    if recorded and not any(isinstance(output, ImageError) for output in outputs):
+    errors = fill_cache(model.encoder, [example.photo for example in recorded], model.reads)
+    if recorded and not any(errors):
         own = [example for example in recorded if example.label in model.classes]
         tuning = np.array([example.split == "validation" for example in own])
         if tuning.any():
@@ -321,14 +322,15 @@ def measure_baselines(
     if model.encoder.reads_text:
         # An adapter may have moved the features away from the texts.
         plain = model.encoder.adapted(None, model.encoder.preprocessing)
-        names = embed_classes(plain, model.classes)
+        prompts = SHORT_PROMPT if reads_patches(model.reads) else CLASS_PROMPTS
+        names = embed_classes(plain, model.classes, prompts)
         rows["zero-shot"] = scored(samples.read("pooled", plain) @ names.T)
     if photos:
         train, tuning = photos.samples.where(~photos.tuning), photos.samples.where(photos.tuning)
         probe = fit_probe(train, tuning, len(model.classes), _is_balanced(model))
         rows["linear probe"] = scored(infer(probe, samples.features))
         for name, layer, head in _sparse_baselines(trial, photos.samples, concepts_per_class):
-            logits = infer(head, infer(layer, samples.read(layer.reads)))
+            logits = infer(head, infer(layer, samples.read_by(layer)))
             rows[name] = {**scored(logits), "concepts_per_class": head.concepts_per_class}
     return rows
 
@@ -345,7 +347,7 @@ def _sparse_baselines(
     targets = targets_for(samples.labels, len(model.classes), _is_balanced(model))
 
     def refit(layer: ConceptLayer, allowed: Mask) -> Head:
-        activations = activations_of(layer, samples.read(layer.reads))
+        activations = activations_of(layer, samples.read_by(layer))
         return fit_head(activations, targets, allowed, BASELINE_NET, model.encoder.device)
 
     def thinned(layer: ConceptLayer, head: Head, count: int) -> Head:
@@ -395,7 +397,7 @@ def measure_papers_perturbations(trial: Trial) -> Measurement:
             samples = samples.perturbed(papers_noise_for)
         seeded = replace(perturbation, seed=trial.seed)
         after = {
-            name: perturb_model(model, samples.features_for(model), seeded)
+            name: perturb_model(model, partial(samples.read_by, encoder=model.encoder), seeded)
             for name, model in trial.variants.items()
         }
         for name, outcome in trial.outcomes(after).items():

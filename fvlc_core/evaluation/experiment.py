@@ -147,7 +147,7 @@ class Steps:
     folder: Path
 
     @classmethod
-    def of(cls, out: Path) -> "Steps":
+    def of(cls, out: Path) -> Steps:
         return cls(out / "steps")
 
     @property

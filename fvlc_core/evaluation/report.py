@@ -34,7 +34,7 @@ class Report(msgspec.Struct, frozen=True):
     @classmethod
     def captioned(
         cls, about: str, measurements: Iterable[Measurement], settings: dict[str, Any]
-    ) -> "Report":
+    ) -> Report:
         """With `about` in every caption too, so that a table cannot be quoted without it."""
         tables = (replace(m, protocol=f"{m.protocol} {about}") for m in measurements)
         return cls(about, tuple(tables), settings)
@@ -106,7 +106,7 @@ def _figures_in(folder: Path) -> list[Path]:
     """Those of an earlier report, which would be taken for the next one's."""
     try:
         earlier = msgspec.json.decode((folder / JSON_FILE).read_bytes(), type=Report)
-    except (OSError, msgspec.DecodeError):
+    except OSError, msgspec.DecodeError:
         return []
     names = figures_of(earlier.measurements)
     return [folder / f"{name}.{suffix}" for name in names for suffix in FIGURE_FORMATS]

@@ -6,13 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from io import StringIO
 from textwrap import wrap
-from typing import TYPE_CHECKING
 
 from fvlc_core.models.card import Measurement, caption, grid
 from fvlc_core.storage import file_name
-
-if TYPE_CHECKING:  # Listing the models comes through here, and loads no NumPy.
-    from fvlc_core.models.explanation import Explanation
+lazy from fvlc_core.models.explanation import Explanation
 
 # A spreadsheet may run a cell that starts like this.
 FORMULA = re.compile(r"\s*[-=+@\t\r]")
@@ -124,10 +121,12 @@ class Answer:
     fits: bool
     classes: dict[str, float]
     concepts: list[Reason]
-    residual: float | None  # What CEM or PCBM-h adds that no concept explains.
+    residual: float | None  # What the overall look, CEM or PCBM-h adds beside the concepts.
+    look_share: float | None  # The overall look's share of the evidence, if the model has one.
+    not_visible: list[str]  # What the class often shows, and a grounded model did not find.
 
     @classmethod
-    def of(cls, image: str, result: "Explanation", top: int) -> "Answer":
+    def of(cls, image: str, result: Explanation, top: int) -> Answer:
         names, contributions = result.concepts, result.contributions
         reasons = [
             Reason(names[i], float(result.activations[i]), float(contributions[i]))
@@ -135,7 +134,8 @@ class Answer:
         ]
         classes = result.top_classes()
         answer = result.label, classes[result.label], result.fits
-        return cls(image, *answer, classes, reasons, result.residual)
+        share = None if result.look is None else result.look_share
+        return cls(image, *answer, classes, reasons, result.residual, share, result.not_visible)
 
 
 def answers_csv(answers: Sequence[Answer]) -> str:

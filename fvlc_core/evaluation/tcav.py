@@ -9,7 +9,7 @@ from functools import partial
 from math import isnan
 from numbers import Integral
 from pathlib import Path
-from typing import Any, TypeAlias, Unpack
+from typing import Any, Unpack
 
 import numpy as np
 import scipy
@@ -42,7 +42,7 @@ PER_CLASS = 50  # Photos whose gradients are taken.
 BATCH = 8
 SIDE, EXAMPLES = 224, 24  # Of each generated texture.
 
-Pictures: TypeAlias = Sequence[Image.Image | Photo]
+type Pictures = Sequence[Image.Image | Photo]
 
 
 def tcav(
@@ -131,8 +131,8 @@ def _class_photos(dataset: Dataset, classes: Sequence[str]) -> dict[str, list[Ph
     return {label: sample(by_class[label], PER_CLASS, "tcav") for label in sorted(by_class)}
 
 
-def _figures(scores: "Scores") -> dict[str, float]:
-    figures = {
+def _figures(scores: Scores) -> dict[str, float]:
+    figures: dict[str, Any] = {
         "tcav": scores.concept.mean(),
         "tcav_spread": scores.concept.std(ddof=1).round(9),
         "random": scores.random.mean(),

@@ -18,7 +18,7 @@ from filelock import BaseFileLock, FileLock
 from fvlc_core import storage
 from fvlc_core.concepts.cav import ConceptExamples
 from fvlc_core.concepts.proposal import Shortlist
-from fvlc_core.config import DEFAULT_METHOD, Supervision
+from fvlc_core.config import Supervision
 from fvlc_core.data.archives import stored_folders
 from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.data.photos import Dataset, Photo, files_under
@@ -61,7 +61,7 @@ class Draft:
     classes: tuple[str, ...] = ()  # Or else the class names.
     answers: tuple[Answer, ...] = ()  # In order, since a later one may overrule an earlier.
     name: str | None = None  # Until the owner gives one, it follows the source.
-    method: str = DEFAULT_METHOD
+    method: str = ""  # Until the owner picks one, it follows the photos.
     teacher: Supervision | None = None  # What its concepts are learned from.
     preset: str = "standard"
     settings: dict[str, int | float | str] = field(default_factory=dict)  # Those that were changed.
@@ -70,7 +70,7 @@ class Draft:
     shortlist: Shortlist = Shortlist()
     label_notices: tuple[str, ...] = ()
 
-    def with_own_list(self, before: str, after: str) -> "Draft":
+    def with_own_list(self, before: str, after: str) -> Draft:
         """Lines that another tab has added or removed since `before` stay so."""
         if self.own_list == before:
             return replace(self, own_list=after)
@@ -88,7 +88,7 @@ class StoredDraft:
     classes: tuple[str, ...] = ()
 
     @classmethod
-    def for_photos(cls, folder: Path) -> "StoredDraft":
+    def for_photos(cls, folder: Path) -> StoredDraft:
         """An upload is known by its place in the home folder, which may move."""
         real, uploads = folder.resolve(), storage.stored_data()
         if real.is_relative_to(uploads.resolve()):
@@ -96,7 +96,7 @@ class StoredDraft:
         return cls(real)
 
     @classmethod
-    def for_classes(cls, names: Sequence[str]) -> "StoredDraft":
+    def for_classes(cls, names: Sequence[str]) -> StoredDraft:
         return cls(classes=tuple(names))
 
     @property

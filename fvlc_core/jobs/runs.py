@@ -9,7 +9,6 @@ from functools import cached_property
 from pathlib import Path
 from secrets import token_hex
 from time import monotonic
-from typing import TypeAlias, TypeVar
 
 import msgspec
 import numpy as np
@@ -37,8 +36,7 @@ from fvlc_core.storage import (
 )
 
 # With None, they are proposed.
-RunConcepts: TypeAlias = dict[str, list[str]] | ConceptLabels | ConceptExamples | None
-Record = TypeVar("Record")
+type RunConcepts = dict[str, list[str]] | ConceptLabels | ConceptExamples | None
 
 FORMAT_VERSION = 1
 PHOTOS = "photos.json"
@@ -87,7 +85,7 @@ class Run:
         data: TrainingSet,
         concepts: RunConcepts,
         options: Options,
-    ) -> "Run":
+    ) -> Run:
         """The photos are listed now, so files that are added later do not change the run."""
         check_room()
         examples = data.examples if isinstance(data, Dataset) else ()
@@ -171,7 +169,7 @@ class Run:
         lines = [line for text in texts for line in text.splitlines()]
         return sorted(lines, key=lambda line: line[: len("2000-01-01 00:00:00")])
 
-    def _read(self, file: str, kind: type[Record]) -> Record:
+    def _read[Record](self, file: str, kind: type[Record]) -> Record:
         try:
             return msgspec.json.decode(read_whole(self.folder / file), type=kind)
         except (OSError, msgspec.DecodeError) as error:

@@ -10,12 +10,14 @@ from fvlc_core.concepts.vocabulary import Sources
 from fvlc_core.config import Options
 from fvlc_core.data.photos import SPLITS, Dataset, TrainingSet
 from fvlc_core.data.splits import capped, with_held_out
-from fvlc_core.encoders.cache import count_cached, encode_photos
-from fvlc_core.encoders.encoder import Encoder, View
+from fvlc_core.encoders.cache import count_cached, fill_cache
+from fvlc_core.encoders.encoder import Encoder, View, reads_patches
 from fvlc_core.encoders.pretrained import load_encoder
+from fvlc_core.encoders.samples import shipped_photos
 from fvlc_core.jobs.queue import Worker
 from fvlc_core.jobs.runs import FITTING, SHARD, Progress, Run, reporting
-from fvlc_core.training.methods import settings_used
+from fvlc_core.training.fvlc_plus import MIN_GUARD_PHOTOS
+from fvlc_core.training.methods import method_named, settings_used
 from fvlc_core.training.pipeline import train_and_save
 from fvlc_core.training.supervision import teacher_for
 
@@ -40,8 +42,9 @@ def encode_shard(run_id: str, number: int, worker: Worker) -> None:
     with reporting(run, f"shard-{number}", worker.name) as reporter:
         log.info("%s takes shard %d of %d.", worker.name, number + 1, run.shards)
         reporter.progress = Progress(worker.name, "Encoding photos", 0, len(photos))
-        for encoder in _with_teacher(_encoder(run, worker), run.request.options):
-            encode_photos(encoder, photos)
+        options = run.request.options
+        for encoder in _with_teacher(_encoder(run, worker), options):
+            fill_cache(encoder, photos, method_named(options.method).reads)
 
 
 def warm_up(name: str, worker: Worker) -> float:
@@ -57,16 +60,21 @@ def warm_up(name: str, worker: Worker) -> float:
 
 def count_encodings(data: TrainingSet, encoder: Encoder, options: Options) -> int:
     """The images that it and its teacher have yet to see: photos, and their views and copies."""
+    reads = method_named(options.method).reads
     if not isinstance(data, Dataset):
-        return 0
+        photos = shipped_photos() if reads_patches(reads) else []
+        return round(2.5 * (len(photos) - count_cached(encoder, photos, reads)))
     examples = capped(data.examples, options.most_photos, options.most_measured)
     photos = [example.photo for example in examples]
-    new = sum(len(photos) - count_cached(each, photos) for each in _with_teacher(encoder, options))
+    encoders = _with_teacher(encoder, options)
+    new = sum(len(photos) - count_cached(each, photos, reads) for each in encoders)
     counts = Counter(e.split for e in with_held_out(examples, options.seed, options.most_measured))
     trained, validated, tested = (counts[split] for split in SPLITS)
     more = options.perturbed_among(tested or validated)
     if "most_pairs" in settings_used(options):  # FVLC+ reads pairs, and all through two views.
         more = 2 * more + 3 * min(trained, options.pairs_among(trained)) + validated + tested
+    elif options.method == "grounded":
+        more = 2 * more + min(trained + validated, MIN_GUARD_PHOTOS) + tested
     # Photos that the concepts were chosen with are cached, but their perturbed copies are not.
     return new + (more if new else 0)
 
@@ -85,5 +93,7 @@ def _encoder(run: Run, worker: Worker) -> Encoder:
 
 
 def _with_teacher(encoder: Encoder, options: Options) -> list[Encoder]:
+    if reads_patches(method_named(options.method).reads):
+        return [encoder.on_whole_frames()]
     teacher = teacher_for(encoder, options)
     return [encoder] if teacher is encoder else [encoder, teacher]

@@ -50,7 +50,7 @@ class Trainer:
             for _ in range(ATTEMPTS):
                 try:
                     return self._attempt(task, arguments, wanted)
-                except (EOFError, ConnectionError):
+                except EOFError, ConnectionError:
                     self.stop()
                 except FvlcError:
                     self.stop()  # What it holds may be the very memory that ran out.

@@ -62,6 +62,19 @@ FIGURES = {
     "perturbed_accuracy": "Accuracy when perturbed",
     "top10_overlap_with_base": "Top-10 overlap with base",
     "detail": "Detail",
+    "guessed": "Reasons guessed from the class",
+    "visible_concepts": "Concepts visible in a photo",
+    "look_share": "Overall look's share",
+    "accuracy_without_look": "Accuracy without the overall look",
+    "accuracy_without_names": "And with no class names in the veto",
+    "falls_most": "Covered, it falls most",
+    "share_lost": "Share of its activation lost",
+    "pointing": "Its map points at it",
+    "ghosts": "Ghosts when cut off",
+    "still_named": "Still named when left in",
+    "auroc": "AUROC",
+    "auroc_within_class": "AUROC within a class",
+    "mean": "Mean",
 }
 
 # Version 0.1.0 stored no keys. These patterns of its titles, and of its rows' names, give them.
@@ -193,7 +206,7 @@ class Measurement(msgspec.Struct, frozen=True):
             f"</table><p><small>{escape(about)}</small></p></div>"
         )
 
-    def restated(self) -> "Measurement":
+    def restated(self) -> Measurement:
         """With only intervals that hold, where all were from a percentile bootstrap.
 
         A share's follows from its count. A mean's stays if the photos were many. The rest go.

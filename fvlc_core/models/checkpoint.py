@@ -83,10 +83,10 @@ class Checkpoint:
     def preprocessing(self) -> Preprocessing:
         return msgspec.convert(self.card.preprocessing, Preprocessing)
 
-    def with_card(self, **changes: object) -> "Checkpoint":
+    def with_card(self, **changes: object) -> Checkpoint:
         return replace(self, card=msgspec.structs.replace(self.card, **changes))
 
-    def among(self, classes: Sequence[str]) -> "Checkpoint":
+    def among(self, classes: Sequence[str]) -> Checkpoint:
         """The same model, choosing among only these of its classes."""
         kept = [self.card.classes.index(name) for name in classes]
 

@@ -65,14 +65,21 @@ def bars(heading: str, names: Sequence[str], columns: Mapping[str, Sequence[floa
     return f"<table>{''.join(f'<tr>{row}</tr>' for row in rows)}</table>"
 
 
+def spread_over(cells: Floats, side: int) -> Floats:
+    """A coarse map as a smooth one, from 0 to 1. A blank one stays blank."""
+    coarse = Image.fromarray(cells.astype(np.float32))
+    smooth = np.asarray(coarse.resize((side, side), Image.Resampling.BICUBIC)).clip(min=0)
+    return np.asarray(smooth / (smooth.max() or 1))
+
+
 def with_heat(pixels: Floats, heat: Floats) -> Image.Image:
-    """Brighter is hotter, with a white line round the hottest fifth."""
+    """Brighter is hotter, with a white line round the hottest fifth, or less."""
     photo = to_pixels(to_image(pixels).resize((HEAT_SIDE,) * 2, Image.Resampling.BICUBIC))
     level = np.asarray(Image.fromarray(heat).resize((HEAT_SIDE,) * 2, Image.Resampling.BICUBIC))
     # The cooler half is all dark, or one cold spot would light up the rest.
     steps = np.linspace(np.median(level), 1, len(RAMP))
     shown = 0.55 * photo + 0.45 * np.stack([np.interp(level, steps, part) for part in RAMP.T], -1)
-    hottest = level > np.quantile(level, 0.8)
+    hottest = level > max(np.quantile(level, 0.8), 0.4)
     shown[hottest & ~scipy.ndimage.binary_erosion(hottest, iterations=2, border_value=1)] = 1
     return to_image(shown)
 

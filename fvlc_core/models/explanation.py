@@ -1,7 +1,7 @@
 """One photo's answer, the concepts behind it, and whether it fits any class at all."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from numbers import Real
 from typing import Literal
@@ -26,6 +26,7 @@ MARGIN = 0.25
 MAX_DISTANCE = 4
 SCORE_BITS = 7  # Of a stored threshold.
 REASONS_DRAWN = 8
+OVERALL_LOOK = "overall look"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,7 +38,7 @@ class Explanation:
 
     classes: tuple[str, ...]
     concepts: tuple[str, ...]
-    calibration: "Calibration"
+    calibration: Calibration
     weights: Floats  # Classes x concepts. A CEM's depend on the photo.
     offsets: Floats
     activations: Floats
@@ -45,17 +46,24 @@ class Explanation:
     distance: float = 1  # From the training photos' mean, where theirs averages 1.
     blank: bool = False
     residuals: Floats | None = None  # For CEM and PCBM-h, the part of `offsets` from this photo.
+    is_grounded: bool = False  # Then an activation of 0 means "not visible".
+    # For each visible concept, a grid over the photo that peaks at its activation.
+    places: Mapping[str, Floats] = field(default_factory=dict)
+    look: float | None = None  # If `residuals` are the overall look: how much of it counts, 0 to 1.
 
     def __repr__(self) -> str:
-        return f"Explanation({self.label!r}, probability={self.probabilities.max():.2f})"
+        return f"Explanation({self.label!r}, probability={self.confidence:.2f})"
 
     def _repr_html_(self) -> str:
         reasons = self.top_concepts(REASONS_DRAWN)
         parts = list(reasons.items())
         if np.count_nonzero(self.weights[self.class_index]) > len(reasons):
-            parts.append(("All other concepts", self.contributions.sum() - sum(reasons.values())))
+            parts.append(
+                ("All other concepts", float(self.contributions.sum()) - sum(reasons.values()))
+            )
         if self.residual is not None:
-            parts.append(("Residual, outside the concepts", self.residual))
+            name = "Residual, outside the concepts" if self.look is None else "Overall look"
+            parts.append((name, self.residual))
         parts.append(("Bias", self.bias - (self.residual or 0)))
         names, values = zip(*parts, strict=True)
         rivals = [f"{name} {share:.0%}" for name, share in self.top_classes(3).items()][1:]
@@ -67,7 +75,7 @@ class Explanation:
     @property
     def summary(self) -> str:
         """The answer in a few words."""
-        answer = f"{self.label}, {self.probabilities.max():.0%}"
+        answer = f"{self.label}, {self.confidence:.0%}"
         return answer if self.fits else f"{answer}, but no class fits well"
 
     @cached_property
@@ -78,6 +86,11 @@ class Explanation:
     @cached_property
     def probabilities(self) -> Floats:
         return np.asarray(softmax(self.logits))
+
+    @property
+    def confidence(self) -> float:
+        """The probability of `label`."""
+        return float(self.probabilities.max())
 
     @property
     def class_index(self) -> int:
@@ -99,7 +112,22 @@ class Explanation:
     @property
     def residual(self) -> float | None:
         """What the photo adds toward `label` by a way that no concept explains."""
-        return None if self.residuals is None else float(self.residuals[self.class_index])
+        if self.residuals is None:
+            return None
+        return float(self.residuals[self.class_index]) * (1 if self.look is None else self.look)
+
+    @property
+    def look_share(self) -> float:
+        """The overall look's share of all that speaks for `label`. It is 0 where there is none."""
+        look = 0 if self.look is None else max(0, self.residual or 0)
+        return float(look and look / (look + self.contributions.clip(min=0).sum()))
+
+    @property
+    def not_visible(self) -> list[str]:
+        """The concepts that `label` usually has and this photo does not show, heaviest first."""
+        weights = self.weights[self.class_index]
+        heaviest = top_indices(weights, int((weights > weights.max() / 3).sum()))
+        return [self.concepts[n] for n in heaviest if self.is_grounded and not self.activations[n]]
 
     @property
     def fits(self) -> bool:
@@ -124,13 +152,14 @@ class Explanation:
         return {self.classes[i]: float(self.probabilities[i]) for i in best}
 
     def ranked(self, k: int, by: Ranking = "contribution") -> Indices:
-        """The top concepts' indices. A concept with no weight for `label` is never a reason."""
-        if by == "activation":
-            return top_indices(self.activations, k)
-        if by != "contribution":
+        """The top concepts' indices. One with no weight for `label` is never a reason, and one
+        that is not visible is never listed."""
+        if by not in ("contribution", "activation"):
             raise unknown("ranking", by, ["contribution", "activation"])
-        used = np.flatnonzero(self.weights[self.class_index])
-        return used[top_indices(self.contributions[used], k)]
+        values, counts = self.activations, (self.activations != 0) | (not self.is_grounded)
+        if by == "contribution":
+            values, counts = self.contributions, counts & (self.weights[self.class_index] != 0)
+        return np.flatnonzero(counts)[top_indices(values[counts], k)]
 
     def top_concepts(self, k: int = 5, by: Ranking = "contribution") -> dict[str, float]:
         """The concepts that count most.
@@ -151,22 +180,26 @@ class Explanation:
         return {self.concepts[i]: float(values[i]) for i in self.ranked(k, by)}
 
     def activations_of(self, concepts: Iterable[str]) -> list[float]:
-        return [
-            float(self.activations[index_of("concept", name, self.concepts)]) for name in concepts
-        ]
+        def value(name: str) -> float:
+            if name == OVERALL_LOOK and self.look is not None:
+                return self.look
+            return float(self.activations[index_of("concept", name, self.concepts)])
+
+        return list(map(value, concepts))
 
     def levers(self, k: int = 8) -> list[str]:
         """The concepts that matter most: the top reasons, then the runner-up's strongest."""
         weights, runner_up = self.weights, top_indices(self.logits, 2)[-1]
         rival = top_indices(weights[runner_up] - weights[self.class_index], k // 4)
-        chosen = dict.fromkeys([*self.ranked(k - k // 4), *rival])
-        return [self.concepts[i] for i in chosen]
+        own = [*self.top_concepts(k), *self.not_visible][: k - k // 4]
+        return list(dict.fromkeys([*own, *(self.concepts[i] for i in rival)]))
 
-    def intervene(self, values: Mapping[str, float]) -> "Explanation":
+    def intervene(self, values: Mapping[str, float]) -> Explanation:
         """Set some concepts by hand (Koh et al. 2020).
 
         Args:
-            values: The activation that each named concept is to have.
+            values: The activation that each named concept is to have. Where a model has an
+                "overall look", that name takes how much of it is to count, from 0 to 1.
 
         Returns:
             A new result. This one stays as it is.
@@ -176,16 +209,19 @@ class Explanation:
             >>> result.intervene({"whiskers": -2}).activations_of(["whiskers"])
             [-2.0]
         """
-        activations = self.activations.copy()
+        activations, offsets, look = self.activations.copy(), self.offsets, self.look
         for concept, value in values.items():
             if not isinstance(value, Real) or not abs(value) < 1e6:
                 raise FvlcError(
                     f"The value for {concept!r} must be a number below a million, not {value!r}."
                 )
             if self.calibration.of_probabilities and not 0 <= value <= 1:
-                raise FvlcError(f"{concept!r} is a probability, from 0 to 1, so not {value!r}.")
-            activations[index_of("concept", concept, self.concepts)] = value
-        return replace(self, activations=activations)
+                raise FvlcError(f"{concept!r} goes from 0 to 1, so not {value!r}.")
+            if concept == OVERALL_LOOK and look is not None and self.residuals is not None:
+                offsets, look = offsets + (value - look) * self.residuals, value
+            else:
+                activations[index_of("concept", concept, self.concepts)] = value
+        return replace(self, activations=activations, offsets=offsets, look=look)
 
     def smallest_change(self, label: str) -> dict[str, float]:
         """A counterfactual: the intervention of least L1 norm that gives another answer.

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from inspect import signature
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import scipy
@@ -12,16 +12,16 @@ from torch import Tensor, nn
 from torch.nn.functional import leaky_relu, linear
 
 from fvlc_core.arrays import Floats, Indices, Mask, top_indices, top_mask, unit_rows
-from fvlc_core.encoders.encoder import Reads
+from fvlc_core.encoders.encoder import Reads, checksum
 from fvlc_core.errors import FvlcError
 
-Values: TypeAlias = Floats | Tensor
+type Values = Floats | Tensor
 
 # Keeps a concept that never varied in training from dividing by zero.
 MIN_VARIANCE = 1e-8
 LEAK = 0.01
 
-PART_TYPES: dict[str, type["Part"]] = {}
+PART_TYPES: dict[str, type[Part]] = {}
 
 
 def as_tensor(values: Values) -> Tensor:
@@ -54,11 +54,11 @@ class FeatureStatistics:
     covariance: Floats
 
     @classmethod
-    def of(cls, features: Floats) -> "FeatureStatistics":
+    def of(cls, features: Floats) -> FeatureStatistics:
         covariance = np.atleast_2d(np.cov(features, rowvar=False, bias=True))
         return cls(features.mean(axis=0, dtype=float), covariance.astype(np.float32))
 
-    def along(self, basis: Floats) -> "FeatureStatistics":
+    def along(self, basis: Floats) -> FeatureStatistics:
         """Those of `features @ basis.T`."""
         basis = basis.astype(float)
         covariance = basis @ self.covariance @ basis.T
@@ -116,16 +116,31 @@ class Part(nn.Module):
 
 
 class ConceptLayer(Part):
-    """Any function from rows of the features that it `reads` to photos x concepts."""
+    """Any function from rows of the features that it `reads` to photos x concepts.
+
+    A layer that reads patches can first `summarise` them, so that data sets fit in memory.
+    """
 
     reads: Reads = "pooled"
     gives_probabilities = False  # If not, activations are in standard deviations from the mean.
+
+    def summarise(self, features: Tensor) -> Tensor:
+        """What `forward` takes. A summary that is one row begins with the pooled features."""
+        return features
+
+    @torch.no_grad()
+    def summaries(self, features: Floats) -> Floats:
+        return self.summarise(tensor_for(self, features)).float().cpu().numpy()
+
+    @property
+    def checksum(self) -> str:
+        return f"{type(self).__name__} {self.settings} {checksum(self)}"
 
     def feature_spread(self, statistics: FeatureStatistics) -> Floats:
         """The standard deviation of each feature that it reads."""
         return np.asarray(np.sqrt(statistics.covariance.diagonal()))
 
-    def for_directions(self, directions: Values, statistics: FeatureStatistics) -> "ConceptLayer":
+    def for_directions(self, directions: Values, statistics: FeatureStatistics) -> ConceptLayer:
         """A layer for other concepts. Nothing that was learned for its own carries over."""
         return Projection.along(directions, statistics)
 
@@ -142,7 +157,7 @@ class Projection(ConceptLayer, name="projection"):
         self.hold({"directions": directions}, mean=mean, scale=scale)
 
     @staticmethod
-    def along(directions: Values, statistics: FeatureStatistics) -> "Projection":
+    def along(directions: Values, statistics: FeatureStatistics) -> Projection:
         scale = 1 / deviations(directions, statistics.covariance)
         return Projection(directions, statistics.mean, scale)
 
@@ -240,7 +255,7 @@ class WienerProjection(FilteredProjection, name="wiener"):
         components: FeatureStatistics,
         spread: Floats,
         reads: Reads,
-    ) -> "WienerProjection":
+    ) -> WienerProjection:
         """Not yet standardised: `at_shrinkage` does that."""
         return cls(
             directions,
@@ -326,7 +341,7 @@ class PatchProjection(ConceptLayer, name="patch-projection"):
         return {"best": self.best}
 
     @classmethod
-    def standardised(cls, directions: Values, features: Floats, best: int = 3) -> "PatchProjection":
+    def standardised(cls, directions: Values, features: Floats, best: int = 3) -> PatchProjection:
         """Over these photos' features."""
         scores = infer(cls(directions, torch.zeros(()), torch.ones(()), best), features)
         variances = scores.var(axis=0).clip(min=MIN_VARIANCE)
@@ -413,7 +428,7 @@ class Head(nn.Linear):
         self._weights: Floats = np.empty(0)
 
     @classmethod
-    def of(cls, layer: nn.Module) -> "Head":
+    def of(cls, layer: nn.Module) -> Head:
         """With the very parameters of a linear layer, so that an optimiser still reaches them."""
         if not isinstance(layer, nn.Linear) or layer.bias is None:
             raise FvlcError("A head is a torch.nn.Linear with a bias, or no concept has a weight.")
@@ -438,7 +453,7 @@ class Head(nn.Linear):
     def concepts_per_class(self) -> float:
         return float(np.count_nonzero(self.weights) / self.out_features)
 
-    def at_temperature(self, temperature: float) -> "Head":
+    def at_temperature(self, temperature: float) -> Head:
         return Head(self.weight / temperature, self.bias / temperature)
 
     def strongest(self, count: int) -> Mask:
@@ -450,7 +465,8 @@ class Head(nn.Linear):
         rows = scipy.sparse.csr_array(unit_rows(self.weights))
         alike = (rows @ rows.T).toarray()
         nearest = top_indices(alike, count)
-        return np.sort(nearest[np.take_along_axis(alike, nearest, axis=1).sum(axis=1).argmax()])
+        shared = np.take_along_axis(alike, nearest, axis=1).sum(axis=1)
+        return np.asarray(np.sort(nearest[shared.argmax()]))
 
 
 class Residual(Part):

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import islice
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+lazy from pandas import DataFrame
 
 from fvlc_core.arrays import Floats, Mask
 from fvlc_core.config import DEFAULT_MODEL, LISTED
@@ -22,6 +23,7 @@ from fvlc_core.errors import CheckpointError, FvlcError, ImageError, checked_pat
 from fvlc_core.models.card import Card
 from fvlc_core.models.checkpoint import Checkpoint, Variant, read_checkpoint, write_checkpoint
 from fvlc_core.models.explanation import Calibration, Explanation
+from fvlc_core.models.grounding import Grounded, OverallLook
 from fvlc_core.models.layers import (
     ConceptLayer,
     FeatureStatistics,
@@ -32,9 +34,6 @@ from fvlc_core.models.layers import (
     tensor_for,
 )
 from fvlc_core.models.registry import find_model, register
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 # Photos whose pixels are held at once.
 BATCH = 64
@@ -62,7 +61,7 @@ class Bottleneck:
     statistics: FeatureStatistics
 
     @classmethod
-    def of(cls, checkpoint: Checkpoint, name: str) -> "Bottleneck":
+    def of(cls, checkpoint: Checkpoint, name: str) -> Bottleneck:
         """Its head and residual are at the variant's temperature."""
         if name not in checkpoint.variants:
             raise unknown("variant", name, checkpoint.variants)
@@ -88,6 +87,10 @@ class Bottleneck:
     def gives_probabilities(self) -> bool:
         return self.concept_layer.gives_probabilities
 
+    @property
+    def is_grounded(self) -> bool:
+        return isinstance(self.concept_layer, Grounded)
+
     def activations(self, features: Floats) -> Floats:
         return infer(self.concept_layer, features)
 
@@ -102,8 +105,7 @@ class Bottleneck:
 
     def distances(self, features: Floats) -> Floats:
         """From the training photos' mean."""
-        pooled = pooled_part(features, self.concept_layer.reads, len(self.statistics.mean))
-        return self.statistics.distance(pooled)
+        return self.statistics.distance(pooled_part(features, len(self.statistics.mean)))
 
     def fits(self, reading: Reading) -> Mask:
         """False for each photo that seems to show none of the classes."""
@@ -133,6 +135,8 @@ class Bottleneck:
                 float(distance),
                 # An encoder reads something into a blank picture too, so only its pixels can tell.
                 blank=bool(images) and is_blank(images[index]),
+                is_grounded=self.is_grounded,
+                look=1.0 if isinstance(self.residual, OverallLook) else None,
             )
             results.append(result if self.residual is None else self._with_residual(result))
         return results
@@ -190,7 +194,8 @@ class Model(nn.Module):
                 f"The model takes a tensor of photos x 3 x {size} x {size}, between 0 and 1. For "
                 "one photo, write model(model.preprocess(photo)[None])."
             )
-        return self.encoder.read(pixels, self.reads).to(self.head.weight)
+        features = self.encoder.read(pixels, self.reads).to(self.head.weight)
+        return self.concept_layer.summarise(features)
 
     def preprocess(self, image: Source) -> Tensor:
         """A photo as the model takes it.
@@ -235,7 +240,7 @@ class Model(nn.Module):
             results = iter(self.explain_pixels(readable) if readable else ())
             yield from (p if isinstance(p, ImageError) else next(results) for p in batch)
 
-    def activations(self, images: Iterable[Source]) -> "DataFrame":
+    def activations(self, images: Iterable[Source]) -> DataFrame:
         """The concept matrix.
 
         Args:
@@ -249,7 +254,6 @@ class Model(nn.Module):
             >>> float(table["whiskers"].iloc[0]) > 1
             True
         """
-        from pandas import DataFrame  # Slow to import.
 
         rows = []
         for result in self.explain_each(images):
@@ -370,11 +374,20 @@ class Model(nn.Module):
 
     def features(self, images: Sequence[Floats]) -> Floats:
         """`encode` for such pixels, through the cache."""
-        return self.encoder.encode(images, self.reads)
+        return self.concept_layer.summaries(self.encoder.encode(images, self.reads))
 
     def explain_pixels(self, images: Sequence[Floats]) -> list[Explanation]:
-        bottleneck = self.bottleneck
-        return bottleneck.explain(bottleneck.read(self.features(images)), images)
+        bottleneck, layer = self.bottleneck, self.concept_layer
+        if not isinstance(layer, Grounded):
+            return bottleneck.explain(bottleneck.read(self.features(images)), images)
+        results = []
+        for image, features in zip(images, self.encoder.encode(images, self.reads), strict=True):
+            summary, [maps] = layer.maps(features[None])
+            [result] = bottleneck.explain(bottleneck.read(summary), [image])
+            named = zip(self.concepts, maps, result.activations, strict=True)
+            places = {name: place.copy() for name, place, activation in named if activation}
+            results.append(replace(result, places=places))
+        return results
 
     def __repr__(self) -> str:
         return f"Model({self.variant}, {len(self.classes)} classes, {len(self.concepts)} concepts)"

@@ -45,7 +45,7 @@ class Shown(msgspec.Struct, frozen=True, array_like=True):
     digest: str
 
     @classmethod
-    def of(cls, photo: Photo) -> "Shown":
+    def of(cls, photo: Photo) -> Shown:
         return cls(portable(photo.path) if photo.path.name else "", photo.digest)
 
     @property
@@ -105,7 +105,7 @@ class Validation:
     photos: Sequence[Photo]  # A shipped model's have no path.
     groups: Indices | None = None  # A number a photo, shared within a group, where that is known.
 
-    def where(self, chosen: Mask) -> "Validation":
+    def where(self, chosen: Mask) -> Validation:
         photos = [photo for photo, keep in zip(self.photos, chosen, strict=True) if keep]
         groups = None if self.groups is None else self.groups[chosen]
         return Validation(self.features[chosen], self.labels[chosen], photos, groups)

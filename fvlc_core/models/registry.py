@@ -168,7 +168,7 @@ def _sharing(name: str, folder: Path) -> Sharing:
     try:
         consent = msgspec.json.decode(read_whole(_consent_file(name)), type=_Consent)
         same = consent.weights_sha256 == read_card(folder).weights_sha256
-    except (OSError, msgspec.DecodeError, CheckpointError):
+    except OSError, msgspec.DecodeError, CheckpointError:
         return Sharing.PRIVATE
     return consent.sharing if same else Sharing.PRIVATE
 

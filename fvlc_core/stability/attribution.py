@@ -1,35 +1,33 @@
 """One concept, the model's own or any other words: how much it shows, where, how steadily."""
 
-from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
 
-from fvlc_core.arrays import Floats
+from fvlc_core.arrays import Floats, top_indices
 from fvlc_core.concepts.vocabulary import embed_concepts
 from fvlc_core.data.images import Source, to_image
 from fvlc_core.data.text import tidy
 from fvlc_core.encoders.devices import on_device
+from fvlc_core.encoders.encoder import reads_patches
 from fvlc_core.errors import FvlcError
 from fvlc_core.models import display
-from fvlc_core.models.layers import ConceptLayer, Projection, as_tensor, infer
+from fvlc_core.models.explanation import Explanation
+from fvlc_core.models.grounding import Grounded
+from fvlc_core.models.layers import ConceptLayer, Projection, as_array, as_tensor, infer, tensor_for
 from fvlc_core.models.model import Model
 from fvlc_core.models.records import Validation
 from fvlc_core.stability.perturbations import Perturbation
-
-Result = TypeVar("Result")
 
 # Three kinds that FVLC+ is fitted on, and three that it is not.
 TRIED = [Perturbation(k) for k in ("noise", "blur", "brightness", "pixelation", "motion", "zoom")]
 
 
-def ask(model: Model, image: Source, concept: str) -> "ConceptAttribution":
+def ask(model: Model, image: Source, concept: str) -> ConceptAttribution:
     """Look for a concept in a photo.
 
     Args:
@@ -38,7 +36,8 @@ def ask(model: Model, image: Source, concept: str) -> "ConceptAttribution":
         concept: One of the model's, or any other words if its encoder reads text.
 
     Returns:
-        Its `score`, a `heat` map (Grad-CAM, Selvaraju et al. 2017), and its `perturbed` scores.
+        Its `score`, a `heat` map, and its `perturbed` scores. A grounded concept's map is where it
+        was read, and is blank if it is not visible. Any other's is Grad-CAM's.
 
     Example:
         >>> fvlc.ask(fvlc.load(), "assets/gallery/cat.jpg", "pointed ears").heat.shape
@@ -56,17 +55,6 @@ def known_as(model: Model, words: str) -> str:
     return next((name for name in model.concepts if name.casefold() == words.casefold()), words)
 
 
-class waited_for(cached_property[Result]):
-    """A cached property whose value takes a turn at the encoder.
-
-    Python 3.11's has one lock for all instances, which would keep other threads from their turns.
-    """
-
-    def __init__(self, compute: Callable[[Any], Result]) -> None:
-        super().__init__(compute)
-        self.lock = nullcontext()
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class ConceptAttribution:
     """One concept in one photo. Each part is computed when it is first read."""
@@ -80,30 +68,40 @@ class ConceptAttribution:
 
     def _repr_html_(self) -> str:
         pictures = [display.picture(to_image(self.pixels), "What the model saw")]
-        if not self.model.encoder.layers:
+        if not (self.is_grounded or self.model.encoder.layers):
             about = "This encoder does not show its inner layers, so it gives no map."
         elif not self.heat.any():
-            about = "No part of the photo stands out."
+            about = "It is not visible." if self.is_grounded else "No part of the photo stands out."
         else:
-            about = "Brighter parts raise the score more. The line is round the hottest fifth."
-            pictures.append(display.picture(display.with_heat(self.pixels, self.heat), "Grad-CAM"))
+            about = "Brighter parts raise the score more. The line is round the hottest."
+            caption = "Its place" if self.is_grounded else "Grad-CAM"
+            pictures.append(display.picture(display.with_heat(self.pixels, self.heat), caption))
         return display.panel(f"{self.concept}: {self.score:z.2f}", about, *pictures)
 
-    @waited_for
-    def scorer(self) -> "OneConcept":
+    @property
+    def is_grounded(self) -> bool:
+        return isinstance(self.model.concept_layer, Grounded)
+
+    @cached_property
+    def scorer(self) -> OneConcept:
         return one_concept(self.model, self.concept)
 
-    @waited_for
+    @cached_property
     def score(self) -> float:
         """Its activation."""
         return self._scores([self.pixels])[0]
 
-    @waited_for
+    @cached_property
     def heat(self) -> Floats:
-        """For each pixel that the model saw, from 0 to 1: Grad-CAM (Selvaraju et al. 2017)."""
+        """For each pixel that the model saw, from 0 to 1."""
+        if isinstance(layer := self.scorer.layer, Grounded):
+            _, [maps] = layer.maps(self.model.encoder.encode([self.pixels], layer.reads))
+            return display.spread_over(maps[self.scorer.index], len(self.pixels))
+        # Grad-CAM (Selvaraju et al. 2017).
         held, gradient = self.traced()
         maps = (gradient.mean(dim=(2, 3), keepdim=True) * held).sum(dim=1)
-        return spread_over(laid_over(maps), len(self.pixels))
+        cells = laid_over(maps).numpy()
+        return display.spread_over(cells - cells.min(), len(self.pixels))
 
     def traced(self) -> tuple[Tensor, Tensor]:
         """The last layer but one, and the gradient there. The last's patches reach no answer."""
@@ -114,9 +112,8 @@ class ConceptAttribution:
         photo = as_tensor(self.pixels).movedim(-1, 0)[None]
 
         def scores() -> Any:
-            return scorer(
-                encoder.read(photo, scorer.layer.reads).to(next(scorer.parameters(), photo))
-            )
+            read = encoder.read(photo, scorer.layer.reads).to(next(scorer.parameters(), photo))
+            return scorer(scorer.layer.summarise(read))
 
         @torch.enable_grad()
         def trace() -> tuple[Tensor, Tensor]:
@@ -125,7 +122,7 @@ class ConceptAttribution:
 
         return on_device(encoder.device, trace)
 
-    @waited_for
+    @cached_property
     def perturbed(self) -> dict[str, float]:
         """Its score under each of six kinds of perturbation, at half strength."""
         images = [change.apply(self.pixels, self.model.encoder.preprocessing) for change in TRIED]
@@ -137,18 +134,14 @@ class ConceptAttribution:
         return float(np.mean([abs(score - self.score) for score in self.perturbed.values()]))
 
     def _scores(self, images: list[Floats]) -> list[float]:
-        features = self.model.encoder.encode(images, self.scorer.layer.reads)
+        layer = self.scorer.layer
+        features = layer.summaries(self.model.encoder.encode(images, layer.reads))
         return list(map(float, infer(self.scorer, features)))
 
 
 def laid_over(maps: Tensor) -> Tensor:
     """The sum of one map a view, each the same way round as the photo."""
     return maps[0] + maps[1:].flip(-1).sum(dim=0)
-
-
-def spread_over(cells: Tensor, side: int) -> Floats:
-    smooth = interpolate(cells[None, None], side, mode="bicubic")[0, 0].cpu().numpy()
-    return np.asarray((smooth - smooth.min()) / (np.ptp(smooth) or 1))
 
 
 class OneConcept(nn.Module):
@@ -174,8 +167,20 @@ def one_concept(model: Model, concept: str) -> OneConcept:
         raise FvlcError(
             f"{model.encoder.name} reads no text, so this model can look only for its own concepts."
         )
+    if isinstance(layer, Grounded):
+        return OneConcept(layer.for_concepts(model.encoder, [concept]), 0)
     direction = embed_concepts(model.encoder, [concept])
     return OneConcept(layer.for_directions(direction, model.checkpoint.statistics), 0)
+
+
+def whole_photo_concepts(model: Model, result: Explanation, k: int) -> dict[str, float]:
+    """The top k of a grounded model's concepts, had they been read from the photo as a whole."""
+    layer = model.concept_layer
+    assert isinstance(layer, Grounded)
+    with torch.no_grad():
+        pooled = tensor_for(layer, result.features[None, : model.encoder.size])
+        [scores] = as_array(layer.whole_photo(pooled))
+    return {model.concepts[index]: float(scores[index]) for index in top_indices(scores, k)}
 
 
 def classes_using(model: Model, concept: str) -> dict[str, float]:
@@ -188,6 +193,8 @@ def classes_using(model: Model, concept: str) -> dict[str, float]:
 
 def highest_in(model: Model, concept: str, photos: Validation, count: int = 10) -> dict[str, float]:
     """The classes whose photos have the highest mean scores."""
+    if concept not in model.concepts and reads_patches(model.reads):
+        return {}  # The photos' patches are not kept.
     scores, shown = infer(one_concept(model, concept), photos.features), set(photos.labels.tolist())
     means = {model.classes[n]: float(scores[photos.labels == n].mean()) for n in shown}
     return dict(list(_ranked(means).items())[:count])

@@ -56,6 +56,11 @@ class Comparison:
         """The relative change of the probabilities."""
         return float(relative_change(self.before.probabilities, self.after.probabilities))
 
+    def replaced(self, k: int = TOP_K) -> int:
+        """How many of the k most active concepts are no longer among them."""
+        before, after = self.top_concepts(k)
+        return len(set(before) - set(after))
+
     def top_concepts(self, k: int = TOP_K) -> tuple[list[str], list[str]]:
         """The k most active concepts, before and after."""
         before, after = (
@@ -115,7 +120,8 @@ def compare_variants(
 
     def seen_by(model: Model) -> Comparison:
         [before] = model.explain_pixels([clean])
-        reading = perturb_model(model, model.features([pixels]), perturbation)
+        features = model.encoder.encode([pixels], model.reads)
+        reading = perturb_model(model, lambda layer: layer.summaries(features), perturbation)
         return Comparison(*images, before, *model.bottleneck.explain(reading, [pixels]))
 
     return {name: seen_by(model) for name, model in variants.items()}
@@ -175,7 +181,7 @@ def check_properties(
     [reference], [own] = base.explain_pixels([pixels]), model.explain_pixels([pixels])
     features, bottleneck = own.features[None], model.bottleneck
     [under_delta] = bottleneck.explain(
-        perturb_model(model, features, Perturbation("delta", seed=seed))
+        perturb_model(model, lambda layer: features, Perturbation("delta", seed=seed))
     )
     pushed = attack_features(model, features, RHO_RADIUS, seed, thresholds.k2)
     [under_rho] = bottleneck.explain(bottleneck.read(pushed))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import hypot, isnan, nan, sqrt
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
@@ -40,11 +40,17 @@ def relative_change(before: Floats, after: Floats) -> Floats:
 
 
 def top_k_overlap(first: Floats, second: Floats, k: int = TOP_K) -> Floats:
-    """V_k: the share of indices that the top k of both have in common."""
+    """V_k: the share of indices that the top k of both have in common.
+
+    A concept that is not visible, at exactly 0, is in neither. The share is then of the longer.
+    """
     k = min(k, first.shape[-1])
     tops = [np.argpartition(-values, k - 1, axis=-1)[..., :k] for values in (first, second)]
-    same = tops[0][..., :, None] == tops[1][..., None, :]
-    return np.asarray(same.any(axis=-1).mean(axis=-1))
+    shown = [np.take_along_axis(v, t, -1) != 0 for v, t in zip((first, second), tops, strict=True)]
+    same = (tops[0][..., :, None] == tops[1][..., None, :]) & shown[1][..., None, :]
+    longer = np.maximum(shown[0].sum(axis=-1), shown[1].sum(axis=-1))
+    shared = (same.any(axis=-1) & shown[0]).sum(axis=-1)
+    return np.asarray(np.where(longer, shared / longer.clip(min=1), 1.0))
 
 
 def detail(base: Floats, other: Floats, labels: Indices) -> float:
@@ -84,7 +90,7 @@ class Estimate(NamedTuple):
 
 
 # By name. A plain number is a constant, or a figure for which no interval is known to hold.
-Figures: TypeAlias = Mapping[str, Estimate | float]
+type Figures = Mapping[str, Estimate | float]
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +102,7 @@ class Estimator:
 
     groups: Indices
 
-    def where(self, chosen: Mask) -> "Estimator":
+    def where(self, chosen: Mask) -> Estimator:
         return Estimator(self.groups[chosen])
 
     def share(self, values: ArrayLike) -> Estimate:
@@ -184,7 +190,7 @@ class Estimator:
         if len(runs) > 1:
             luck = stdtrit(len(runs) - 1, 0.975) * by_run.std(ddof=1) / sqrt(len(runs))
         below, above = (
-            hypot(score_limit(mean, variance, self._trials(weights), bound) - mean, luck)
+            hypot(score_limit(mean, float(variance), self._trials(weights), bound) - mean, luck)
             for bound in (lowest, highest)
         )
         return Estimate(mean, max(lowest, mean - below), min(highest, mean + above))

@@ -22,12 +22,15 @@ from fvlc_core.errors import FvlcError, unknown
 from fvlc_core.imports import load_plugins
 from fvlc_core.models.card import Card
 from fvlc_core.models.checkpoint import Checkpoint
-from fvlc_core.models.layers import Projection, as_array, infer
+from fvlc_core.models.grounding import Grounded
+from fvlc_core.models.layers import ConceptLayer, Projection, as_array, infer
 from fvlc_core.models.model import Model, Reading
 from fvlc_core.stability import corruptions
 from fvlc_core.stability.attacks import attack_concepts, attack_features, attack_pixels
 
 WORD = re.compile(r"(\w+(?:[-']\w+)*)")
+
+type Photos = Callable[[ConceptLayer], Floats]  # Gives what any layer reads of them.
 
 
 @dataclass(frozen=True)
@@ -41,8 +44,8 @@ class Kind:
     change: Callable[[Floats, float, Generator], Floats] | None = None
     # Of some photos' pixels, aimed at one variant.
     attack: Callable[[Model, Sequence[Floats], float, int], Floats] | None = None
-    # Of how a variant reads rows of features.
-    inside: Callable[[Model, Floats, float, int], Reading] | None = None
+    # Of how a variant reads some photos.
+    inside: Callable[[Model, Photos, float, int], Reading] | None = None
     note: str = ""  # What a reader must know to judge its results.
     on_normalised_input: bool = False
     needs_words: bool = False  # If so, it cannot reach concepts that were learned otherwise.
@@ -76,39 +79,46 @@ def jitter(embeddings: Floats, deviation: float, seed: int) -> Floats:
     return embeddings + np.random.default_rng(seed).normal(0, deviation, embeddings.shape)
 
 
-def _wp1(model: Model, features: Floats, share: float, seed: int) -> Reading:
-    return _shifted(model, features, _rewording(model.checkpoint, model.encoder, share, seed))
+def _wp1(model: Model, photos: Photos, share: float, seed: int) -> Reading:
+    return _shifted(model, photos, _rewording(model.checkpoint, model.encoder, share, seed))
 
 
-def _wp2(model: Model, features: Floats, deviation: float, seed: int) -> Reading:
+def _wp2(model: Model, photos: Photos, deviation: float, seed: int) -> Reading:
     zeros = np.zeros((len(model.concepts), model.encoder.size))
-    return _shifted(model, features, jitter(zeros, deviation, seed))
+    return _shifted(model, photos, jitter(zeros, deviation, seed))
 
 
-def _rho(model: Model, features: Floats, radius: float, seed: int) -> Reading:
+def _rho(model: Model, photos: Photos, radius: float, seed: int) -> Reading:
+    features = photos(model.concept_layer)
     return model.bottleneck.read(attack_features(model, features, radius, seed))
 
 
-def _delta(model: Model, features: Floats, radius: float, seed: int) -> Reading:
+def _delta(model: Model, photos: Photos, radius: float, seed: int) -> Reading:
+    features = photos(model.concept_layer)
     pushed = attack_concepts(model.bottleneck, model.bottleneck.read(features), radius, seed)
     return Reading(features, pushed.clip(0, 1) if model.bottleneck.gives_probabilities else pushed)
 
 
-def _shifted(model: Model, features: Floats, shift: Floats) -> Reading:
-    layer = model.concept_layer
-    assert isinstance(layer, Projection)
-    return Reading(features, infer(layer.shifted(shift, model.checkpoint.statistics), features))
+def _shifted(model: Model, photos: Photos, shift: Floats) -> Reading:
+    assert isinstance(model.concept_layer, Projection | Grounded)
+    features = photos(layer := model.concept_layer.shifted(shift, model.checkpoint.statistics))
+    return Reading(features, infer(layer, features))
 
 
 @lru_cache(maxsize=8)
 def _rewording(checkpoint: Checkpoint, encoder: Encoder, share: float, seed: int) -> Floats:
     """How a swap moves the concepts' directions, alike in all the variants."""
     base = checkpoint.variants["base"].concept_layer
-    assert isinstance(base, Projection)
-    concepts, shift = checkpoint.card.concepts, np.zeros(base.directions.shape, np.float32)
+    assert isinstance(base, Projection | Grounded)
+    concepts = checkpoint.card.concepts
+    shift = np.zeros((len(concepts), encoder.size), np.float32)
     reworded = swap_words(concepts, share, seed)
     if changed := [i for i, concept in enumerate(concepts) if concept != reworded[i]]:
-        new = embed_concepts(encoder, [reworded[i] for i in changed])
+        texts = [reworded[i] for i in changed]
+        if isinstance(base, Grounded):
+            new = as_array(base.for_concepts(encoder, texts).directions[: len(texts)])
+        else:
+            new = embed_concepts(encoder, texts)
         shift[changed] = new - as_array(base.directions[changed])
     return shift
 
@@ -354,16 +364,16 @@ def perturb_pixels(
     return [perturbation.apply(pixels, model.encoder.preprocessing) for pixels in images]
 
 
-def perturb_model(model: Model, features: Floats, perturbation: Perturbation) -> Reading:
-    """How rows of features are read. A perturbation of pixels leaves the model be."""
+def perturb_model(model: Model, photos: Photos, perturbation: Perturbation) -> Reading:
+    """How the photos are read. A perturbation of pixels leaves the model be."""
     if perturbation.kind not in kinds_for(model.card):
         raise FvlcError(
             f"{KINDS[perturbation.kind].title} changes the concepts' words, but this model learned "
             f"its concepts from {model.card.teacher or model.card.taught_by}."
         )
     if (inside := KINDS[perturbation.kind].inside) and perturbation.strength:
-        return inside(model, features, perturbation.amount, perturbation.seed)
-    return model.bottleneck.read(features)
+        return inside(model, photos, perturbation.amount, perturbation.seed)
+    return model.bottleneck.read(photos(model.concept_layer))
 
 
 def swapped_concepts(concepts: Sequence[str], perturbation: Perturbation) -> dict[str, str]:

@@ -52,7 +52,7 @@ class Outcome:
     logits: tuple[Floats, Floats]
 
     @classmethod
-    def under(cls, head: Head, before: Floats, after: Floats) -> "Outcome":
+    def under(cls, head: Head, before: Floats, after: Floats) -> Outcome:
         return cls(before, after, (infer(head, before), infer(head, after)))
 
     @property
@@ -94,7 +94,7 @@ class Trial:
             for name, model in self.variants.items()
         }
 
-    def on_at_most(self, count: int) -> "Trial":
+    def on_at_most(self, count: int) -> Trial:
         # A seed of its own, or this draw would follow any earlier one that chose the photos.
         return replace(self, samples=self.samples.drawn(count, f"trial {self.seed}"))
 

@@ -41,7 +41,7 @@ class Fitted:
     residual: Residual | None = None
     # Steadier layers under the same head, by variant: "fvlc", then "fvlc-plus".
     variants: Mapping[str, ConceptLayer] = field(default_factory=dict)
-    # Whether its layers are projections along the encoder's directions for the concepts' words.
+    # Whether its layers read along the encoder's directions for the concepts' words.
     reads_words: bool = False
     teacher: str = ""  # The encoder whose reading of those words it learned, if that is another.
     # The training photos that its layers have read, if it would cost more to read others.
@@ -59,6 +59,7 @@ def calibrate(
     """Each variant is calibrated alone, from its activations on the held-out photos."""
     train, encoder = splits.train, splits.train.encoder
     layers = {"base": fitted.concept_layer, **fitted.variants}
+    chosen = {"encoder": encoder.name, "rejected_share": _rejected_share(splits, options)}
     card = Card(
         description=f"{len(splits.classes)} classes, learned from {len(train):,} photos.",
         method=options.method,
@@ -71,7 +72,7 @@ def calibrate(
         preprocessing=asdict(encoder.preprocessing),
         variants=tuple(layers),
         seed=options.seed,
-        settings={**settings_used(options), "encoder": encoder.name, **fitted.settings},
+        settings={**settings_used(options), **chosen, **fitted.settings},
         classes=tuple(splits.classes),
         concepts=tuple(fitted.concepts),
     )
@@ -79,7 +80,7 @@ def calibrate(
     reference = fitted.reference or train.drawn(REFERENCE_PHOTOS, options.seed)
     rejected_share, variants = card.settings["rejected_share"], {}
     for name in track(card.variants, "Calibrating", "variant"):
-        activations = infer(layers[name], reference.read(layers[name].reads))
+        activations = infer(layers[name], reference.read_by(layers[name]))
         bottleneck = Bottleneck(
             card.classes,
             card.concepts,
@@ -95,9 +96,15 @@ def calibrate(
     return Checkpoint(card, statistics, fitted.head, fitted.residual, variants, fitted_on, tuned_on)
 
 
+def _rejected_share(splits: Splits, options: Options) -> float:
+    """The fewer the classes, the more of the photos that ship show none of them."""
+    of_all_sorts = max(0.2, 0.8 - len(splits.classes) / 500) if splits.are_stock else 0
+    return max(options.rejected_share, of_all_sorts)
+
+
 def _ranges(layer: ConceptLayer, activations: Floats, card: Card) -> Calibration:
     """It rejects nothing yet."""
-    mean = np.zeros(activations.shape[1])
+    mean: Floats = np.zeros(activations.shape[1])
     lowest, absent, present, highest = np.percentile(activations, [0, 5, 95, 100], axis=0)
     if layer.gives_probabilities:
         lowest, absent, present, highest = mean, mean, mean + 1, mean + 1
@@ -116,7 +123,7 @@ def _calibrated(
     rejected_share: float,
 ) -> Variant:
     layer, classes = bottleneck.concept_layer, len(bottleneck.classes)
-    held_out = bottleneck.read(validation.read(layer.reads))
+    held_out = bottleneck.read(validation.read_by(layer))
     logits, targets = bottleneck.logits(*held_out), fitted.validation_targets
     if targets is None:
         targets = targets_for(validation.labels, classes)
@@ -124,9 +131,7 @@ def _calibrated(
     head = fitted.head.at_temperature(temperature)
     typical: Floats = np.ones(classes)
     if fitted.head_features is not None:
-        base, own = (
-            infer(each, reference.read(each.reads)) for each in (fitted.concept_layer, layer)
-        )
+        base, own = (infer(each, reference.read_by(each)) for each in (fitted.concept_layer, layer))
         typical = typical_scores(head, fitted.concept_layer, fitted.head_features)
         typical *= score_ratios(head, base, own)
     scores = bottleneck.calibration.scores(

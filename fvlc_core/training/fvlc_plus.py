@@ -17,7 +17,7 @@ from scipy.special import expit
 from torch import Tensor
 
 from fvlc_core import storage
-from fvlc_core.arrays import Floats, Indices, pack_symmetric, unit_rows, unpack_symmetric
+from fvlc_core.arrays import Floats, Indices, Tensors, pack_symmetric, unit_rows, unpack_symmetric
 from fvlc_core.config import Options
 from fvlc_core.encoders.encoder import Encoder, Reads
 from fvlc_core.encoders.samples import Samples, shipped_file
@@ -56,14 +56,30 @@ class PairStatistics:
     noise: Floats  # D, the second moment of the pairs' differences.
 
     @classmethod
-    def of(cls, clean: Floats, copies: Sequence[Floats]) -> "PairStatistics":
+    def of(cls, clean: Floats, copies: Sequence[Floats]) -> PairStatistics:
         differences = np.concatenate([copy - clean for copy in copies]).astype(float)
         # Each pair counts the same, or a few ruined photos would decide the directions.
         directions, size = unit_rows(differences), np.square(differences).sum(axis=1).mean()
         noise = directions.T @ directions * size / len(directions)
         return cls(np.cov(clean, rowvar=False, bias=True), noise)
 
-    def mixed_with(self, other: "PairStatistics", share: float) -> "PairStatistics":
+    @classmethod
+    def unpacked(cls, stored: Tensors) -> PairStatistics:
+        signal, noise = (
+            unpack_symmetric(stored[name]) * np.outer(stored[f"{name}.std"], stored[f"{name}.std"])
+            for name in ("signal", "noise")
+        )
+        return cls(signal, noise)
+
+    def packed(self) -> Tensors:
+        """As correlations, since the covariances themselves are too small for float16."""
+        stored: Tensors = {}
+        for name, matrix in vars(self).items():
+            std = stored[f"{name}.std"] = np.sqrt(matrix.diagonal())
+            stored[name] = pack_symmetric(matrix / np.outer(std, std)).astype(np.float16)
+        return stored
+
+    def mixed_with(self, other: PairStatistics, share: float) -> PairStatistics:
         """`other` may be of two views where these are of one, and so have more features."""
         size = len(self.signal)
         return PairStatistics(
@@ -76,12 +92,13 @@ class PairStatistics:
 class Guard:
     """Photos on which FVLC+ must still say what the base model says."""
 
-    features: Floats  # As the filter reads them.
     base: Floats  # The base model's activations.
     labels: Indices
     head: Head
     min_overlap: float
     balanced: bool = False  # Whether each class weighs the same, however few its photos.
+    min_detail: float = MIN_DETAIL
+    max_accuracy_lost: float = MAX_ACCURACY_LOST
 
     def accuracy(self, activations: Floats) -> float:
         """With part credit near a tie. A plain count is so jumpy on a few hundred photos that,
@@ -96,8 +113,8 @@ class Guard:
     def passes(self, activations: Floats) -> bool:
         return bool(
             top_k_overlap(self.base, activations).mean() >= self.min_overlap
-            and detail(self.base, activations, self.labels) >= MIN_DETAIL
-            and self.accuracy(activations) >= self.accuracy(self.base) - MAX_ACCURACY_LOST
+            and detail(self.base, activations, self.labels) >= self.min_detail
+            and self.accuracy(activations) >= self.accuracy(self.base) - self.max_accuracy_lost
         )
 
 
@@ -138,14 +155,13 @@ def fit_fvlc_plus(
             reads,
         )
         guard = Guard(
-            guarding(reads),
             infer(base, guarding("pooled")),
             np.concatenate([validation.labels, paired.labels[extra]]),
             head,
             options.min_overlap,
             balanced=options.class_weights == "balanced",
         )
-        found = steadiest(unfiltered, (clean[ranking], copies[0][ranking]), guard)
+        found = steadiest(unfiltered, (clean[ranking], copies[0][ranking]), guarding(reads), guard)
         if found and (reads == "two-view" or found.shrinkage.any()):  # Or it is base itself.
             return found
     return None
@@ -180,16 +196,17 @@ def split_features(pairs: PairStatistics, size: int) -> tuple[Floats, Floats, Fl
 
 
 def steadiest(
-    unfiltered: WienerProjection, pairs: tuple[Floats, Floats], guard: Guard
+    unfiltered: WienerProjection, pairs: tuple[Floats, Floats], features: Floats, guard: Guard
 ) -> WienerProjection | None:
-    """The light and firm shrinkage with the least TCPC on the pairs, of those that pass."""
+    """The light and firm shrinkage with the least TCPC on the pairs, of those that pass.
+
+    `features` are those of the guard's photos.
+    """
     layers = [unfiltered.single(shrinkage) for shrinkage in SHRINKAGES]
     with torch.no_grad():
         guarded, before, after = (
             [layer(components) for layer in layers]
-            for components in (
-                as_tensor(rows) @ unfiltered.basis.T for rows in (guard.features, *pairs)
-            )
+            for components in (as_tensor(rows) @ unfiltered.basis.T for rows in (features, *pairs))
         )
     # Where a photo's top concepts usually end.
     threshold = torch.tensor(float(np.median(np.sort(guard.base)[:, -TOP_K:][:, 0])))
@@ -211,18 +228,8 @@ def shipped_statistics(encoder: Encoder) -> PairStatistics | None:
     """Those of thousands of varied photos, for an encoder that has them."""
     if not (file := shipped_file(encoder, "pairs")):
         return None
-    stored = safetensors.numpy.load_file(file)
-    signal, noise = (
-        unpack_symmetric(stored[name]) * np.outer(stored[f"{name}.std"], stored[f"{name}.std"])
-        for name in ("signal", "noise")
-    )
-    return PairStatistics(signal, noise)
+    return PairStatistics.unpacked(safetensors.numpy.load_file(file))
 
 
 def ship_statistics(statistics: PairStatistics, encoder: str) -> None:
-    # As correlations, since the covariances themselves are too small for float16.
-    stored = {}
-    for name, matrix in vars(statistics).items():
-        std = stored[f"{name}.std"] = np.sqrt(matrix.diagonal())
-        stored[name] = pack_symmetric(matrix / np.outer(std, std)).astype(np.float16)
-    storage.shipped_for(encoder, "pairs").write_bytes(safetensors.numpy.save(stored))
+    storage.shipped_for(encoder, "pairs").write_bytes(safetensors.numpy.save(statistics.packed()))

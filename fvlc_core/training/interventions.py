@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from scipy.special import expit
 
-from fvlc_core.arrays import Floats, Mask, top_indices
+from fvlc_core.arrays import Floats, Indices, Mask, top_indices
 from fvlc_core.concepts.cav import concept_loss, minimise
 from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.encoders.samples import Samples
 from fvlc_core.models.card import Measurement
-from fvlc_core.models.model import Model, Reading
+from fvlc_core.models.model import Bottleneck, Model, Reading
 from fvlc_core.stability.protocol import Trial
 from fvlc_core.training.calibration import REFERENCE_PHOTOS
 from fvlc_core.training.splits import Splits
@@ -22,8 +22,8 @@ from fvlc_core.training.supervision import truth
 
 SHARES = (0, 0.025, 0.05, 0.1, 0.15, 0.25, 0.375, 0.5, 0.75, 1)
 HOW = (
-    "Accuracy by the number of concepts corrected. Each is set to its label: 0 or 1 for a "
-    "probability, or else its 5th or 95th percentile in training."
+    "Accuracy by the number of concepts corrected. Each is set to its label: 0 or 1 where "
+    "those are its ends, or else its 5th or 95th percentile in training."
 )
 
 
@@ -75,18 +75,26 @@ class Oracle:
 
     def curve(self, order: str) -> dict[int, Mask]:
         """By the number of concepts corrected, the photos that are then answered rightly."""
-        bottleneck, known = self.model.bottleneck, ~np.isnan(self.truth)
-        absent, present = bottleneck.calibration.absent, bottleneck.calibration.present
-        corrected = np.where(known, absent + self.truth * (present - absent), self.activations)
-        priority = np.where(known, ORDERS[order].priority(self), -np.inf)
-        turns = np.argsort(np.argsort(-priority, axis=1, kind="stable"), axis=1)
-        return {
-            count: bottleneck.logits(
-                self.features, np.where(turns < count, corrected, self.activations)
-            ).argmax(axis=1)
-            == self.samples.labels
-            for count in sorted({round(share * turns.shape[1]) for share in SHARES})
-        }
+        priority = ORDERS[order].priority(self)
+        answers = corrected_answers(self.model.bottleneck, self.features, self.truth, priority)
+        return {count: each == self.samples.labels for count, each in answers.items()}
+
+
+def corrected_answers(
+    bottleneck: Bottleneck, features: Floats, truth: Floats, priority: Floats
+) -> dict[int, Indices]:
+    """By the number of concepts that are set to their labels, each photo's answer."""
+    activations, known = bottleneck.activations(features), ~np.isnan(truth)
+    absent, present = bottleneck.calibration.absent, bottleneck.calibration.present
+    corrected = np.where(known, absent + truth * (present - absent), activations)
+    order = np.argsort(np.where(known, -priority, np.inf), axis=1, kind="stable")
+    turns, labelled = np.argsort(order, axis=1), known.any(axis=0).sum()
+    return {
+        count: bottleneck.logits(features, np.where(turns < count, corrected, activations)).argmax(
+            1
+        )
+        for count in sorted({round(share * labelled) for share in SHARES})
+    }
 
 
 def _at_random(oracle: Oracle) -> Floats:

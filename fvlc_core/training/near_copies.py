@@ -8,7 +8,6 @@ than other moles do. So thumbnails are laid over each other, and their fine deta
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TypeAlias
 
 import numpy as np
 import scipy
@@ -22,7 +21,7 @@ from fvlc_core.data.photos import SPLITS, Example, Split
 from fvlc_core.encoders.cache import SIDE, thumbnails
 from fvlc_core.errors import some
 
-Thumbnails: TypeAlias = NDArray[np.uint8]
+type Thumbnails = NDArray[np.uint8]
 
 # Copies correlate by the first. Where that chains much of a class together, as with handwritten
 # ones or a fixed camera, looking alike is what the class does, and the next ones apply.

@@ -5,9 +5,10 @@ Python, the command, the page's jobs and the recipes all come through `train_and
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import msgspec
@@ -17,17 +18,20 @@ from torch import nn
 
 from fvlc_core.arrays import top_indices
 from fvlc_core.concepts.vocabulary import Sources
-from fvlc_core.config import DEFAULT_METHOD, Options
+from fvlc_core.config import DEFAULT_METHOD, GROUNDED_ENCODER, Options
 from fvlc_core.data.concept_labels import ConceptLabels
 from fvlc_core.data.datasets import log_report
+from fvlc_core.data.images import decode_each
 from fvlc_core.data.inputs import as_dataset, as_photos
-from fvlc_core.data.photos import ClassNames, Dataset, Demo, Example, Split, TrainingSet
+from fvlc_core.data.marks import read_points
+from fvlc_core.data.photos import ClassNames, Dataset, Demo, Example, Photo, Split, TrainingSet
+from fvlc_core.data.splits import sample
 from fvlc_core.data.text import Choices, File, english_only, taken_from
 from fvlc_core.encoders.devices import choose_device
 from fvlc_core.encoders.encoder import Encoder
 from fvlc_core.encoders.pretrained import as_encoder, load_encoder
 from fvlc_core.encoders.samples import FeatureSamples, Samples, gallery
-from fvlc_core.errors import FvlcError, checked_path, plain_errors, some
+from fvlc_core.errors import FvlcError, ImageError, checked_path, plain_errors, some
 from fvlc_core.models.card import Measurement, read_card
 from fvlc_core.models.checkpoint import Checkpoint, check_destination, write_checkpoint
 from fvlc_core.models.layers import ConceptLayer, Head
@@ -64,6 +68,7 @@ from fvlc_core.training.supervision import (
 )
 
 MISTAKES, TOP_PHOTOS, RANKED_PHOTOS = 12, 6, 3000
+SIZED_PHOTOS, MIN_SIDE = 15, 100
 
 STOCK_CREDIT = "Features of Caltech-101 (CC BY 4.0), Grocery Store (MIT), 15 Scenes and CIFAR"
 DEMO_CREDIT = "CIFAR-10 (Krizhevsky 2009)"
@@ -75,10 +80,11 @@ log = logging.getLogger(__name__)
 def train(
     data: Any = None,
     out: File | None = None,
-    method: str = DEFAULT_METHOD,
+    method: str | None = None,
     concepts: Words | None = None,
     *,
     concept_labels: File | None = None,
+    points: File | None = None,
     classes: Iterable[str] | None = None,
     unlabelled: Any = None,
     demo: bool = False,
@@ -95,11 +101,13 @@ def train(
             labels, a Hugging Face data set, or a tuple of (photos, labels). A tuple of (features,
             labels) trains on the pooled features of the `encoder` that you name.
         out: A new or empty folder for the model.
-        method: "label-free", "cbm-independent", "cbm-sequential", "cbm-joint", "cem", "pcbm",
-            "pcbm-h", or a registered one.
+        method: "grounded", "label-free", "cbm-independent", "cbm-sequential", "cbm-joint", "cem",
+            "pcbm", "pcbm-h", or a registered one. By default it is grounded, or label-free for
+            tiny images, features, another encoder, or a setting that only label-free has.
         concepts: A list, a dict of lists by class, a text file with one a line, or a folder with a
             subfolder of example photos for each. With no source at all, they are proposed.
         concept_labels: A table, or CUB's attribute files. `concepts` then chooses among them.
+        points: For grounded concepts, a table of where parts lie in some photos, or CUB's own.
         classes: Names to train from, in place of `data`.
         unlabelled: With `classes`, photos to use in place of the features that ship.
         demo: Whether to train on the demonstration's features, in place of `data`.
@@ -116,8 +124,9 @@ def train(
     Example:
         >>> model = fvlc.train("photos/", out="runs/zoo", concepts=["fur", "feathers", "a beak"])
     """
-    module = settings.pop("encoder") if isinstance(settings.get("encoder"), nn.Module) else None
     choices = taken_from(settings)
+    is_chosen, method = method is not None, method or method_taking(settings)
+    module = settings.pop("encoder") if isinstance(settings.get("encoder"), nn.Module) else None
     options = options_for(method, **settings)
     if out is None:
         raise FvlcError("Name a folder for the model with --out (in Python, out=).")
@@ -125,6 +134,9 @@ def train(
     check_destination(folder := checked_path("A model's folder", out), overwrite)
     with plain_errors():
         given = read_training_set(data, classes, demo, choices, unlabelled)
+        if not is_chosen and not shows_places(given):
+            options = options_for("label-free", **settings)
+        given = with_points(given, points, options, choices)
         supervision = read_supervision(
             given, options, choices, concepts, concept_labels, llm_url, llm_model, conceptnet
         )
@@ -150,6 +162,37 @@ def read_training_set(
     if unlabelled is not None:
         raise FvlcError("Unlabelled photos are for training from class names.")
     return Demo() if demo else as_dataset(data, **choices)
+
+
+def method_taking(settings: Mapping[str, Any]) -> str:
+    """The default, unless a setting is one that was meant for a Label-free CBM."""
+    own = {"preset", *(setting.name for setting in method_named(DEFAULT_METHOD).settings)}
+    is_own = settings.keys() <= own and settings.get("encoder") in (None, GROUNDED_ENCODER)
+    return DEFAULT_METHOD if is_own else "label-free"
+
+
+def shows_places(data: TrainingSet) -> bool:
+    """Whether there are photos to read, most of them large enough for their parts to show."""
+    if not isinstance(data, Dataset):
+        return isinstance(data, ClassNames)
+    if data.features is not None:
+        return False
+    photos = sample((example.photo for example in data.examples), SIZED_PHOTOS, "sizes")
+    images = decode_each(Photo.read, photos)
+    sides = [max(image.size) for image in images if not isinstance(image, ImageError)]
+    return not sides or median(sides) >= MIN_SIDE
+
+
+def with_points(
+    data: TrainingSet, points: File | None, options: Options, choices: Choices
+) -> TrainingSet:
+    if points is None:
+        return data
+    if options.method != "grounded" or not isinstance(data, Dataset):
+        raise FvlcError("Points are for the grounded method, on labelled photos.")
+    photos = [example.photo for example in data.examples]
+    table = checked_path("A table of points", points)
+    return replace(data, marks=read_points(table, photos, choices.get("encoding")))
 
 
 def train_and_save(
@@ -219,9 +262,8 @@ def fit(splits: Splits, concepts: Concepts, options: Options) -> Checkpoint:
 def _credited(checkpoint: Checkpoint, data: TrainingSet) -> Checkpoint:
     if isinstance(data, ClassNames):
         about = f"{len(data.names)} classes, from their names alone."
-        return checkpoint.with_card(
-            description=about, credit=() if data.photos else (STOCK_CREDIT,)
-        )
+        is_stock = not data.photos and checkpoint.card.method != "grounded"
+        return checkpoint.with_card(description=about, credit=(STOCK_CREDIT,) if is_stock else ())
     if isinstance(data, Demo):
         return checkpoint.with_card(credit=(DEMO_CREDIT,), gallery=DEMO_GALLERY)
     return checkpoint
@@ -259,7 +301,7 @@ def _error_analysis(trial: Trial, splits: Splits) -> Review:
         mistakes=mistakes,
         ranked_among=among,
         clearest=int((activations.max(axis=0) * base.head.weights.max(axis=0)).argmax()),
-        photos=[Shown.of(ranked.photos[index]) for index in used],
+        photos=[Shown.of(ranked.photos[index]) for index in used.tolist()],
         top_photos=[row.tolist() for row in np.reshape(indices, (len(top), -1))],
     )
 

@@ -32,7 +32,7 @@ class SparseRows:
     starts: Tensor  # Of each row, in the two above.
 
     @classmethod
-    def where(cls, matrix: Tensor) -> "SparseRows":
+    def where(cls, matrix: Tensor) -> SparseRows:
         rows, columns = matrix.nonzero(as_tuple=True)
         sizes = matrix.count_nonzero(dim=1)
         return cls(rows, columns, sizes.cumsum(0) - sizes)

@@ -3,13 +3,14 @@
 import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from fvlc_core.arrays import Floats, unit_rows
-from fvlc_core.concepts.vocabulary import embed_classes
+from fvlc_core.concepts.vocabulary import CLASS_PROMPTS, SHORT_PROMPT, embed_classes
 from fvlc_core.config import Options
+from fvlc_core.data.marks import Marks
 from fvlc_core.data.photos import (
     DEMO_CLASSES,
     SPLITS,
@@ -21,10 +22,11 @@ from fvlc_core.data.photos import (
     training_classes,
 )
 from fvlc_core.data.splits import VALIDATION_SHARE, capped, with_held_out, with_validation
-from fvlc_core.encoders.cache import encode_photos
-from fvlc_core.encoders.encoder import Encoder, Reads
-from fvlc_core.encoders.samples import FeatureSamples, Samples, shipped_samples
-from fvlc_core.errors import FvlcError, ImageError
+from fvlc_core.encoders.cache import fill_cache
+from fvlc_core.encoders.encoder import Encoder, Reads, reads_patches
+from fvlc_core.encoders.samples import FeatureSamples, Samples, shipped_photos, shipped_samples
+from fvlc_core.errors import FvlcError
+from fvlc_core.training.methods import method_named
 from fvlc_core.training.near_copies import group_near_copies
 
 TUNED = "Validation photos, which also tuned the model"
@@ -43,6 +45,8 @@ class Splits:
     test: Samples  # Empty if the data came with none, and is too small to spare any.
     labelled: bool = True  # If not, the labels are zero-shot CLIP's guesses.
     validates_on_copies: bool = False
+    are_stock: bool = False  # Whether the photos are those that ship, and so of all sorts.
+    marks: Marks = field(default_factory=dict)  # Where parts lie in some of the photos.
 
     @property
     def held_out(self) -> tuple[Samples, str]:
@@ -82,27 +86,33 @@ def splits_of(
     data: TrainingSet, encoder: Encoder, options: Options, checked: bool = False
 ) -> Splits:
     """Unless the photos are `checked`, all are encoded now, and their faults are reported."""
+    reads = method_named(options.method).reads
+    if reads_patches(reads):
+        encoder = encoder.on_whole_frames()
     if isinstance(data, Demo):
         return Splits(DEMO_CLASSES, *shipped_samples(encoder, "demo"))
     if isinstance(data, ClassNames):
-        return _zero_shot_splits(data, encoder, options.seed)
+        return _zero_shot_splits(data, encoder, reads, options.seed)
     if data.features is not None:
         return _feature_splits(data.examples, data.features, encoder, options)
     if checked:
         return assign_splits(data.examples, options).splits(encoder)
     # Capped first, so that no photo is encoded in vain.
     used = capped(data.examples, options.most_photos, options.most_measured)
-    assignment = assign_splits(readable(used, encoder), options)
+    assignment = assign_splits(readable(used, encoder, reads), options)
     for notice in assignment.notices:
         log.warning("%s", notice)
-    return assignment.splits(encoder)
+    return replace(assignment.splits(encoder), marks=data.marks)
 
 
-def _zero_shot_splits(data: ClassNames, encoder: Encoder, seed: int) -> Splits:
+def _zero_shot_splits(data: ClassNames, encoder: Encoder, reads: Reads, seed: int) -> Splits:
     """Unlabelled photos, under the labels that the encoder gives them from the names alone."""
-    names = embed_classes(encoder, data.names)
-    if data.photos:
-        examples = readable([Example(photo, "", "train") for photo in data.photos], encoder)
+    names = embed_classes(
+        encoder, data.names, SHORT_PROMPT if reads_patches(reads) else CLASS_PROMPTS
+    )
+    # Only pooled features ship, so patches have to come from photos.
+    if photos := data.photos or (shipped_photos() if reads_patches(reads) else ()):
+        examples = readable([Example(photo, "", "train") for photo in photos], encoder, reads)
         if len(examples) < MIN_UNLABELLED:
             raise FvlcError(f"Give {MIN_UNLABELLED} or more unlabelled photos, or none.")
         whole = Samples.of(encoder, examples, [""])
@@ -114,7 +124,7 @@ def _zero_shot_splits(data: ClassNames, encoder: Encoder, seed: int) -> Splits:
     train, validation, test = (
         replace(s, labels=(s.features @ names.T).argmax(axis=1)) if s else s for s in parts
     )
-    return Splits(data.names, train, validation, test, labelled=False)
+    return Splits(data.names, train, validation, test, labelled=False, are_stock=not data.photos)
 
 
 def _feature_splits(
@@ -184,13 +194,15 @@ def _splits(examples: Sequence[Example], encoder: Encoder) -> Splits:
     return Splits(classes, train, validation, test)
 
 
-def readable(examples: Sequence[Example], encoder: Encoder) -> list[Example]:
+def readable(
+    examples: Sequence[Example], encoder: Encoder, reads: Reads = "pooled"
+) -> list[Example]:
     """The examples that can be encoded. The others are reported."""
     kept = []
-    results = encode_photos(encoder, [example.photo for example in examples])
-    for example, result in zip(examples, results, strict=True):
-        if isinstance(result, ImageError):
-            log.warning("Skipped: %s", result)
+    errors = fill_cache(encoder, [example.photo for example in examples], reads)
+    for example, error in zip(examples, errors, strict=True):
+        if error:
+            log.warning("Skipped: %s", error)
         else:
             kept.append(example)
     return kept

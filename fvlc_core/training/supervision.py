@@ -7,7 +7,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from pathlib import Path
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -43,16 +42,18 @@ from fvlc_core.data.concept_labels import (
 )
 from fvlc_core.data.photos import ClassNames, Dataset, TrainingSet
 from fvlc_core.data.text import Choices, File
-from fvlc_core.encoders.encoder import Encoder, softened_part
+from fvlc_core.encoders.cache import fill_cache
+from fvlc_core.encoders.encoder import Encoder, reads_patches, softened_part
 from fvlc_core.encoders.pretrained import load_encoder
 from fvlc_core.encoders.samples import Samples, reference_samples
 from fvlc_core.errors import FvlcError, checked_path, some
 from fvlc_core.training.methods import method_named, settings_used
 from fvlc_core.training.solvers import targets_for
 from fvlc_core.training.splits import Splits, classes_of
+lazy from fvlc_core.concepts.llm import ask_for_concepts
 
-Concepts: TypeAlias = Vocabulary | ConceptLabels | ConceptExamples
-Words: TypeAlias = File | Iterable[str] | Vocabulary
+type Concepts = Vocabulary | ConceptLabels | ConceptExamples
+type Words = File | Iterable[str] | Vocabulary
 
 GLIMPSED_PHOTOS, MIN_PER_CLASS = 200, 4
 
@@ -162,8 +163,6 @@ def ask_sources(sources: Sources, classes: Sequence[str]) -> dict[str, Vocabular
     """By source, the concepts that follow from the class names alone."""
     asked: dict[str, Vocabulary] = {TYPED: {ANY_CLASS: sources.typed, **sources.by_class}}
     if sources.endpoint:
-        from fvlc_core.concepts.llm import ask_for_concepts  # Slow to import.
-
         asked["Language model"] = ask_for_concepts(sources.endpoint, classes)
     if sources.conceptnet:
         asked["ConceptNet"] = related_concepts(sources.conceptnet, classes)
@@ -175,14 +174,17 @@ def suggest(
 ) -> list[Candidate]:
     """Only a sample of the training photos is looked at, so this is quick for any data set."""
     classes, found = splits.classes, dict(asked)
+    grounded = reads_patches(method_named(options.method).reads)
     teacher, glimpse, means = teacher_for(splits.train.encoder, options), None, None
     if splits.labelled:
         shown = splits.train.evenly(max(GLIMPSED_PHOTOS, MIN_PER_CLASS * len(classes)))
+        if grounded:  # Or the photos would go through the encoder twice.
+            fill_cache(teacher, shown.photos, "patches")
         features, ordinary = shown.read("pooled", teacher), reference_samples(teacher).features
         means = np.stack([features[shown.labels == n].mean(axis=0) for n in range(len(classes))])
         means -= ordinary.mean(axis=0)
         plain = softened = features[:0]
-        if teacher is splits.train.encoder and splits.train.can_be_perturbed:
+        if not grounded and teacher is splits.train.encoder and splits.train.can_be_perturbed:
             # FVLC+ will read these through both views anyway.
             paired = splits.train.drawn(options.pairs_among(0), options.seed)
             plain, softened = (
@@ -191,7 +193,7 @@ def suggest(
             )
         glimpse = Glimpse(features, ordinary, plain, softened)
     if built_in:
-        found[BUILT_IN] = propose(classes, teacher, means)
+        found[BUILT_IN] = propose(classes, teacher, means, grounded)
     if not (candidates := from_sources(found)):
         return []
     return filtered(candidates, classes, teacher, glimpse, options)
@@ -219,7 +221,7 @@ class ConceptTargets:
     @classmethod
     def of(
         cls, samples: Samples, inputs: Floats, labels: ConceptLabels, splits: Splits
-    ) -> "ConceptTargets":
+    ) -> ConceptTargets:
         targets = targets_for(samples.labels, len(splits.classes), balanced=True)
         device, arrays = samples.encoder.device, (inputs, truth(labels, samples, splits), targets)
         return cls(*(torch.tensor(array, dtype=torch.float32, device=device) for array in arrays))

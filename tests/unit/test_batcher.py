@@ -3,13 +3,12 @@
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from threading import Barrier, Event
+from threading import Event
 
 import pytest
 
 from fvlc_core import FvlcError
 from fvlc_core.progress import Watcher, watched_by
-from fvlc_core.stability.attribution import waited_for
 from fvlc_dashboard.server import batcher
 from fvlc_dashboard.server.batcher import Batcher, Results
 
@@ -104,17 +103,6 @@ def test_a_failed_batch_fails_for_all_in_it_and_frees_the_queue(threads):
         futures = [queued(queue, threads, queue.map, work, [x], 8) for x in (0, 1)]
     assert all(isinstance(future.exception(), ZeroDivisionError) for future in futures)
     assert queue.map(work, [2], 8) == [0.5]
-
-
-def test_one_visitor_waiting_for_a_value_keeps_no_other_from_theirs(threads):
-    both = Barrier(2, timeout=5)
-
-    class Visit:
-        place = waited_for(lambda self: both.wait())
-
-    visits = [Visit(), Visit()]
-    assert set(threads.map(lambda visit: visit.place, visits)) == {0, 1}
-    assert {visit.place for visit in visits} == {0, 1}
 
 
 def test_visitors_who_ask_for_the_same_result_wait_for_one(threads):

@@ -79,7 +79,8 @@ def test_the_cache_and_the_attack_read_a_photo_as_explaining_does(fresh_home, re
     with_gradients = encoder.read(torch.from_numpy(pixels).permute(2, 0, 1)[None], reads)
     assert with_gradients.numpy() == pytest.approx(expected, abs=1e-5)
     for _ in ("stored", "read back"):
-        assert np.array_equal(encode_all(encoder, [photo], reads=reads), expected)
+        rounding = 5e-4 if "patches" in reads else 0  # They are stored in half precision.
+        assert np.abs(encode_all(encoder, [photo], reads=reads) - expected).max() <= rounding
 
 
 def test_the_disk_cache_knows_content_edit_and_encoder(encoded, fresh_home, tmp_path):

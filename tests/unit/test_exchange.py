@@ -49,7 +49,9 @@ def test_a_model_travels_as_one_file_and_arrives_private(tiny_model, tmp_path, c
 
 
 def test_a_bad_file_is_one_sentence_and_lists_nothing(tiny_model, tmp_path, monkeypatch):
-    monkeypatch.setattr(pretrained, "file_exists", lambda *_: pytest.fail("It asked the hub."))
+    monkeypatch.setattr(
+        pretrained, "get_hf_file_metadata", lambda *_, **__: pytest.fail("It asked the hub.")
+    )
 
     class Touch:
         def __reduce__(self):

@@ -225,15 +225,13 @@ def test_a_concept_that_stands_out_gets_the_light_filter():
     assert blend(light, torch.zeros(5), torch.tensor(3)).tolist() == [5, 3, 1, 0, 0]
 
 
-def test_the_guards_limit_the_filter(monkeypatch):
+def test_the_guards_limit_the_filter():
     moved = FEATURES + FEATURES[::-1] * np.eye(8)[3]
     layer = unfiltered(FEATURES, moved, DIRECTIONS)
 
     def chosen(overlap=0, detail=0, accuracy_lost=1):
-        monkeypatch.setattr(fvlc_plus, "MIN_DETAIL", detail)
-        monkeypatch.setattr(fvlc_plus, "MAX_ACCURACY_LOST", accuracy_lost)
-        guard = Guard(FEATURES, ACTIVATIONS, LABELS, HEAD, overlap)
-        found = steadiest(layer, (FEATURES, moved), guard)
+        guard = Guard(ACTIVATIONS, LABELS, HEAD, overlap, False, detail, accuracy_lost)
+        found = steadiest(layer, (FEATURES, moved), FEATURES, guard)
         return found and found.shrinkage.tolist()
 
     light, firm = chosen()
@@ -243,7 +241,7 @@ def test_the_guards_limit_the_filter(monkeypatch):
 
 
 def test_the_guard_gives_part_credit_near_a_tie():
-    guard = Guard(FEATURES, FEATURES, np.array([0, 0, 0, 1]), Head(np.eye(2), np.zeros(2)), 0)
+    guard = Guard(FEATURES, np.array([0, 0, 0, 1]), Head(np.eye(2), np.zeros(2)), 0)
     activations = np.array([[9, -9], [-9, 9], [0.001, 0], [-9, 9]])
     assert guard.accuracy(activations) == pytest.approx(2.5 / 4, abs=0.02)
 

@@ -101,6 +101,26 @@ def test_only_a_way_around_the_concepts_tells_c_from_d(models, splits):
     assert min(scores["cem"], scores["pcbm-h"]) > 0.9
 
 
+def test_a_cem_of_few_photos_follows_another_classs_concepts():
+    rng, labels = np.random.default_rng(0), np.arange(60) % 5
+    table = np.float32([[1, 0, 0, 1], [0, 1, 0, 1], [0, 0, 1, 0], [1, 1, 0, 0], [0, 1, 1, 1]])
+    centres = rng.normal(size=(5, 64))
+    parts = (
+        tiny.feature_samples(centres[labels] + rng.normal(0, 0.5, (60, 64)), labels, n)
+        for n in range(3)
+    )
+    few, others = Splits("ABCDE", *parts), (labels + rng.integers(1, 5, 60)) % 5
+
+    def followed(**changes):
+        model = trained(few, "cem", ConceptLabels("abcd", "ABCDE", table, by_class=True), **changes)
+        assert accuracy(model, few.test) > 0.95
+        return np.mean(
+            model.bottleneck.logits(few.test.features, table[others]).argmax(1) == others
+        )
+
+    assert followed(swapped=0) < 0.5 and followed() >= 0.9
+
+
 def test_lambda_trades_concepts_for_classes(splits):
     loose, strict = (trained(splits, "cbm-joint", joint_lambda=weight) for weight in (0, 100))
     right = [

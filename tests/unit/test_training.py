@@ -86,7 +86,7 @@ def test_a_zip_with_a_table_gives_the_model_that_folders_do(
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"method": "magic"}, "Choose from: label-free"),
+        ({"method": "magic"}, "Choose from: grounded, label-free"),
         ({"objective": "half"}, "projection-only"),
         ({"concepts": "absent.txt"}, "absent.txt cannot be opened"),
         ({"seed": -1}, "seed cannot be -1"),

@@ -11,11 +11,13 @@ from fvlc_core.errors import FvlcError, unknown
 from fvlc_core.imports import load_plugins
 
 if TYPE_CHECKING:
+    from fvlc_core.encoders.encoder import Reads
     from fvlc_core.training.calibration import Fitted
     from fvlc_core.training.splits import Splits
 
 # Each one's module, which describes it in its `METHODS`.
 BUILT_IN = {
+    "grounded": "grounded",
     "label-free": "label_free",
     "cbm-independent": "cbm",
     "cbm-joint": "cbm",
@@ -36,10 +38,11 @@ HOW_TO_GIVE: dict[Supervision, str] = {
 class Method:
     title: str
     about: str
-    fit: Callable[["Splits", Any, Options], "Fitted"]  # The second is its concepts.
+    fit: Callable[[Splits, Any, Options], Fitted]  # The second is its concepts.
     learns_from: tuple[Supervision, ...]
     groups: tuple[str, ...] = ()  # Of the settings that only some methods have.
     needs_photos: bool = True
+    reads: Reads = "pooled"  # What its base layer does, and so what is cached first.
 
     @property
     def settings(self) -> list[Setting]:
@@ -61,7 +64,7 @@ _registered: dict[str, Method] = {}
 
 def register_method(
     name: str,
-    fit: Callable[["Splits", Any, Options], "Fitted"],
+    fit: Callable[[Splits, Any, Options], Fitted],
     *,
     title: str | None = None,
     about: str = "",

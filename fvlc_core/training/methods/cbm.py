@@ -7,7 +7,6 @@ concept to 0 or 1.
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
-from typing import TypeAlias
 
 import numpy as np
 import torch
@@ -28,9 +27,7 @@ RIDGES, HEAD_RIDGE = np.geomspace(1, 1e-3, 7), 1e-3
 JOINT_STEPS = 300
 
 # From the photos, a predictor of their concepts and its ridge, to the final predictor and the head.
-Regime: TypeAlias = Callable[
-    [ConceptTargets, nn.Linear, float, Options], tuple[nn.Linear, nn.Linear]
-]
+type Regime = Callable[[ConceptTargets, nn.Linear, float, Options], tuple[nn.Linear, nn.Linear]]
 
 
 def independent(

@@ -35,6 +35,7 @@ def fit_cem(splits: Splits, labels: ConceptLabels, options: Options) -> Fitted:
 
     Each concept has embeddings c+ and c-, and the probability p = sigmoid(s . [c+, c-] + b). The
     head reads p c+ + (1 - p) c-. RandInt sets a share of the p to their labels during training.
+    With `swapped=0` that is all, as published.
     """
     [fitted] = cem_after([options.cem_steps], splits, labels, options)
     return fitted
@@ -67,12 +68,27 @@ def cem_after(
         known = intervened & ~batch.concepts.isnan()
         probabilities = torch.where(known, batch.concepts, concept_logits.sigmoid())
         logits = readout(mix(embeddings, probabilities).flatten(1))
+        loss = cross_entropy(logits, batch.targets) + weight * batch.loss(concept_logits)
+        if options.swapped:
+            loss = loss + options.swapped * _swapped_loss(readout, embeddings, batch)
         optimiser.zero_grad()
-        (cross_entropy(logits, batch.targets) + weight * batch.loss(concept_logits)).backward()
+        loss.backward()
         optimiser.step()
         schedule.step()
         if step in steps:
             yield _fitted(layer, readout, whitening, train, labels)
+
+
+def _swapped_loss(readout: nn.Linear, embeddings: Tensor, batch: ConceptTargets) -> Tensor:
+    """Each photo, with the next one's concepts in place of its own, is to get that one's class.
+
+    RandInt only ever agrees with a photo's embeddings. So on few photos the head learns to read
+    the class from them, and then no correction moves it.
+    """
+    concepts, targets = batch.concepts.roll(1, 0), batch.targets.roll(1, 0)
+    differs = ((concepts - batch.concepts).abs() >= 0.5).any(dim=1, keepdim=True)
+    logits = readout(mix(embeddings, concepts.nan_to_num(0.5)).flatten(1))
+    return cross_entropy(logits, targets * differs)
 
 
 def _drawn(

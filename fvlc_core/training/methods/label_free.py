@@ -247,7 +247,7 @@ def _from_names(
         raise FvlcError("From class names alone, the encoder is its own teacher. Name no other.")
     concepts = concepts_of(vocabulary)
     names, directions = embed_classes(encoder, classes), embed_concepts(encoder, concepts)
-    own = _shared_out(vocabulary, classes, names, directions)
+    own = shared_out(vocabulary, classes, names, directions)
 
     rng = np.random.default_rng(options.seed)
     count = min(SYNTHETIC_PER_CLASS, MAX_SYNTHETIC // len(classes))
@@ -266,10 +266,6 @@ def _from_names(
         strength=options.sparsity * min(1, FULL_PENALTY_CLASSES / len(classes)),
         batch_size=BATCH_SIZE if in_batches else None,
     )
-    rejected_share = options.rejected_share
-    if isinstance(train, FeatureSamples):
-        # The fewer the classes, the more of the photos that ship show none of them.
-        rejected_share = max(rejected_share, 0.2, 0.8 - len(classes) / 500)
     return Fitted(
         concepts,
         layer,
@@ -277,11 +273,10 @@ def _from_names(
         reads_words=True,
         head_features=features,
         validation_targets=softmax(JUDGE_SCALE * judged @ names.T, axis=1),
-        settings={"rejected_share": rejected_share},
     )
 
 
-def _shared_out(
+def shared_out(
     vocabulary: Vocabulary, classes: Sequence[str], names: Floats, directions: Floats
 ) -> Mask:
     """Each class's own concepts. A free one goes to the class whose name is nearest, and a class

@@ -1,0 +1,84 @@
+"""The photo with its reasons outlined. An outline and its bar in the chart light each other up."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import streamlit as st
+from contourpy import contour_generator
+
+from fvlc_core.arrays import Floats
+from fvlc_core.models.display import spread_over
+from fvlc_core.models.explanation import Explanation
+from fvlc_core.palette import PLACE_COLOURS
+
+SIDE, LEVEL = 56, 0.6  # An outline is drawn on a grid of this side, at this share of the peak.
+MAX_OUTLINES, MIN_CROP = 2, 0.3
+
+
+@cache
+def sources(name: str) -> dict[str, str]:
+    """A component's files."""
+    folder = Path(__file__).parent
+    return {kind: (folder / f"{name}.{kind}").read_text("utf-8") for kind in ("html", "css", "js")}
+
+
+def outlined_photo(
+    photo: str,
+    result: Explanation,
+    bars: Sequence[str],
+    chosen: str | None,
+    on_choose: Callable[[str], None],
+) -> None:
+    """`bars` are the concepts in the chart. The first few are outlined until another is touched."""
+    places = [
+        {
+            "name": name,
+            "colour": PLACE_COLOURS[min(row, len(PLACE_COLOURS) - 1)],
+            "always": row < len(PLACE_COLOURS) - 1,
+            "peak": peak_of(result.places[name]).round(3).tolist(),
+            "outlines": [line.round(3).tolist() for line in outlines(result.places[name])],
+        }
+        for row, name in enumerate(bars)
+    ]
+
+    def choose() -> None:
+        if (name := st.session_state.places["touched"]) in bars:
+            on_choose(name)
+
+    files = sources("places")
+    component = st.components.v2.component(
+        "concept_places", html=files["html"], css=files["css"], js=files["js"]
+    )
+    data = {"photo": photo, "places": places, "chosen": chosen}
+    component(key="places", data=data, on_touched_change=choose)
+
+
+def peak_of(place: Floats) -> Floats:
+    """Its (x, y), as shares of the photo."""
+    heat = spread_over(place, SIDE)
+    return (np.array(np.unravel_index(heat.argmax(), heat.shape))[::-1] + 0.5) / SIDE
+
+
+def outlines(place: Floats) -> list[Floats]:
+    """Closed lines round a map's hottest regions, as rows of (x, y). The peak's comes first."""
+    # With a border of nothing, a line that meets the photo's edge still closes.
+    lines = contour_generator(z=np.pad(spread_over(place, SIDE), 1)).lines(LEVEL)
+    shares = [((np.asarray(line) - 0.5) / SIDE).clip(0.004, 0.996) for line in lines]
+    peak = peak_of(place)
+
+    def rank(line: Floats) -> tuple[bool, int]:
+        return bool((line.min(axis=0) <= peak).all() and (peak <= line.max(axis=0)).all()), len(
+            line
+        )
+
+    return sorted(shares, key=rank, reverse=True)[:MAX_OUTLINES]
+
+
+def crop_of(place: Floats) -> list[float]:
+    """Left, top and side of the square that shows a place, as shares of the photo."""
+    line = outlines(place)[0]
+    side = float(np.clip(1.2 * np.ptp(line, axis=0).max(), MIN_CROP, 1))
+    corner = ((line.min(axis=0) + line.max(axis=0) - side) / 2).clip(0, 1 - side)
+    return [*corner.round(3).tolist(), round(side, 3)]
