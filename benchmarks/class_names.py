@@ -1,4 +1,4 @@
-"""The time and accuracy of `fvlc train --classes`, from few names to the most that it takes.
+"""The time and accuracy of a Label-free CBM from class names, up to the most that it takes.
 
     python -m benchmarks.class_names [COUNT...]
 
@@ -35,7 +35,7 @@ def named_photos() -> dict[str, Path]:
 
 def measure(count: int, photos: dict[str, Path], out: Path) -> list[str]:
     names = np.random.default_rng(0).permutation(list(photos))[:count].tolist()
-    command = [str(FVLC), "train", "--out", str(out), "--classes", *names]
+    command = [str(FVLC), "train", "--method", "label-free", "--out", str(out), "--classes", *names]
     time = seconds(lambda: subprocess.run(command, stdout=sys.stderr, check=True))
     model = fvlc.load(out, variant="base")
     features = encode_all(model.encoder, [Photo.at(photos[name]) for name in names])

@@ -6,6 +6,7 @@ from functools import partial
 
 import fvlc_core as fvlc
 from benchmarks.inputs import Inputs
+from benchmarks.stock import LABEL_FREE_MODEL
 from fvlc_core import config
 from fvlc_core.training.methods import all_methods
 
@@ -25,7 +26,7 @@ def features(inputs: Inputs) -> Iterator[Feature]:
 
 
 def _looking(inputs: Inputs) -> Iterator[Feature]:
-    model, some = fvlc.load(), inputs.photos[::10]
+    model, some = fvlc.load(LABEL_FREE_MODEL), inputs.photos[::10]
     blur, result = fvlc.Perturbation("blur"), model.explain([inputs.examples / "0.jpg"])[0]
     rivals = list(result.top_classes(len(some) + 1))[1:]
     each: dict[str, Callable[[], object]] = {
@@ -35,12 +36,13 @@ def _looking(inputs: Inputs) -> Iterator[Feature]:
     }
     yield from (Feature(name, work, None, len(some)) for name, work in each.items())
     explain = partial(model.explain, inputs.photos)
-    yield Feature("Explain", explain, ["explain", inputs.data], inputs.count)
+    command: list[object] = ["explain", inputs.data, "--model", LABEL_FREE_MODEL]
+    yield Feature("Explain", explain, command, inputs.count)
 
 
 def _training(inputs: Inputs) -> Iterator[Feature]:
     def training(name: str, out: str, data: object = inputs.data, **options: object) -> Feature:
-        options["out"] = inputs.folder / out
+        options = {"method": "label-free", "out": inputs.folder / out} | options
         python = partial(fvlc.train, data, **options)  # type: ignore[arg-type]
         return Feature(
             name, python, ["train", *([data] if data else []), *_flags(options)], inputs.count
@@ -78,7 +80,7 @@ def _studying(inputs: Inputs) -> Iterator[Feature]:
     yield both("Compare methods", fvlc.compare_methods, data, **study)
     networks = dict.fromkeys(["backbone", "teacher"], config.DEFAULT_ENCODER)
     # The paper's filter drops any concept that the photos do not show.
-    results = fvlc.load(variant="base").explain(inputs.photos[::5])
+    results = fvlc.load(LABEL_FREE_MODEL, "base").explain(inputs.photos[::5])
     seen = dict.fromkeys(name for result in results for name in result.top_concepts(2))
     (out / "seen.txt").write_text("\n".join(seen), "utf-8")
     paper = {"concepts": out / "seen.txt", "out": out / "paper", "seeds": 1}

@@ -88,7 +88,7 @@ def editing(name: str) -> Row:
 
 def main(attributes: str) -> None:
     dataset = read_dataset(CUB.folder("data"))
-    splits = splits_of(dataset, fvlc.load().encoder, Options())
+    splits = splits_of(dataset, fvlc.load("birds-cem").encoder, Options())
     with TemporaryDirectory() as scratch:
         rows = [
             post_hoc(splits, read_concept_labels(attributes, dataset)),

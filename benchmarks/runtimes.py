@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 import fvlc_core as fvlc
-from benchmarks.stock import usual_seconds
+from benchmarks.stock import LABEL_FREE_MODEL, usual_seconds
 from fvlc_core.cli.output import print_table
 from fvlc_core.data.photos import pool
 from fvlc_core.encoders.devices import fast_kernels
@@ -41,7 +41,7 @@ def onnx(tower: torch.nn.Module) -> Callable[[Tensor], Tensor]:
 
 @torch.no_grad()
 def main() -> None:
-    model = fvlc.load(variant="base")
+    model = fvlc.load(LABEL_FREE_MODEL, "base")
     tower = model.encoder.tower.network
     pixels = torch.stack([model.preprocess(photo.path) for photo in pool()[:8]])
     images = (pixels - model.encoder.mean) / model.encoder.std

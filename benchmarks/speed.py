@@ -21,6 +21,7 @@ from benchmarks.pages import time_pages
 from benchmarks.stock import Stock, run, seconds
 from benchmarks.targets import time_targets
 from fvlc_core.cli.output import print_table
+from fvlc_core.config import GROUNDED_ENCODER
 from tests.chromium import FVLC
 
 MAX_CONTROL_SECONDS = 0.2
@@ -33,7 +34,8 @@ def fresh_home() -> Iterator[Path]:
         yield Path(scratch)
 
 
-def targets(stock: Stock) -> None:
+def targets() -> None:
+    stock = Stock(GROUNDED_ENCODER)
     with fresh_home() as scratch:
         rows = [
             [work, f"{ours:.3f}", f"{beside}: {theirs:.3f}", *_judged(ours / theirs, most)]
@@ -42,7 +44,7 @@ def targets(stock: Stock) -> None:
     print_table(["Work", "Seconds", "Yardstick", "Ratio", "Target", ""], rows)
 
 
-def controls(_: Stock) -> None:
+def controls() -> None:
     with fresh_home():
         rows = [
             [name, f"{server:.2f}", *_judged(drawn, MAX_CONTROL_SECONDS)]
@@ -53,22 +55,24 @@ def controls(_: Stock) -> None:
     )
 
 
-def python(stock: Stock) -> None:
+def python() -> None:
     def timed(inputs: Inputs) -> Iterator[tuple[str, float, int]]:
         return ((f.name, seconds(f.python), f.photos) for f in features(inputs) if f.python)
 
-    _print_by_size("In Python, beside a stock pass", timed, stock)
+    _print_by_size("In Python, beside a stock pass", timed, Stock())
 
 
-def commands(stock: Stock) -> None:
+def commands() -> None:
+    stock = Stock()
+
     def timed(inputs: Inputs) -> Iterator[tuple[str, float, int]]:
         return ((f.name, run([FVLC, *f.command]), f.photos) for f in features(inputs) if f.command)
 
     _print_by_size("By command, beside loading open_clip and a pass", timed, stock, stock.start)
 
 
-def pages(stock: Stock) -> None:
-    _print_by_size("On a page, beside a stock pass", time_pages, stock)
+def pages() -> None:
+    _print_by_size("On a page, beside a stock pass", time_pages, Stock(GROUNDED_ENCODER))
 
 
 def _print_by_size(
@@ -98,7 +102,6 @@ PARTS = {part.__name__: part for part in (targets, controls, python, commands, p
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    stock = Stock()
     for name in sys.argv[1:] or PARTS:
-        PARTS[name](stock)
+        PARTS[name]()
         print(flush=True)

@@ -16,7 +16,12 @@ from benchmarks.inputs import new_photo
 from fvlc_core import config
 from fvlc_core.encoders.pretrained import weights_of
 
-ARCHITECTURE = "ViT-B-32-quickgelu"
+ARCHITECTURES = {
+    config.DEFAULT_ENCODER: "ViT-B-32-quickgelu",
+    config.GROUNDED_ENCODER: "ViT-B-16-SigLIP",
+}
+# A shipped model on the encoder that every method but the grounded one uses.
+LABEL_FREE_MODEL = "cifar100"
 
 
 def seconds(work: Callable[[], object]) -> float:
@@ -42,10 +47,10 @@ def run(command: Sequence[object]) -> float:
 
 
 class Stock:
-    def __init__(self) -> None:
-        self.weights = weights_of(config.DEFAULT_ENCODER)
+    def __init__(self, encoder: str = config.DEFAULT_ENCODER) -> None:
+        self.architecture, self.weights = ARCHITECTURES[encoder], weights_of(encoder)
         network, _, self.transform = open_clip.create_model_and_transforms(
-            ARCHITECTURE, self.weights
+            self.architecture, self.weights
         )
         self.network = network.eval().requires_grad_(False)
 
@@ -55,7 +60,7 @@ class Stock:
             self.network.encode_image(torch.stack([self.transform(image) for image in images]))
 
     def embed(self, texts: Sequence[str]) -> None:
-        for batch in open_clip.tokenize(list(texts)).split(128):
+        for batch in open_clip.get_tokenizer(self.architecture)(list(texts)).split(128):
             self.network.encode_text(batch)
 
     def a_pass(self, count: int) -> float:
@@ -65,5 +70,5 @@ class Stock:
 
     def start(self) -> float:
         """Seconds to import open_clip and load its weights."""
-        program = f"import open_clip; open_clip.create_model({ARCHITECTURE!r}, {self.weights!r})"
+        program = f"import open_clip; open_clip.create_model{self.architecture, self.weights}"
         return run([sys.executable, "-c", program])

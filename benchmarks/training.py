@@ -19,7 +19,7 @@ from glm_saga.elasticnet import IndexedTensorDataset, glm_saga
 from torch.utils.data import DataLoader
 
 import fvlc_core as fvlc
-from benchmarks.stock import Stock, seconds
+from benchmarks.stock import LABEL_FREE_MODEL, Stock, seconds
 from fvlc_core import storage
 from fvlc_core.arrays import Floats
 from fvlc_core.cli.output import print_table
@@ -50,7 +50,7 @@ def drawn(source: Source, inside: str, count: int, classes: int | None = None) -
 
 def head(_: Path) -> Iterator[Row]:
     """Label-free CBM's own problem and solver settings: signed weights, and its 892 concepts."""
-    encoder, net = fvlc.load().encoder, ElasticNet(non_negative=False)
+    encoder, net = fvlc.load(LABEL_FREE_MODEL).encoder, ElasticNet(non_negative=False)
     examples = drawn(CIFAR100, "train", 5000)
     train = Samples.of(encoder, examples, sorted({example.label for example in examples}))
     concepts = read_concepts(LABEL_FREE.folder("data/concept_sets/cifar100_filtered.txt"))
@@ -100,17 +100,18 @@ def photos_to_variants(scratch: Path, examples: Sequence[Example]) -> Iterator[R
     for number, example in enumerate(examples):
         (folder / example.label).mkdir(parents=True, exist_ok=True)
         (folder / example.label / str(number)).symlink_to(example.photo.path)
-    encoder, stock = fvlc.load().encoder, Stock()
+    encoder, stock = fvlc.load(LABEL_FREE_MODEL).encoder, Stock()
     # Both bare passes are timed on at most 1,000 of the photos, and scaled.
     some = photos[:: max(1, len(photos) // 1000)]
     scale = len(photos) / len(some)
     theirs = scale * seconds(lambda: stock.encode([photo.path.read_bytes() for photo in some]))
     ours = scale * seconds(lambda: encode_all(encoder, some))
     (scratch / "features.sqlite").unlink()
+    new = fvlc.load("cifar10").concepts
     times = {
-        "train": seconds(lambda: fvlc.train(folder, scratch / "first")),
+        "train": seconds(lambda: fvlc.train(folder, scratch / "first", "label-free")),
         "again with new concepts": seconds(
-            lambda: fvlc.train(folder, scratch / "again", concepts=fvlc.load("cifar10").concepts)
+            lambda: fvlc.train(folder, scratch / "again", "label-free", new)
         ),
     }
     for work, time in times.items():
@@ -137,7 +138,7 @@ def memory(scratch: Path) -> Iterator[Row]:
 
 def precision(_: Path) -> Iterator[Row]:
     """What half precision would do to the real encoder's activations, tried on the CPU."""
-    model = fvlc.load(variant="base")
+    model = fvlc.load(LABEL_FREE_MODEL, "base")
     pixels = torch.stack(list(map(model.preprocess, storage.assets().glob("gallery/*.jpg"))))
 
     def activations(kind: torch.dtype | None = None) -> Floats:

@@ -25,6 +25,7 @@ type Work = Callable[[], object] | list[object]
 
 FVLC = Path(sys.executable).with_name("fvlc")
 FEW = 5
+MODEL, METHOD = "cifar100", "label-free"  # The same work in every revision.
 
 _numbers = count()
 
@@ -49,7 +50,7 @@ class Given:
     def model(self) -> Path:
         """Trained now, unless an earlier row has done so."""
         if not (folder := Path(self.out, "model")).exists():
-            fvlc.train(self.data, folder)
+            fvlc.train(self.data, folder, METHOD)
         return folder
 
     def new_path(self, suffix: str = "") -> Path:
@@ -65,7 +66,7 @@ class Given:
 
 @cache
 def loaded(variant: str) -> fvlc.Model:
-    model = fvlc.load(variant=variant)
+    model = fvlc.load(MODEL, variant)
     model.explain([Image.effect_noise((64, 64), 40)])  # Some revisions load their encoder here.
     return model
 
@@ -97,7 +98,7 @@ def smallest_changes(given: Given) -> Work:
 
 
 def train(given: Given) -> Work:
-    return partial(fvlc.train, given.data, Path(given.out, "model"))
+    return partial(fvlc.train, given.data, Path(given.out, "model"), METHOD)
 
 
 def train_again(given: Given, method: str, **concepts: Any) -> Work:
@@ -148,21 +149,26 @@ TIMED: dict[str, Callable[[Given], Work]] = {
     "Train again, pcbm": partial(train_on_labels, method="pcbm"),
     "Train again, pcbm-h on 1,000 new concepts": train_on_new_concepts,
     "Train from names": lambda given: partial(
-        fvlc.train, out=given.new_path(), classes=given.names
+        fvlc.train, out=given.new_path(), method=METHOD, classes=given.names
     ),
     "Evaluate again": evaluate_again,
     "TCAV": lambda given: partial(fvlc.tcav, given.model, given.examples, given.data),
     "Prune": prune,
     "fvlc --help": lambda _: ["--help"],
     "fvlc models": lambda _: ["models"],
-    "fvlc explain": lambda given: ["explain", given.photos[0]],
+    "fvlc explain": lambda given: ["explain", given.photos[0], "--model", MODEL],
     "fvlc export": lambda given: ["export", given.model, "--out", given.new_path(".fvlc")],
     "fvlc import": import_,
 }
 # Commands, since each needs a process of its own.
 WEIGHED: dict[str, Callable[[Given], Work]] = {
-    "Peak memory of fvlc explain": lambda given: ["explain", given.data],
-    "Peak memory of fvlc train": lambda given: ["train", given.data, "--out", given.new_path()],
+    "Peak memory of fvlc explain": lambda given: ["explain", given.data, "--model", MODEL],
+    "Peak memory of fvlc train": lambda given: [
+        "train",
+        given.data,
+        f"--method={METHOD}",
+        f"--out={given.new_path()}",
+    ],
 }
 
 

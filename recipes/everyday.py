@@ -23,7 +23,7 @@ from recipes.shipping import CONCEPTS_CREDIT, beside_zero_shot, ship, train, tri
 # Many of the unlabelled photos show none of the classes.
 REJECTED_SHARE = 0.15
 PERTURBED, OUTSIDERS = 150, 80
-GALLERY = ("cat", "espresso", "rocket", "dandelions", "moose", "goldfish", "windmill", "frying-pan")
+GALLERY = ("cat", "espresso", "rocket", "dandelions", "moose", "goldfish", "windmill", "dog")
 TERMS = "MIT. Keep the credit for the photos that it was calibrated on."
 
 

@@ -16,6 +16,7 @@ NAME = "Photos from new sources (VOC and Corel)"
 
 # Corel numbers its photos by the hundred. Its other classes are themes, not things.
 COREL_CLASSES = {1: "beach", 3: "bus", 5: "elephant", 7: "horse", 8: "mountain"}
+COREL_DRAWINGS = 4
 EVERYDAY_CLASSES = {
     name: name for name in ("beach", "bus", "car", "cat", "elephant", "horse", "mountain", "train")
 }
@@ -38,6 +39,15 @@ def new_photos(classes: Mapping[str, str], per_class: int) -> list[Example]:
         for name, label in classes.items()
         for photo in sample(map(Photo.at, paths[name]), per_class, seed=0)
     ]
+
+
+def new_photos_of_every_theme(per_theme: int) -> list[Photo]:
+    """Also of Corel's people, buildings, flowers and food, which have no one right class."""
+    paths = _voc()
+    for path in COREL.files("src/cbir/corelDB"):
+        if (hundred := int(path.stem) // 100) != COREL_DRAWINGS:
+            paths[str(hundred)].append(path)
+    return [p for theme in paths.values() for p in sample(map(Photo.at, theme), per_theme, seed=0)]
 
 
 def _voc() -> dict[str, list[Path]]:

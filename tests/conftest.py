@@ -16,9 +16,9 @@ from tests import tiny
 from tests.chromium import PATIENCE, chromium
 
 GALLERY = storage.assets() / "gallery"
-LABEL_FREE = ["everyday", "birds", "cifar10", "cifar100", "scenes", "skin"]
+GROUNDED, LABEL_FREE = ["everyday", "birds", "scenes"], ["cifar10", "cifar100", "skin"]
 FAMILY = ["birds-cbm", "birds-cem", "birds-pcbm-h", "shortcut"]
-SHIPPED = ["everyday", *sorted(LABEL_FREE[1:] + FAMILY)]
+SHIPPED = ["everyday", *sorted(GROUNDED[1:] + LABEL_FREE + FAMILY)]
 ROOT = Path(__file__).parents[1]
 STORED = ROOT / "tests" / "stored"
 SHARED = ROOT.parent / "shared" / "data"
@@ -54,6 +54,12 @@ def fresh_home(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def everyday():
     return fvlc.load("everyday")
+
+
+@pytest.fixture(scope="session")
+def cifar100():
+    """A Label-free CBM, on CLIP ViT-B/32."""
+    return fvlc.load("cifar100")
 
 
 @pytest.fixture
@@ -95,7 +101,7 @@ def zoo_concepts():
 @pytest.fixture(scope="session")
 def zoo_model(zoo, zoo_concepts, tmp_path_factory):
     folder = tmp_path_factory.mktemp("runs") / "zoo"
-    fvlc.train(zoo, out=folder, concepts=zoo_concepts)
+    fvlc.train(zoo, folder, "label-free", zoo_concepts)
     return folder
 
 

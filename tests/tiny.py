@@ -64,22 +64,22 @@ def write_photos(root, count=12, seed=0):
     return root
 
 
-def square_photo(colour, seed):
+def square_photo(colour, seed, side=22):
     """Grey blotches with one square of a colour, and the square's centre."""
     rng = np.random.default_rng(seed)
     blotches = Image.fromarray(rng.integers(100, 156, (6, 6), np.uint8)).convert("RGB")
     image, (left, top) = blotches.resize((64, 64)), rng.integers(0, 42, 2).tolist()
-    image.paste(ImageColor.getrgb(colour), (left, top, left + 22, top + 22))
-    return image, (left + 11, top + 11)
+    image.paste(ImageColor.getrgb(colour), (left, top, left + side, top + side))
+    return image, (left + side // 2, top + side // 2)
 
 
-def write_squares(root, count=12, seed=0):
+def write_squares(root, count=12, seed=0, side=22):
     """Photos by class, and two tables that mark each square: as a "spot", and by its colour."""
     spots, colours = ["image,part,x,y"], ["image,concept,x,y"]
     for number, (label, colour) in enumerate(CLASSES.items()):
         (root / "photos" / label).mkdir(parents=True)
         for index in range(count):
-            image, (x, y) = square_photo(colour, [seed, number, index])
+            image, (x, y) = square_photo(colour, [seed, number, index], side)
             image.save(root / "photos" / label / f"{index}.png")
             spots.append(f"{label}/{index}.png,spot,{x},{y}")
             colours.append(f"{label}/{index}.png,{colour},{x},{y}")

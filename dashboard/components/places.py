@@ -28,8 +28,8 @@ def outlined_photo(
     photo: str,
     result: Explanation,
     bars: Sequence[str],
-    chosen: str | None,
-    on_choose: Callable[[str], None],
+    chosen: str | None = None,
+    on_choose: Callable[[str], None] | None = None,
 ) -> None:
     """`bars` are the concepts in the chart. The first few are outlined until another is touched."""
     places = [
@@ -44,7 +44,7 @@ def outlined_photo(
     ]
 
     def choose() -> None:
-        if (name := st.session_state.places["touched"]) in bars:
+        if on_choose and (name := st.session_state.places["touched"]) in bars:
             on_choose(name)
 
     files = sources("places")
@@ -69,9 +69,8 @@ def outlines(place: Floats) -> list[Floats]:
     peak = peak_of(place)
 
     def rank(line: Floats) -> tuple[bool, int]:
-        return bool((line.min(axis=0) <= peak).all() and (peak <= line.max(axis=0)).all()), len(
-            line
-        )
+        holds_peak = (line.min(axis=0) <= peak) & (peak <= line.max(axis=0))
+        return bool(holds_peak.all()), len(line)
 
     return sorted(shares, key=rank, reverse=True)[:MAX_OUTLINES]
 

@@ -17,8 +17,9 @@ from .. import figures, model_cache, text
 from ..charts.explanation import activation_bars, class_bars, concept_bars
 from ..charts.weights import weight_changes
 from ..components.mixer import edits_for, mixer
+from ..components.places import outlined_photo
 from ..session.state import Choice
-from ..views import intervene, stability, stability_panels
+from ..views import explain, intervene, stability, stability_panels
 from .catalogue import Example
 
 SHOWN = 5
@@ -39,7 +40,7 @@ def take_away(example: Example) -> None:
         chart = activation_bars(result, names, "base")
         figures.show(chart, "lesson-concepts", "The concepts that are left")
     with classes:
-        st.caption("3. The answer, from the concepts alone")
+        st.caption("3. The answer")
         figures.show(class_bars(result, "base"), "lesson-classes", "The top classes")
 
 
@@ -96,8 +97,21 @@ def cheat(example: Example) -> None:
             )
 
 
+def ground(example: Example) -> None:
+    choice = example.choice
+    photo, concepts = st.columns([5, 6], gap="large")
+    with photo:
+        outlined_photo(choice.picture.url, choice.result, list(choice.result.top_concepts(SHOWN)))
+        st.caption(choice.picture.credit)
+    with concepts:
+        chart = concept_bars(choice.result, SHOWN, "contribution", "base")
+        figures.show(chart, "concepts", "The grounded reasons")
+        explain.whole_photo_switch(choice, "lesson-whole-photo")
+
+
 STEPS: dict[str, Callable[[Example], None]] = {
-    step.__name__: step for step in (take_away, correct, wobble, four_properties, prune, cheat)
+    step.__name__: step
+    for step in (take_away, correct, wobble, four_properties, prune, cheat, ground)
 }
 
 

@@ -1,6 +1,6 @@
 """What is in my photo, why, and where?"""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import streamlit as st
 from streamlit.delta_generator import DeltaGenerator
@@ -85,7 +85,7 @@ def show() -> None:
 def _places(choice: Choice, shown: list[str], photos: DeltaGenerator) -> None:
     """Every map comes from the pass that gave the answer."""
     with photos:
-        outline(choice, shown, chosen()["concept"], _toggle)
+        outlined_photo(choice.picture.url, choice.result, shown, chosen()["concept"], _toggle)
         st.caption(choice.picture.credit)
     if not (attributions := _choose_concept(choice, shown)):
         return
@@ -99,12 +99,6 @@ def _places(choice: Choice, shown: list[str], photos: DeltaGenerator) -> None:
             _steadiness(attributions)
     except FvlcError as error:
         text.notice(str(error))
-
-
-def outline(
-    choice: Choice, shown: Sequence[str], lit: str | None, on_choose: Callable[[str], None]
-) -> None:
-    outlined_photo(choice.picture.url, choice.result, shown, lit, on_choose)
 
 
 def _toggle(concept: str) -> None:

@@ -142,6 +142,16 @@ def retired_concepts() -> Vocabulary:
     return shipped_vocabulary("retired")
 
 
+def names_for(label: str) -> list[str]:
+    """A class's name, and any others by which photos of it are usually captioned."""
+    return [label, *_other_names().get(plain_name(label), ())]
+
+
+@cache
+def _other_names() -> Vocabulary:
+    return shipped_vocabulary("other_names")
+
+
 def embed_classes(
     encoder: Encoder, classes: Sequence[str], prompts: Sequence[str] = CLASS_PROMPTS
 ) -> Floats:

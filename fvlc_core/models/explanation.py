@@ -206,8 +206,8 @@ class Explanation:
 
         Example:
             >>> [result] = fvlc.load().explain(["assets/gallery/cat.jpg"])
-            >>> result.intervene({"whiskers": -2}).activations_of(["whiskers"])
-            [-2.0]
+            >>> result.intervene({"whiskers": 0}).activations_of(["whiskers"])
+            [0.0]
         """
         activations, offsets, look = self.activations.copy(), self.offsets, self.look
         for concept, value in values.items():

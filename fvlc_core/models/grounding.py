@@ -67,8 +67,8 @@ class Thresholds:
     floor: float = 0.15  # A weaker activation is wrong too often, and counts as not visible.
     # The whole photo's score at which the veto halves a concept: for a class that lists it, for
     # its own words, and for its own words where no class lists it and no locator finds it.
-    veto_by_class: float = 5.5
-    veto_by_words: float = 6.5
+    veto_by_class: float = 6.5
+    veto_by_words: float = 8.0
     veto_unlisted: float = 0.0
     veto_softness: float = 1.3
 

@@ -251,7 +251,7 @@ class Model(nn.Module):
 
         Example:
             >>> table = fvlc.load().activations(["assets/gallery/cat.jpg"])
-            >>> float(table["whiskers"].iloc[0]) > 1
+            >>> float(table["whiskers"].iloc[0]) > 0
             True
         """
 

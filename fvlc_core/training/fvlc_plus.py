@@ -96,9 +96,9 @@ class Guard:
     labels: Indices
     head: Head
     min_overlap: float
-    balanced: bool = False  # Whether each class weighs the same, however few its photos.
-    min_detail: float = MIN_DETAIL
-    max_accuracy_lost: float = MAX_ACCURACY_LOST
+    balanced: bool  # Whether each class weighs the same, however few its photos.
+    min_detail: float
+    max_accuracy_lost: float
 
     def accuracy(self, activations: Floats) -> float:
         """With part credit near a tie. A plain count is so jumpy on a few hundred photos that,
@@ -159,7 +159,9 @@ def fit_fvlc_plus(
             np.concatenate([validation.labels, paired.labels[extra]]),
             head,
             options.min_overlap,
-            balanced=options.class_weights == "balanced",
+            options.class_weights == "balanced",
+            MIN_DETAIL,
+            MAX_ACCURACY_LOST,
         )
         found = steadiest(unfiltered, (clean[ranking], copies[0][ranking]), guarding(reads), guard)
         if found and (reads == "two-view" or found.shrinkage.any()):  # Or it is base itself.

@@ -1,4 +1,4 @@
-"""What a class needs of the pages, in Chromium, with real CLIP and no other host."""
+"""What a class needs of the pages, in Chromium, with real encoders and no other host."""
 
 import csv
 import os
@@ -173,17 +173,20 @@ def test_a_stale_link_falls_back_with_a_notice(page, url):
     )
     expect(headline(page)).to_contain_text("“cat”")
     page.wait_for_url(f"{url}/?lesson=2")
-    page.goto(f"{url}/intervene?set=whiskers:nan&set=nothing:1&set=fur:99&set=a+pet:-1")
-    expect(page.locator(".notice")).to_contain_text(re.compile("nan.*nothing.*fur:99"))
-    expect(page.locator(".slider.changed .name")).to_have_text(["a pet"])
+    page.goto(
+        f"{url}/intervene?set=whiskers:nan&set=nothing:1&set=paws:99&set=antlers:1&set=a+pet:1"
+    )
+    notice = re.compile("nan.*nothing.*paws:99.*was rebuilt, and no longer has “a pet”")
+    expect(page.locator(".notice")).to_contain_text(notice)
+    expect(page.locator(".slider.changed .name")).to_have_text(["antlers"])
 
 
-def test_a_clicked_or_typed_concept_is_mapped_and_charts_are_saved(page, url, everyday):
-    page.goto(url)
-    [result] = everyday.explain([CAT])
+def test_a_clicked_or_typed_concept_is_mapped_and_charts_are_saved(page, url, cifar100):
+    page.goto(f"{url}/?model=cifar100&photo=cat")
+    [result] = cifar100.explain([CAT])
     reasons, bar = result.top_concepts(10), page.locator(".st-key-concepts .bars .point").nth(2)
     bar.click(force=True)
-    seen = fvlc.ask(everyday, CAT, list(reasons)[2])
+    seen = fvlc.ask(cifar100, CAT, list(reasons)[2])
     expect(page.get_by_text(f"“{seen.concept}” scores {seen.score:+.1f}")).to_be_visible()
     expect(page.get_by_text(f"{seen.wobble:.2f} in FVLC+")).to_be_visible()
     assert_accessible(page)
@@ -218,7 +221,7 @@ def test_the_report_stands_alone(page, url, photo, everyday):
     page.goto("about:blank")
     page.set_content(report)
     tcpc = fvlc.compare(everyday, photo, fvlc.Perturbation("jpeg", 0.7)).tcpc
-    for words in (verdict, f"TCPC {tcpc:.3f}", "“<i>orange</i>” scores", *result.top_concepts(3)):
+    for words in (verdict, f"TCPC {tcpc:.3f}", "“<i>orange</i>”", *result.top_concepts(3)):
         expect(page.locator("main")).to_contain_text(words)
     assert page.evaluate("[...document.images].map(i => i.naturalWidth)") == [640, 448, 224, 224]
     assert_accessible(page)
@@ -250,12 +253,13 @@ def test_many_photos_become_a_table(page, url, everyday):
 def test_each_lesson_runs_asks_and_answers(page, url):
     page.goto(f"{url}/learn")
     actions = [
-        (lambda: page.get_by_role("slider").press("End"), "The answer is “tiger”"),
-        (page.get_by_role("button", name="Set pronged flatware to absent").click, "says “spoon”"),
+        (lambda: page.get_by_role("slider").press("End"), "The answer is “street”"),
+        (page.get_by_role("button", name="Set golden wheat to absent").click, "says “dandelion”"),
         (lambda: page.get_by_role("slider").press("End"), "Noise replaced"),
         (lambda: None, "FVLC+: 4 of 4 hold"),
         (page.get_by_role("radiogroup").get_by_text("a sunflower").click, "That fixes"),
         (page.get_by_text("Cheat", exact=True).click, "its TCPC is 0.00"),
+        (page.get_by_text("Compare with whole-photo concepts").click, "have no place"),
     ]
     for lesson, (act, outcome) in zip(lessons(), actions, strict=True):
         expect(page.get_by_text(lesson.average.sentence)).to_be_visible()
@@ -328,7 +332,7 @@ def test_uploads_are_freed_when_replaced_and_when_their_visitor_leaves(browser, 
         for data, label in (photo, "goldfish"), ((GALLERY / "rocket.jpg").read_bytes(), "rocket"):
             upload(page, data)
             expect(page.get_by_text(f"Why “{label}”?")).to_be_visible()
-        image = page.get_by_alt_text("The whole photo").get_attribute("src")
+        image = page.locator(".places img").get_attribute("src")
         wait_for(1)
         cookies = context.storage_state()
     wait_for(0)

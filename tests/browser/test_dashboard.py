@@ -1,4 +1,4 @@
-"""The pages, in Chromium, with real CLIP."""
+"""The pages, in Chromium, with real encoders."""
 
 import re
 import shutil
@@ -80,7 +80,9 @@ def test_upload_perturb_and_intervene(page, url, photo, everyday, activity):
     upload(page, photo)
     [result] = everyday.explain([photo])
     expect(headline(page)).to_contain_text(f"“goldfish” ({result.probabilities.max():.0%})")
-    expect(page.locator(".st-key-concepts .ytick")).to_have_text(list(result.top_concepts(10)))
+    expect(page.locator(".st-key-concepts .ytick")).to_have_text(
+        [*result.top_concepts(10), "Overall look"]
+    )
 
     go_to(page, "Stability")
     expect(headline(page)).to_contain_text("Noise replaced")
@@ -139,8 +141,8 @@ def test_words_and_attacks_are_live_on_the_stability_page(page, url):
     assert min(map(float, shown_tcpcs(page).all_inner_texts())) > 0.4
 
 
-def test_the_sweep_the_properties_and_the_papers_figure(page, url, everyday):
-    page.goto(f"{url}/stability")
+def test_the_sweep_the_properties_and_the_papers_figure(page, url, cifar100):
+    page.goto(f"{url}/stability?model=cifar100&photo=cat")
     show(page, "Strength sweep")
     expect(page.locator(".mark-line path")).to_have_count(9)
     show(page, "Four properties")
@@ -150,8 +152,8 @@ def test_the_sweep_the_properties_and_the_papers_figure(page, url, everyday):
     page.keyboard.press("Enter")
     expect(plus).to_contain_text("2 of 4 hold")
     show(page, "The paper's figure")
-    noisy = fvlc.compare(everyday, GALLERY / "cat.jpg", fvlc.Perturbation("noise", 0.7)).after
-    [base] = fvlc.load(variant="base").explain([GALLERY / "cat.jpg"])
+    noisy = fvlc.compare(cifar100, GALLERY / "cat.jpg", fvlc.Perturbation("noise", 0.7)).after
+    [base] = fvlc.load("cifar100", "base").explain([GALLERY / "cat.jpg"])
     values = [f"{value:+.2f}" for value in noisy.activations_of(base.top_concepts(10))]
     expect(page.locator(".js-plotly-plot").nth(2).locator(".bartext")).to_have_text(values)
 
@@ -179,13 +181,13 @@ def test_sliders_follow_the_visitor_until_a_new_photo(page, url, photo):
     page.get_by_role("searchbox").fill("floppy EARS")
     page.keyboard.press("Enter")
     page.get_by_role("button", name="Set floppy ears to present").click()
-    page.get_by_role("button", name="Set tabby stripes to absent").click()
+    page.get_by_role("button", name="Set striped fur to absent").click()
     expect(headline(page)).to_contain_text("2 concepts changed")
     names = slider_names(page)
     go_to(page, "Explain")
     expect(headline(page)).to_contain_text("This looks like")
     go_to(page, "Intervene")
-    expect(page.locator(".slider.changed .name")).to_have_text(["floppy ears", "tabby stripes"])
+    expect(page.locator(".slider.changed .name")).to_have_text(["floppy ears", "striped fur"])
     assert slider_names(page) == names
     page.get_by_role("button", name="Undo").click()
     expect(headline(page)).to_contain_text("1 concept changed")
@@ -216,10 +218,10 @@ def test_the_controls_on_explain_work_and_are_kept(page, url):
     page.get_by_text("Activation", exact=True).click()
     expect(page.locator(".st-key-concepts .xtitle")).to_contain_text(["Activation"])
     page.get_by_role("slider").press("End")
-    expect(page.locator(".st-key-concepts .ytick")).to_have_count(30)
     page.get_by_text("Base", exact=True).click()
     page.get_by_role("img", name="espresso").click()
     pick(page, "Model", "cifar10")
+    expect(page.locator(".st-key-concepts .ytick")).to_have_count(30)
     [result] = fvlc.load("cifar10", "base").explain([GALLERY / "espresso.jpg"])
     answer = f"“{result.label}” ({result.probabilities.max():.0%})"
     expect(headline(page)).to_have_text(f"No class fits well. The nearest is {answer}.")
@@ -351,8 +353,8 @@ def test_the_models_page_compares_the_methods(page, url):
 
 
 def test_the_concepts_page_ranks_photos_and_tests_uploaded_examples(page, url, zoo, activity):
-    page.goto(f"{url}/concepts")
-    expect(headline(page)).to_contain_text("“feathers” speaks for")
+    page.goto(f"{url}/concepts?model=cifar100")
+    expect(headline(page)).to_contain_text("” speaks for")
     expect(page.locator(".tiles img")).to_have_count(12)
     pick(page, "Pick a concept", "<b>a snowy peak", closing=False)
     expect(headline(page)).to_have_text("“<b>a snowy peak” is not one of this model's concepts.")
@@ -390,14 +392,14 @@ def test_a_damaged_model_is_a_sentence_and_the_others_still_work(page, url, zoo_
         ("stability", ".ytick"),
         ("intervene", ".slider"),
         ("models", ".sankey-node"),
-        ("concepts", ".ytick"),
+        ("concepts?model=cifar100", ".ytick"),
     ],
 )
 def test_a_phone_needs_no_sideways_scrolling(page, url, path, last):
     page.set_viewport_size({"width": 390, "height": 844})
     page.goto(f"{url}/{path}")
     expect(page.locator(last).last).to_be_attached()
-    first = "stSelectbox" if path in ("models", "concepts") else "stFileUploaderDropzone"
+    first = "stSelectbox" if path.startswith(("models", "concepts")) else "stFileUploaderDropzone"
     expect(page.get_by_test_id(first).first).to_be_in_viewport()
     expect(page.get_by_test_id("stMainMenu")).to_be_in_viewport()
     assert page.get_by_test_id("stMain").evaluate("main => main.scrollWidth <= main.clientWidth")

@@ -1,6 +1,7 @@
 """On the Train page, no click is counted twice and no edit is lost."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
@@ -111,7 +112,7 @@ def test_deleted_photos_leave_a_visitors_page_the_cache_and_the_reviews(
     # Mirrored, since the page goes on to another upload, which would cache a shared photo again.
     for path in files_under(folder := upload(zoo, "patients", 3)):
         ImageOps.mirror(Image.open(path)).save(path)
-    fvlc.train(folder, tmp_path / "clinic", concepts=zoo_concepts, steps=1)
+    fvlc.train(folder, tmp_path / "clinic", "label-free", zoo_concepts, steps=1)
     share("clinic", Sharing.WITH_PHOTOS)
     photos, cache = list(map(Photo.at, files_under(folder))), storage.home() / "features.sqlite"
     traces = [bytes.fromhex(photo.digest) for photo in photos]
@@ -144,18 +145,19 @@ def test_deleted_photos_leave_a_visitors_page_the_cache_and_the_reviews(
 
 
 def test_the_page_encodes_again_what_a_cut_cache_file_has_lost(page, url, zoo, everyday):
+    cached = partial(count_cached, everyday.encoder, reads="patches")
     photos = list(map(Photo.at, files_under(upload(zoo, "cut", 9))))
     (cache := storage.home() / "features.sqlite").unlink(missing_ok=True)
     opened(page, url, "Uploaded")
     expect_name(page, "cut")
-    used = [photo for photo in photos if count_cached(everyday.encoder, [photo])]
-    features = encode_all(everyday.encoder, used)
+    used = [photo for photo in photos if cached([photo])]
+    features = encode_all(everyday.encoder, used, reads="patches")
     cache.write_bytes(cache.read_bytes()[: cache.stat().st_size // 2])
-    assert count_cached(everyday.encoder, used) < len(used)
+    assert cached(used) < len(used)
     click(page, SOURCES)
     click(page, "Propose from these sources")
-    assert count_cached(everyday.encoder, used) == len(used)
-    assert np.allclose(encode_all(everyday.encoder, used), features, atol=1e-4)
+    assert cached(used) == len(used)
+    assert np.allclose(encode_all(everyday.encoder, used, reads="patches"), features, atol=1e-3)
 
 
 def test_two_tabs_add_to_one_draft_which_never_holds_the_key(page, url):

@@ -104,7 +104,7 @@ def test_resnet_becomes_a_label_free_cbm_that_every_page_opens(page, url, resnet
     click(page, "Test with TCAV")
     expect(headline(page)).to_contain_text("“Striped”")
     go_to(page, "Learn")
-    expect(page.get_by_text("The answer is “cat”")).to_be_visible()
+    expect(page.get_by_text("The answer is “car”")).to_be_visible()
 
 
 def test_a_model_that_reads_no_text_offers_no_new_words(page, url, resnet):

@@ -76,7 +76,7 @@ def test_an_export_answers_only_the_owners_browser(page, url, mine, assert_priva
 
 
 def test_photos_and_their_table_answer_only_their_visitor(page, url, assert_private):
-    page.goto(url)
+    page.goto(f"{url}/?model=cifar10")
     page.locator("input[type=file]").set_input_files([GALLERY / "rocket.jpg", GALLERY / "cat.jpg"])
     expect(page.get_by_text("Your photo")).to_be_visible()
     settle(page)

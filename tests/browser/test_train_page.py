@@ -69,6 +69,12 @@ def answer(page, option):
     click(page, "Read it this way")
 
 
+def label_free(page):
+    """Its encoder is the quicker one."""
+    pick(page, "Method", "Label-free")
+    settle(page)
+
+
 def train(page):
     page.locator(".st-key-train button").click()
 
@@ -121,9 +127,7 @@ def test_a_messy_zip_becomes_a_model_that_works_on_every_page(owner, url, zoo):
     expect(owner.locator(".tiles img")).to_have_count(3)
     expect(owner.get_by_text("trip/cat/copy.jpg is a copy of trip/cat/0.jpg")).to_be_visible()
     expect(owner.get_by_text("trip/cat/**page**.jpg is a web page")).to_be_visible()
-    expect(owner.get_by_text(re.compile(r"About \d+ seconds on \d+ CPU cores?"))).to_be_visible(
-        timeout=SLOW
-    )
+    expect(owner.get_by_text(re.compile(r"About .* on \d+ CPU cores?"))).to_be_visible(timeout=SLOW)
 
     click(owner, "Your own list, a language model or ConceptNet")
     enter(owner, "Your own, one a line", "\n".join(["to be renamed", "to be dropped", *AWKWARD]))
@@ -142,7 +146,9 @@ def test_a_messy_zip_becomes_a_model_that_works_on_every_page(owner, url, zoo):
     expect(headline(owner)).to_contain_text("“My-trip” is")
     owner.reload()
     expect_ready(owner, "My-trip")
-    concepts = set(fvlc.load("My-trip").concepts)
+    card = fvlc.load("My-trip").card
+    concepts = set(card.concepts)
+    assert card.method == "grounded"
     assert {"a renamed concept", "whiskers", restored, *AWKWARD} <= concepts
     assert not {"to be renamed", "to be dropped"} & concepts
     expect(owner.locator(".role-axis-label").get_by_text("<b>moose")).to_have_count(2)
@@ -170,6 +176,7 @@ def test_the_demonstration_draws_live_curves_and_runs_can_be_compared(owner):
     click(owner, "New run")
     click(owner, "Class names")
     enter(owner, "Class names, with commas", "cat, moose, <b>x</b>")
+    label_free(owner)
     click(owner, "Every setting")
     enter(owner, re.compile("^Steps$"), "90000")
     train(owner)
@@ -196,6 +203,7 @@ def test_the_demonstration_draws_live_curves_and_runs_can_be_compared(owner):
 def test_a_language_model_is_asked_and_a_concept_added_in_the_editor(owner):
     click(owner, "Class names")
     enter(owner, "Class names, with commas", "cat, moose")
+    label_free(owner)
     click(owner, "Your own list, a language model or ConceptNet")
     click(owner, "The built-in vocabulary")
     with scripted_server() as server:
@@ -274,6 +282,7 @@ def test_an_ambiguous_zip_is_settled_by_the_picker_and_trained_as_chosen(owner, 
     owner.get_by_role("button", name="Undo the last answer").dblclick(delay=80)
     answer(owner, "'animal'")
     expect(answers).to_contain_text(["cp1252", "'animal'"])
+    label_free(owner)
 
     click(owner, "Your own list, a language model or ConceptNet")
     listed = {"name": "own.txt", "mimeType": "text/plain", "buffer": "毛\n鹿角".encode("gbk")}
@@ -352,6 +361,7 @@ def test_a_label_free_cbm_trains_on_a_timm_encoder_with_clip_as_its_teacher(owne
             zipped.write(path, path.relative_to(zoo))
     upload(owner, file.getvalue(), "backbone.zip")
     expect(owner.get_by_text("15 photos in 3 classes")).to_be_visible()
+    label_free(owner)
     click(owner, "Quick")
     click(owner, "Every setting")
     owner.get_by_role("combobox", name="Encoder").click()
@@ -367,7 +377,7 @@ def test_a_label_free_cbm_trains_on_a_timm_encoder_with_clip_as_its_teacher(owne
 def test_a_model_and_its_photos_are_the_owners_until_they_say_otherwise(
     page, visitor, url, zoo, zoo_concepts, tmp_path
 ):
-    fvlc.train(zoo, tmp_path / "secret", concepts=zoo_concepts, steps=1)
+    fvlc.train(zoo, tmp_path / "secret", "label-free", zoo_concepts, steps=1)
     assert models_offered(visitor, url) == SHIPPED
     visitor.keyboard.press("Escape")
     click(visitor, "All models")

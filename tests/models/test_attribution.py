@@ -23,20 +23,27 @@ def pair():
     return photo
 
 
+@pytest.mark.parametrize("name", ["everyday", "cifar100"])
 @pytest.mark.parametrize("variant", ["base", "fvlc-plus"])
-def test_each_concepts_map_is_hottest_on_its_own_thing(pair, variant):
-    model = fvlc.load(variant=variant)
-    for concept, corner in {"fins": 0, "big yellow petals, typed in": 1}.items():
+def test_each_concepts_map_is_hottest_on_its_own_thing(pair, name, variant):
+    model = fvlc.load(name, variant)
+    for concept, corner in {"fins": 0, "big yellow petals": 1}.items():
         heat = fvlc.ask(model, pair, concept).heat
         assert heat.shape == (224, 224) and (heat.min(), heat.max()) == (0, 1)
         quarters = heat.reshape(2, 112, 2, 112).mean(axis=(1, 3))
         assert quarters[corner, corner] == quarters.max()
 
 
-def test_typed_words_are_read_as_the_variant_reads_its_own(everyday):
-    [result], layer = everyday.explain([CAT]), everyday.concept_layer
-    words = embed_concepts(everyday.encoder, ["whiskers"])
-    typed = layer.for_directions(words, everyday.checkpoint.statistics)
+def test_a_concept_with_no_place_has_no_score_and_a_blank_map(everyday):
+    for concept in ("antlers", "a striped woolly scarf"):
+        seen = fvlc.ask(everyday, CAT, concept)
+        assert seen.score == 0 and not seen.heat.any()
+
+
+def test_typed_words_are_read_as_the_variant_reads_its_own(cifar100):
+    [result], layer = cifar100.explain([CAT]), cifar100.concept_layer
+    words = embed_concepts(cifar100.encoder, ["whiskers"])
+    typed = layer.for_directions(words, cifar100.checkpoint.statistics)
     [activations] = infer(typed, result.features[None])
     assert activations == pytest.approx(result.activations_of(["whiskers"]), abs=0.05)
 
@@ -65,7 +72,7 @@ def test_a_convolutional_layer_is_a_map_too(everyday):
     assert held.shape == gradient.shape == (1, 256, 14, 14) and gradient.any()
 
 
-@pytest.mark.parametrize(("words", "cause"), [(" ", "Name a concept"), ("a b " * 50, "75 tokens")])
+@pytest.mark.parametrize(("words", "cause"), [(" ", "Name a concept"), ("a b " * 50, "62 tokens")])
 def test_unusable_words_are_refused(everyday, words, cause):
     with pytest.raises(fvlc.FvlcError, match=cause):
         _ = fvlc.ask(everyday, CAT, words).score

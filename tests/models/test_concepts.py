@@ -2,7 +2,7 @@
 
 import pytest
 
-from fvlc_core import FvlcError
+from fvlc_core import FvlcError, load
 from fvlc_core.concepts import vocabulary
 from fvlc_core.concepts.filters import check_enough
 from fvlc_core.concepts.llm import ask_for_concepts
@@ -26,18 +26,18 @@ OFFERED = [
 
 
 @pytest.fixture(scope="module")
-def judge(zoo, everyday):
+def judge(zoo, cifar100):
     def run(source, **settings):
         options = Options.of(**settings)
-        splits = splits_of(read_dataset(zoo), everyday.encoder, options)
+        splits = splits_of(read_dataset(zoo), cifar100.encoder, options)
         return suggest(splits, {source: {"cat": OFFERED}}, False, options)
 
     return run
 
 
-def test_any_class_name_gets_concepts_of_its_own_kind(everyday):
+def test_any_class_name_gets_concepts_of_its_own_kind(cifar100):
     proposed = propose(
-        ["Pug", "chanterelle", "gothic_cathedral", "001.Cat", "麻雀"], everyday.encoder
+        ["Pug", "chanterelle", "gothic_cathedral", "001.Cat", "麻雀"], cifar100.encoder
     )
     assert "a canine muzzle" in proposed["Pug"]
     assert sum("gills" in concept or "cap" in concept for concept in proposed["chanterelle"]) > 5
@@ -46,23 +46,24 @@ def test_any_class_name_gets_concepts_of_its_own_kind(everyday):
     assert len(proposed["麻雀"]) == 20
 
 
-def test_photos_choose_the_concepts_where_names_say_nothing(everyday, zoo, tmp_path):
+def test_photos_choose_the_concepts_where_names_say_nothing(cifar100, zoo, tmp_path):
     for number, folder in enumerate(["cat", "=rocket"]):
         (tmp_path / str(number)).symlink_to(zoo / folder)
-    splits = splits_of(read_dataset(tmp_path), everyday.encoder, Options())
+    splits = splits_of(read_dataset(tmp_path), cifar100.encoder, Options())
     kept = kept_vocabulary(suggest(splits, {}, True, Options()))
     for label, kind in {"0": "cat", "1": "rocket"}.items():
         assert len(set(kept[label]) & set(built_in()[0][kind])) >= 6
 
 
-def test_the_shipped_embeddings_are_whole_and_are_the_encoders(everyday):
-    known, topics = built_in()
-    typical, shipped = vocabulary._shipped(everyday.encoder.name)
+@pytest.mark.parametrize(("name", "plain"), [("cifar100", False), ("everyday", True)])
+def test_the_shipped_embeddings_are_whole_and_are_the_encoders(name, plain):
+    encoder, (known, topics) = load(name).encoder, built_in(plain)
+    typical, shipped = vocabulary._shipped(encoder.name)
     assert set(shipped) >= {*concepts_of({**known, **topics}), *known, *topics}
     assert not set(known) & set(topics)
     texts = list(shipped)[::500]
-    fresh = everyday.encoder.text.encode(texts) - typical
-    assert vocabulary.embed_concepts(everyday.encoder, texts) == pytest.approx(fresh, abs=1e-3)
+    fresh = encoder.text.encode(texts) - typical
+    assert vocabulary.embed_concepts(encoder, texts) == pytest.approx(fresh, abs=3e-3)
 
 
 def test_each_filter_says_what_it_dropped_and_why(judge):

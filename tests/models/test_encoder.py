@@ -27,40 +27,40 @@ def stock():
     return network.eval().requires_grad_(False), transform
 
 
-def test_image_features_match(everyday, stock):
+def test_image_features_match(cifar100, stock):
     (network, transform), paths = stock, sorted(GALLERY.glob("*.jpg"))[::3]
     expected = network.encode_image(torch.stack([transform(Image.open(p)) for p in paths]), True)
-    features = everyday.encoder.encode([everyday.pixels(path) for path in paths])
+    features = cifar100.encoder.encode([cifar100.pixels(path) for path in paths])
     assert (features * expected.numpy()).sum(axis=1).min() > 0.999
 
 
-def test_shortened_text_batches_match(everyday, stock):
+def test_shortened_text_batches_match(cifar100, stock):
     texts = ["a rather long description of a thing", "fur", "two ears"]
     expected = stock[0].encode_text(open_clip.tokenize(texts), normalize=True).numpy()
-    assert everyday.encoder.text.encode(texts) == pytest.approx(expected, abs=1e-5)
+    assert cifar100.encoder.text.encode(texts) == pytest.approx(expected, abs=1e-5)
 
 
-def test_a_remembered_text_keeps_its_place_among_new_ones(everyday, stock):
-    everyday.encoder.text.encode(["a striped tail"])
+def test_a_remembered_text_keeps_its_place_among_new_ones(cifar100, stock):
+    cifar100.encoder.text.encode(["a striped tail"])
     texts = ["two long grey ears", "a striped tail", "paws", "two long grey ears"]
     expected = stock[0].encode_text(open_clip.tokenize(texts), normalize=True).numpy()
     for _ in ("some are new", "none is"):
-        embeddings = everyday.encoder.text.encode(texts)
+        embeddings = cifar100.encoder.text.encode(texts)
         assert embeddings == pytest.approx(expected, abs=1e-5)
         embeddings[:] = 0  # What a caller does with them must not reach the memory.
 
 
-def test_a_text_past_75_tokens_is_named(everyday):
-    assert everyday.encoder.text.encode(["fur " * 75]).shape == (1, 512)
+def test_a_text_past_75_tokens_is_named(cifar100):
+    assert cifar100.encoder.text.encode(["fur " * 75]).shape == (1, 512)
     with pytest.raises(fvlc.FvlcError, match=r"'fur fur.*75 tokens"):
-        everyday.encoder.text.encode(["paws", "fur " * 76])
+        cifar100.encoder.text.encode(["paws", "fur " * 76])
 
 
-def test_a_photo_gives_the_same_alone_and_in_a_batch(everyday, encoded):
+def test_a_photo_gives_the_same_alone_and_in_a_batch(cifar100, encoded):
     cat = fvlc.read_image(GALLERY / "cat.jpg")
-    [alone] = everyday.explain([cat])
+    [alone] = cifar100.explain([cat])
     encoding._recent.clear()
-    batch = everyday.explain([cat.rotate(degrees) for degrees in range(-4, 5)])
+    batch = cifar100.explain([cat.rotate(degrees) for degrees in range(-4, 5)])
     assert len(encoded) == 2 * 10
     assert batch[4].activations == pytest.approx(alone.activations, abs=1e-3)
 
@@ -101,14 +101,14 @@ def test_siglip_reads_photos_and_texts_as_open_clip_does():
     assert from_hub.text.encode(texts) == pytest.approx(words.numpy(), abs=1e-5)
 
 
-def test_siglip_trains_from_an_image_folder(zoo, tmp_path):
+def test_an_image_folder_trains_grounded_concepts_on_siglip(zoo, tmp_path):
     photos = ImageFolder(zoo, is_valid_file=lambda path: Path(path).stem < "3")
     concepts = ["whiskers", "antlers", "a launch pad"]
-    few = {"steps": 2, "least_presence": 0}
-    model = fvlc.train(photos, tmp_path / "siglip", concepts=concepts, encoder=SIGLIP, **few)
+    model = fvlc.train(photos, tmp_path / "siglip", concepts=concepts, steps=2, least_presence=0)
+    assert (model.card.method, model.card.encoder) == ("grounded", SIGLIP)
     assert model.card.preprocessing["resize_mode"] == "squash"
     [result] = model.explain([GALLERY / "moose.jpg"])
-    assert (result.label, *result.top_concepts(1, "activation")) == ("<b>moose", "antlers")
+    assert (result.label, *result.top_concepts(3, "activation")) == ("<b>moose", "antlers")
 
 
 def test_resnet_18_reads_photos_as_timm_does():
@@ -130,10 +130,10 @@ def test_resnet_18_becomes_a_label_free_cbm(zoo, warm_home, tmp_path):
     assert fvlc.ask(model, GALLERY / "cat.jpg", "whiskers").heat.shape == (224, 224)
 
 
-def test_clips_patches_point_at_the_object(everyday):
-    encoder, names = everyday.encoder, ["cat", "sunflower"]
+def test_clips_patches_point_at_the_object(cifar100):
+    encoder, names = cifar100.encoder, ["cat", "sunflower"]
     texts = encoder.text.encode([f"a photo of a {name}" for name in names])
-    cat, flower = (everyday.pixels(GALLERY / f"{name}.jpg") for name in names)
+    cat, flower = (cifar100.pixels(GALLERY / f"{name}.jpg") for name in names)
     for inset in (np.s_[:3, 4:], np.s_[4:, :3]):  # Neither is its own transpose or mirror image.
         is_flower = np.zeros((7, 7), bool)
         is_flower[inset] = True

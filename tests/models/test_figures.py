@@ -29,9 +29,9 @@ QUICK = {"label-free": {"steps": 1}, "cem": {"cem_steps": 150}}
 
 
 @pytest.fixture(scope="module")
-def demo(everyday):
+def demo(cifar100):
     """Four classes of the photos that ship as features, so that nothing has to be encoded."""
-    parts = shipped_samples(everyday.encoder, "demo")
+    parts = shipped_samples(cifar100.encoder, "demo")
     return Splits(DEMO_CLASSES[:4], *(part.where(part.labels < 4) for part in parts))
 
 
@@ -91,7 +91,7 @@ def test_a_class_with_no_photo_to_measure_leaves_no_balanced_accuracy(
     assert summary(card)[0].endswith("only some of its classes")
 
 
-@pytest.mark.parametrize("method", all_methods())
+@pytest.mark.parametrize("method", [n for n, m in all_methods().items() if m.reads == "pooled"])
 def test_confidence_matches_accuracy_on_random_labels(meaningless, method):
     concepts = ConceptLabels("abcd", meaningless.classes, np.eye(4), by_class=True)
     if "labels" not in all_methods()[method].learns_from:

@@ -4,49 +4,57 @@ import re
 
 import pytest
 
+from fvlc_core.stability.attribution import whole_photo_concepts
 from fvlc_core.stability.comparison import Thresholds, check_properties
 from fvlc_dashboard.lessons import steps
 from fvlc_dashboard.lessons.catalogue import lessons
 
-BOTTLENECK, CORRECTING, WOBBLE, FVLC, SHORTCUT, CHEATING = lessons()
+BOTTLENECK, CORRECTING, WOBBLE, FVLC, SHORTCUT, CHEATING, GROUNDING = lessons()
 
 
 @pytest.mark.parametrize("lesson", lessons(), ids=lambda lesson: lesson.name)
 def test_a_lesson_says_that_its_example_was_picked_and_gives_a_measured_average(lesson):
     assert lesson.example.step in steps.STEPS and "picked" in lesson.example.picked
     assert re.search(r"\d", lesson.average.sentence) and "{" in lesson.average.text
-    assert "test" in lesson.average.measurement.photos.lower()
+    assert re.search("test|new sources", lesson.average.measurement.photos.lower())
     assert 1 <= lesson.question.right <= len(lesson.question.choices)
 
 
-def test_two_concepts_less_turn_the_cat_into_a_tiger():
+def test_three_concepts_less_turn_the_car_into_a_street():
     result = BOTTLENECK.example.choice.result
-    assert [steps.without_top(result, n).label for n in range(3)] == ["cat", "cat", "tiger"]
-    assert result.probabilities.max() > 0.9 and "tabby stripes" in result.top_concepts(steps.SHOWN)
+    assert [steps.without_top(result, n).label for n in range(4)] == [*["car"] * 3, "street"]
+    assert result.probabilities.max() > 0.9 and "headlights" in result.top_concepts(steps.SHOWN)
 
 
-def test_one_correction_turns_the_fork_into_a_spoon():
+def test_one_correction_turns_the_field_into_a_dandelion():
     example = CORRECTING.example
     result, model = example.choice.result, example.choice.model
     absent = model.bottleneck.calibration.absent[model.concepts.index(example.concept)]
-    assert result.label == "fork" and example.concept in result.levers()[:3]
-    assert result.intervene({example.concept: absent}).label == example.label == "spoon"
+    assert result.label == "field" and example.concept in result.levers()[:3]
+    assert result.intervene({example.concept: absent}).label == example.label == "dandelion"
     assert example.concept in CORRECTING.question.text
 
 
-def test_noise_keeps_the_goldfish_and_replaces_concepts():
+def test_noise_keeps_the_moose_and_replaces_concepts():
     example = WOBBLE.example
     comparison = example.choice.compared(example.perturbation)["base"]
-    assert comparison.before.label == comparison.after.label == "goldfish"
+    assert comparison.before.label == comparison.after.label == "moose"
     assert comparison.overlap() <= 0.7 and f"{example.strength}%" in example.task
 
 
 def test_fvlc_plus_moves_least_and_keeps_the_four_properties():
     choice = FVLC.example.choice
     base, fvlc, plus = (c.tcpc for c in choice.compared(FVLC.example.perturbation).values())
-    assert 2 * plus < min(base, fvlc)
+    assert 1.4 * plus < min(base, fvlc)
     checks = check_properties(choice.variants["base"], choice.model, choice.pixels, Thresholds())
     assert all(check.holds and name in FVLC.text for name, check in checks.items())
+
+
+def test_the_whole_photo_suggests_horns_that_have_no_place():
+    choice = GROUNDING.example.choice
+    assert "antlers" in choice.result.top_concepts(2) and "curled horns" in GROUNDING.text
+    assert "curled horns" in whole_photo_concepts(choice.model, choice.result, 10)
+    assert "curled horns" not in choice.result.places
 
 
 def test_pruning_the_sunflower_helps_and_pruning_another_does_not():

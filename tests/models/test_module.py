@@ -11,7 +11,7 @@ from captum.attr import IntegratedGradients
 import fvlc_core as fvlc
 from fvlc_core.encoders.encoder import checksum
 from fvlc_core.models.model import load_variants
-from tests.conftest import GALLERY, SHIPPED, STORED
+from tests.conftest import FAMILY, GALLERY, LABEL_FREE, STORED
 
 PHOTOS = [GALLERY / "cat.jpg", GALLERY / "parrot.jpg"]
 RECORDED = safetensors.numpy.load_file(STORED / "format-1" / "outputs.safetensors")
@@ -32,7 +32,7 @@ def outputs(model):
     return found
 
 
-@pytest.mark.parametrize("name", [*SHIPPED, "stored"])
+@pytest.mark.parametrize("name", [*LABEL_FREE, *FAMILY, "stored"])
 def test_a_model_gives_its_recorded_outputs_in_either_format(name, tmp_path, fresh_home):
     source = PETS if name == "stored" else name
     fvlc.load(source).save(tmp_path / "again")
@@ -48,17 +48,28 @@ def test_a_model_gives_its_recorded_outputs_in_either_format(name, tmp_path, fre
             np.testing.assert_allclose(values, RECORDED[key], atol=1e-3, rtol=0, err_msg=key)
 
 
-def test_captums_integrated_gradients_add_up_on_the_default_variant(everyday):
-    pixels, target = everyday.preprocess(PHOTOS[0])[None], everyday.classes.index("cat")
-    assert everyday.variant == "fvlc-plus"
-    # A short path, which few steps can follow.
-    baseline = pixels.lerp(everyday.preprocess(PHOTOS[1])[None], 0.2)
-    attributions = IntegratedGradients(everyday).attribute(pixels, baseline, target, n_steps=5)
+def test_a_grounded_model_gives_its_explanation_with_gradients(everyday):
+    pixels = everyday.preprocess(PHOTOS[0])[None].requires_grad_()
+    [logits], [result] = everyday(pixels), everyday.explain(PHOTOS[:1])
+    assert logits.tolist() == pytest.approx(result.logits, abs=0.01)
+    [gradient] = torch.autograd.grad(logits.max(), pixels)
+    step = 0.02 * gradient / gradient.norm()
     with torch.no_grad():
-        logits = everyday(torch.cat([pixels, baseline]))
+        gain = everyday(pixels + step).max() - everyday(pixels - step).max()
+    assert float(gain) == pytest.approx(2 * float((gradient * step).sum()), rel=0.2)
+
+
+def test_captums_integrated_gradients_add_up_on_the_default_variant(cifar100):
+    pixels, target = cifar100.preprocess(PHOTOS[0])[None], cifar100.classes.index("tiger")
+    assert cifar100.variant == "fvlc-plus"
+    # A short path, which few steps can follow.
+    baseline = pixels.lerp(cifar100.preprocess(PHOTOS[1])[None], 0.2)
+    attributions = IntegratedGradients(cifar100).attribute(pixels, baseline, target, n_steps=5)
+    with torch.no_grad():
+        logits = cifar100(torch.cat([pixels, baseline]))
     gain = float(logits[0, target] - logits[1, target])
     assert abs(gain) > 0.2 and float(attributions.sum()) == pytest.approx(gain, rel=0.1)
-    assert logits[0].numpy() == pytest.approx(everyday.explain(PHOTOS[:1])[0].logits, abs=1e-3)
+    assert logits[0].numpy() == pytest.approx(cifar100.explain(PHOTOS[:1])[0].logits, abs=1e-3)
 
 
 def test_a_step_in_a_users_own_loop_changes_the_head_and_an_adapter(tmp_path, fresh_home):

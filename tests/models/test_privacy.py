@@ -38,7 +38,7 @@ def test_the_photo_that_set_the_least_score_cannot_be_told_by_it():
 
 def test_so_does_that_of_a_stored_model_or_of_one_with_more_concepts_than_features(tmp_path):
     assert_same_answers(PETS)
-    assert_same_answers(shutil.copytree(storage.shipped_models() / "birds", tmp_path / "birds"))
+    assert_same_answers(shutil.copytree(storage.shipped_models() / "cifar100", tmp_path / "large"))
     assert not len(received(PETS).fitted_on)
 
 

@@ -36,7 +36,11 @@ def test_json_holds_pythons_numbers(fvlc, everyday):
 
 
 def test_a_folder_gives_a_row_a_photo(fvlc, caplog):
-    rows = list(csv.DictReader(fvlc("explain", GALLERY, "--csv", "--top", 2).out.splitlines()))
+    rows = list(
+        csv.DictReader(
+            fvlc("explain", GALLERY, "--csv", "--top", 2, "--model", "cifar10").out.splitlines()
+        )
+    )
     assert [len(rows), rows[0]["label"], list(rows[0])[-1]] == [21, "cat", "contribution_2"]
     assert "credits.toml" in caplog.text
 

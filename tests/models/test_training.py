@@ -32,7 +32,7 @@ def test_thirty_photos_get_the_gain_of_the_shipped_pairs(zoo, tmp_path, warm_hom
         return sum(fvlc.compare(model, *pair).tcpc for pair in pairs)
 
     concepts = fvlc.load("cifar10").concepts
-    plus = fvlc.train(zoo, tmp_path / "out", concepts=concepts)
+    plus = fvlc.train(zoo, tmp_path / "out", "label-free", concepts)
     assert tcpc(plus) < 0.8 * tcpc(fvlc.load(tmp_path / "out", "base"))
 
 
@@ -40,7 +40,7 @@ def test_where_two_views_break_a_guard_one_is_used(
     zoo, zoo_concepts, warm_home, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(fvlc_plus, "MIN_DETAIL", 0.99)
-    model = fvlc.train(zoo, tmp_path / "out", concepts=zoo_concepts, steps=1)
+    model = fvlc.train(zoo, tmp_path / "out", "label-free", zoo_concepts, steps=1)
     assert (model.reads, type(model.concept_layer)) == ("pooled", WienerProjection)
     assert model.explain([GALLERY / "cat.jpg"])[0].label == "cat"
 
@@ -49,7 +49,7 @@ def test_without_a_list_a_known_class_keeps_to_its_own_concepts(zoo, warm_home, 
     for source, name in {"cat": "Cat", "=rocket": "mouse"}.items():
         shutil.copytree(zoo / source, tmp_path / "photos" / name)
     model, vocabulary = (
-        fvlc.train(tmp_path / "photos", tmp_path / "out", steps=5),
+        fvlc.train(tmp_path / "photos", tmp_path / "out", "label-free", steps=5),
         built_in()[0],
     )
     cat, rocket = model.explain([GALLERY / "cat.jpg", GALLERY / "rocket.jpg"])
@@ -60,7 +60,8 @@ def test_without_a_list_a_known_class_keeps_to_its_own_concepts(zoo, warm_home, 
 
 def test_class_names_alone_make_all_three_variants(tmp_path, fresh_home):
     photos = {"Moose": "moose", "espresso": "espresso", "a macaw": "parrot", "=1+1": None}
-    model = fvlc.train(classes=[*photos, " moose"], out=tmp_path / "out", steps=np.int64(20))
+    names = [*photos, " moose"]
+    model = fvlc.train(None, tmp_path / "out", "label-free", classes=names, steps=np.int64(20))
     assert list(model.classes) == list(photos)
     for variant in ("base", "fvlc", "fvlc-plus"):
         results = fvlc.load("out", variant).explain(
@@ -81,13 +82,15 @@ def test_training_from_names_embeds_each_text_once(tmp_path, fresh_home, monkeyp
         return run(self, tokens)
 
     monkeypatch.setattr(pretrained._OpenClipText, "_run", counted)
-    fvlc.train(classes=["quoll", "numbat", "bilby"], out=tmp_path / "model", steps=1)
+    fvlc.train(None, tmp_path / "m", "label-free", classes=["quoll", "numbat", "bilby"], steps=1)
     assert len(embedded) == len(set(embedded)) >= 3 * len(CLASS_PROMPTS)
 
 
 def test_class_names_take_the_users_own_concepts(tmp_path, fresh_home):
     concepts = ["antlers", "whiskers"]
-    model = fvlc.train(classes=["cat", "moose"], out=tmp_path / "out", concepts=concepts, steps=2)
+    model = fvlc.train(
+        None, tmp_path / "out", "label-free", concepts, classes=["cat", "moose"], steps=2
+    )
     results = model.explain([GALLERY / "moose.jpg", GALLERY / "cat.jpg"])
     assert [list(result.top_concepts(1)) for result in results] == [["antlers"], ["whiskers"]]
 
@@ -107,6 +110,6 @@ def test_the_demonstration_needs_no_data_and_reviews_its_mistakes(tmp_path, fres
 def test_a_text_that_is_too_long_stops_training_before_any_photo_is_encoded(
     zoo, tmp_path, fresh_home, encoded
 ):
-    with pytest.raises(fvlc.FvlcError, match="75 tokens"):
+    with pytest.raises(fvlc.FvlcError, match="62 tokens"):
         fvlc.train(zoo, out=tmp_path / "out", concepts=["paws", "fur " * 80])
     assert not encoded

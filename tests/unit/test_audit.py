@@ -18,7 +18,8 @@ from tests import tiny
 
 @pytest.fixture(scope="module")
 def new(tmp_path_factory):
-    return tiny.write_squares(tmp_path_factory.mktemp("new"), count=4, seed=1)
+    """With squares small enough for one cover to hide."""
+    return tiny.write_squares(tmp_path_factory.mktemp("new"), count=4, seed=1, side=14)
 
 
 def test_a_grounded_model_passes_and_scores_nothing_against_wrong_marks(

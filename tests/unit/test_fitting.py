@@ -241,7 +241,7 @@ def test_the_guards_limit_the_filter():
 
 
 def test_the_guard_gives_part_credit_near_a_tie():
-    guard = Guard(FEATURES, np.array([0, 0, 0, 1]), Head(np.eye(2), np.zeros(2)), 0)
+    guard = Guard(FEATURES, np.array([0, 0, 0, 1]), Head(np.eye(2), np.zeros(2)), 0, False, 0, 0)
     activations = np.array([[9, -9], [-9, 9], [0.001, 0], [-9, 9]])
     assert guard.accuracy(activations) == pytest.approx(2.5 / 4, abs=0.02)
 

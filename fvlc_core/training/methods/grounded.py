@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 from scipy.special import softmax
@@ -13,6 +14,7 @@ from fvlc_core.concepts.vocabulary import (
     concepts_of,
     embed_classes,
     embed_concepts,
+    names_for,
     own_concepts,
 )
 from fvlc_core.config import Options
@@ -37,7 +39,7 @@ L1_RATIO, HEAD_STEPS = 0.1, 500
 CORRECTED_SHARES = (0.3, 1.0)
 
 # From names: the logits' scale before calibration, and the zero-shot score's weight among them.
-LOGIT_SCALE, LOOK_WEIGHT = 6.0, 0.05
+LOGIT_SCALE, LOOK_WEIGHT = 6.0, 0.025
 JUDGE_SCALE = 100
 
 FVLC_PHOTOS = 100
@@ -116,11 +118,14 @@ def _from_names(
 ) -> Fitted:
     """No photo teaches the head. A class weighs its own concepts, and the rarer ones more."""
     encoder, concepts, classes = splits.train.encoder, concepts_of(vocabulary), splits.classes
-    names = embed_classes(encoder, classes, SHORT_PROMPT)
+    called = list(map(names_for, classes))
+    owners = np.repeat(np.arange(len(classes)), list(map(len, called)))
+    every_name = embed_classes(encoder, list(chain(*called)), SHORT_PROMPT)
+    names = unit_rows(np.stack([every_name[owners == n].sum(axis=0) for n in range(len(classes))]))
     own = shared_out(vocabulary, classes, names, embed_concepts(encoder, concepts))
-    directions = unit_rows(names - background.typical_name)
+    directions = unit_rows(every_name - background.typical_name)
     layer = Grounded.of(
-        encoder, concepts, background.ordinary, background.locator, (directions, own)
+        encoder, concepts, background.ordinary, background.locator, (directions, own[owners])
     )
     rarity = np.log((1 + len(classes)) / own.sum(axis=0).clip(min=1))
     head = Head(
