@@ -2,10 +2,8 @@
 
 It also draws the sheets that the verdicts are given on, in `data/reasons`. Each photo stands beside
 every concept that any variant lists for it, in alphabetical order, with no variant or rank named.
-With a FOLDER, it judges the model in another checkout's `checkpoints`.
 """
 
-import sys
 import tomllib
 from collections.abc import Mapping, Sequence
 from itertools import batched
@@ -17,8 +15,7 @@ from PIL import Image, ImageDraw, ImageOps
 from fvlc_core.cli.output import print_measurement
 from fvlc_core.data.photos import Photo
 from fvlc_core.data.splits import sample
-from fvlc_core.models.checkpoint import read_checkpoint
-from fvlc_core.models.model import variants_of
+from fvlc_core.models.model import load_variants
 from fvlc_core.stability.metrics import Estimate, Estimator
 from recipes.new_photos import NAME, new_photos_of_every_theme
 from recipes.shipping import use_own_home
@@ -33,20 +30,20 @@ HOW = "Model-judged. A concept counts only if it can be pointed at in that photo
 type Verdicts = Mapping[str, bool]
 
 
-def main(folder: str | Path = ROOT / "checkpoints") -> None:
+def main() -> None:
     use_own_home()
     judged = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
     photos = sample(new_photos_of_every_theme(PER_THEME), PHOTOS, "reasons judged")
     verdicts = [verdicts_in(judged["photos"].get(photo.path.name, {})) for photo in photos]
     estimator, rows = Estimator(np.arange(PHOTOS)), {}
     listed: list[set[str]] = [set() for _ in photos]
-    for variant, model in variants_of(read_checkpoint(Path(folder, "everyday"))).items():
+    kinds = [dict.fromkeys(judged["kinds_or_uses"], True)] * PHOTOS
+    for variant, model in load_variants("everyday").items():
         results = model.explain([photo.path for photo in photos])
         reasons = [list(result.top_concepts(REASONS)) for result in results]
         active = [list(result.top_concepts(ACTIVE, "activation")) for result in results]
         for own, *lists in zip(listed, reasons, active, strict=True):
             own.update(*lists)
-        kinds = [dict.fromkeys(judged["kinds_or_uses"], True)] * PHOTOS
         rows[variant] = {
             "Top reasons visible": share(reasons, verdicts),
             "Most active visible": share(active, verdicts),
@@ -88,4 +85,4 @@ def draw_sheets(photos: list[Photo], listed: list[set[str]], verdicts: list[Verd
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()
