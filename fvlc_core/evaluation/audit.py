@@ -102,7 +102,8 @@ def audit(
     files, encoding = [example.photo for example in examples], choices.get("encoding")
     labels, marks = None, None
     if concept_labels is not None:
-        labels = read_concept_labels(concept_labels, Dataset(examples), None, encoding)
+        shown = sorted({example.label for example in examples} - {""}) or checkpoint.card.classes
+        labels = read_concept_labels(concept_labels, Dataset(examples), None, encoding, shown)
     if points is not None:
         marks = read_points(checked_path("A table of points", points), files, encoding)
     if masks is not None:

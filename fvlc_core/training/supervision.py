@@ -121,9 +121,13 @@ def read_concept_labels(
     data: TrainingSet,
     chosen: File | Iterable[str] | None = None,
     encoding: str | None = None,
+    classes: Sequence[str] = (),
 ) -> ConceptLabels:
-    """From a table or from CUB's attribute files; only the `chosen` concepts, if any are."""
-    path, classes = checked_path("A table of concept labels", source), classes_of(data)
+    """From a table or from CUB's attribute files; only the `chosen` concepts, if any are.
+
+    It must cover `classes`, which are by default those that `data` would train.
+    """
+    path, classes = checked_path("A table of concept labels", source), classes or classes_of(data)
     examples = data.examples if isinstance(data, Dataset) else ()
     names: Sequence[str] = () if chosen is None else read_concepts(chosen, encoding)
     if file := attribute_file(path):

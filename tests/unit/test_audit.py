@@ -1,6 +1,7 @@
 """The audit, on photos in which a coloured square is all that shows."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -15,6 +16,8 @@ from fvlc_core.evaluation.audit import mean_auroc
 from fvlc_core.evaluation.places import concepts_naming, cut_off, hottest_cells, moved_off
 from tests import tiny
 
+LABELS = "class,red,green\ncherry,1,0\nleaf,0,1\nsea,0,0\n"
+
 
 @pytest.fixture(scope="module")
 def new(tmp_path_factory):
@@ -25,9 +28,7 @@ def new(tmp_path_factory):
 def test_a_grounded_model_passes_and_scores_nothing_against_wrong_marks(
     grounded_model, new, tmp_path
 ):
-    (labels := tmp_path / "labels.csv").write_text(
-        "class,red,green\ncherry,1,0\nleaf,0,1\nsea,0,0\n"
-    )
+    (labels := tmp_path / "labels.csv").write_text(LABELS)
     report = fvlc.audit(
         grounded_model, new / "photos", points=new / "colours.csv", concept_labels=labels
     )
@@ -58,6 +59,15 @@ def test_any_method_is_audited_on_unlabelled_photos(trained_by, method, tmp_path
     assert list(tables) == ["audit.reasons", "audit.covering", "audit.anec"]
     assert tables["audit.anec"]["protocol"].startswith("Agreement with its own answers")
     assert all("accuracy" not in row for row in tables["audit.reasons"]["figures"].values())
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_concept_labels_need_no_training_photos(grounded_model, new, tmp_path, labelled):
+    (labels := tmp_path / "labels.csv").write_text(LABELS)
+    photos = shutil.copytree(new / "photos", tmp_path / "data" / "test")
+    data = photos.parent if labelled else sorted(photos.glob("*/*"))
+    report = fvlc.audit(grounded_model, data, concept_labels=labels, photos=0)
+    assert report["audit.concepts"].row("fvlc-plus") == {"auroc": 1}
 
 
 def test_photos_that_the_model_has_seen_are_refused(grounded_model, squares):
