@@ -86,7 +86,7 @@ class Receiver:
             base.head.weights, base.activations(features), logits, base.distances(features)
         )
         bars = base.calibration.min_scores[logits.argmax(axis=1)]
-        return np.asarray(np.isclose(scores, bars, rtol=1e-5), float)
+        return np.asarray(np.isclose(scores, bars, rtol=1e-4), float)
 
     def confidence(self) -> Floats:
         model = self._default

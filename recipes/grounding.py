@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from fvlc_core.concepts.parts import parse
-from fvlc_core.concepts.vocabulary import built_in, concepts_of, ship_embeddings
+from fvlc_core.concepts.vocabulary import built_in, concepts_of, reference_concepts, ship_embeddings
 from fvlc_core.config import GROUNDED_ENCODER
 from fvlc_core.data.splits import sample
 from fvlc_core.encoders.pretrained import load_encoder
@@ -25,7 +25,8 @@ def main() -> None:
     known, topics = built_in(plain=True)
     concepts = concepts_of({**known, **topics})
     rivals = [text for concept in concepts for text in parse(concept, locator.parts).rivals]
-    ship_embeddings(encoder, list(dict.fromkeys([*concepts, *rivals, *known, *topics])))
+    texts = [*concepts, *rivals, *known, *topics, *reference_concepts()]
+    ship_embeddings(encoder, list(dict.fromkeys(texts)))
 
 
 if __name__ == "__main__":

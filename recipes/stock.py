@@ -4,7 +4,7 @@ from functools import partial
 
 import numpy as np
 
-from fvlc_core.concepts.vocabulary import built_in, concepts_of, ship_embeddings
+from fvlc_core.concepts.vocabulary import built_in, concepts_of, reference_concepts, ship_embeddings
 from fvlc_core.config import DEFAULT_ENCODER
 from fvlc_core.data.photos import DEMO_CLASSES, Example, Photo
 from fvlc_core.data.splits import sample, sample_classes
@@ -38,7 +38,7 @@ def main() -> None:
     use_own_home()
     encoder = load_encoder(DEFAULT_ENCODER)
     known, topics = built_in()
-    texts = [*concepts_of({**known, **topics}), *known, *topics]
+    texts = [*concepts_of({**known, **topics}), *known, *topics, *reference_concepts()]
     ship_embeddings(encoder, list(dict.fromkeys(texts)))
     sets = {
         f"stock.{split}": Samples(encoder, photos, np.zeros(len(photos), int))

@@ -31,6 +31,7 @@ VALIDATION: dict[str, Callable[[], list[Example]]] = {
     "everyday": lambda: drawn(pooled(everyday_photos.labelled_photos("validation")), 300),
     "scenes": lambda: drawn(pooled(scenes.labelled_photos("validation")), 200),
     "birds": lambda: tuned_among(read_dataset(CUB.folder("data")).examples, "birds"),
+    "birds-cbm": lambda: tuned_among(read_dataset(CUB.folder("data")).examples, "birds-cbm"),
     "cifar10": lambda: tuned_among(cifar(CIFAR10), "cifar10"),
     "cifar100": lambda: tuned_among(cifar(CIFAR100), "cifar100"),
     "skin": lambda: tuned_among(skin.examples(), "skin"),

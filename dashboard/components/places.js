@@ -73,15 +73,21 @@ export default function ({ parentElement, data, setTriggerValue }) {
   figure.stopWatching?.();
   const watching = new AbortController();
   const sizes = new ResizeObserver(() => arrange(figure, labels, places));
-  let last = -1;
+  let [last, pressed] = [-1, -1];
   const follow = event => {
     const index = barAt(event);
     if (index !== last) light(index);
     last = index;
+    if (event.type === "pointerdown") pressed = index;
   };
   for (const type of ["pointermove", "pointerdown"]) {
     document.addEventListener(type, follow, { capture: true, signal: watching.signal });
   }
+  // The chart's own click comes a tap late on a touch screen. A scroll cancels the pointer.
+  const choose = event => {
+    if (places[pressed] && pressed === barAt(event)) setTriggerValue("touched", places[pressed].name);
+  };
+  document.addEventListener("pointerup", choose, { capture: true, signal: watching.signal });
   sizes.observe(figure);
   light(-1);
   figure.stopWatching = () => {

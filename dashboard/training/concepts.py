@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+import numpy as np
 import pandas as pd
 import streamlit as st
 from streamlit.typing import UploadedFile
@@ -20,8 +21,9 @@ from fvlc_core.config import Options
 from fvlc_core.data.photos import Dataset
 from fvlc_core.data.text import Choices, as_text, distinct, english_only
 from fvlc_core.encoders.pretrained import load_encoder
+from fvlc_core.encoders.samples import Samples
 from fvlc_core.errors import FvlcError
-from fvlc_core.training.splits import classes_of, splits_of
+from fvlc_core.training.splits import Splits, classes_of
 from fvlc_core.training.supervision import ask_sources, suggest
 
 from .. import text, uploads
@@ -130,7 +132,9 @@ def _suggest(draft: OpenDraft, sources: Sources, options: Options) -> list[Candi
         if isinstance(draft.training_set, Dataset):
             splits = draft.assignment(draft.training_set, options).splits(encoder)
         else:
-            splits = splits_of(draft.training_set, encoder, options)
+            # Names alone are judged without photos, so none is encoded before the run.
+            none = Samples(encoder, [], np.zeros(0, int))
+            splits = Splits(classes_of(draft.training_set), none, none, none, labelled=False)
         return suggest(splits, ask_sources(sources, splits.classes), sources.built_in, options)
 
 

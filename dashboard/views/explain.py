@@ -175,7 +175,8 @@ def _concepts(choice: Choice) -> list[str]:
             about + TAP * bool(shown),
         )
         bars = concept_bars(result, k, by, choice.model.variant)
-        figures.show(bars, "concepts", f"The top concepts by {by}", ask_about)
+        on_click = None if result.is_grounded else ask_about  # The outlines hear those clicks.
+        figures.show(bars, "concepts", f"The top concepts by {by}", on_click)
     return shown
 
 

@@ -103,7 +103,7 @@ def _card(name: str) -> tuple[str, str]:
                 "what Base names. The cheat gives each photo its class's usual concepts, and loses "
                 "its detail."
             )
-            if "fvlc-plus" in card.variants:
+            if measurement.rows("filter"):
                 about += " The grey curve is FVLC+ with one filter strength for every concept."
             text.heading("Stability against similarity", about)
             figures.show(trade_off(measurement), "trade-off", "TCPC against similarity")

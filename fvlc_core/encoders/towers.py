@@ -100,7 +100,10 @@ class TimmTower(Tower):
         return self._pool(alone).unflatten(0, (len(last), -1))
 
     def inner_layers(self, side: int) -> dict[str, Layer]:
-        return _timm_layers(self.network, side)
+        layers = _timm_layers(self.network, side)
+        if self.projection is None:
+            return layers
+        return {f"block{n}": layer for n, layer in enumerate(layers.values(), 1)}  # As CLIP's are.
 
 
 class ModuleTower(Tower):

@@ -237,10 +237,11 @@ def trade_off(measurement: Measurement) -> alt.LayerChart:
     guard = alt.Chart(alt.Data(values=[{SIMILARITY: MIN_SIMILARITY}])).mark_rule(
         strokeDash=[4, 4], color=NEUTRAL
     )
+    line = curve.mark_line(color=NEUTRAL, point={"color": NEUTRAL}).encode(tooltip="_label:N")
     return alt.LayerChart(
         layer=[
             guard.encode(x=alt.X(f"{SIMILARITY}:Q")),
-            curve.mark_line(color=NEUTRAL, point={"color": NEUTRAL}).encode(tooltip="_label:N"),
+            *([line] if measurement.rows("filter") else []),
             named.mark_point(filled=True, size=130, opacity=1).encode(tooltip="_label:N"),
         ],
         height=400,

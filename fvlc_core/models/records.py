@@ -221,5 +221,8 @@ def _shipped_file(card: Card) -> Path | None:
 
 
 def _shipped_as(name: str) -> Path:
-    # "birds-cem" was validated on the same photos as "birds".
-    return storage.assets() / "validation" / f"{name.partition('-')[0]}.safetensors"
+    # "birds-cbm" and "birds-cem" were validated on the same photos, through the same encoder.
+    stem, is_of_family, _ = name.partition("-")
+    return (
+        storage.assets() / "validation" / f"{stem}{'-family' if is_of_family else ''}.safetensors"
+    )

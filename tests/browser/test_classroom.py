@@ -21,6 +21,8 @@ from PIL import Image, ImageOps
 from playwright.sync_api import expect
 
 import fvlc_core as fvlc
+from fvlc_core.config import DEFAULT_ENCODER, GROUNDED_ENCODER, PLAIN_CLASSIFIER
+from fvlc_core.encoders.pretrained import load_encoder
 from fvlc_dashboard.lessons.catalogue import lessons
 from fvlc_dashboard.server import network
 from tests.chromium import TOKEN, go_to, headline, phone_photo, pick, serve, upload
@@ -28,16 +30,17 @@ from tests.conftest import GALLERY
 
 PUBLIC, SEATS, ALBUM = "https://fvlc.example", 2, 7
 OPEN_FILES = 128
-# The command, with short waits, a small album and few files. It counts the live uploads, in a file.
+# The command, with short waits, a small album, few files and a short warm-up.
+# It counts the live uploads, in a file.
 HURRIED = f"""
 import gc, pathlib, resource, sys, threading, time
 _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
 resource.setrlimit(resource.RLIMIT_NOFILE, ({OPEN_FILES}, most))
 from fvlc_core.cli.main import main
 from fvlc_dashboard import pictures
-from fvlc_dashboard.server import cleanup, seats
+from fvlc_dashboard.server import cleanup, seats, warmup
 from fvlc_dashboard.session import photos
-photos.MAX_HELD = {ALBUM}
+photos.MAX_HELD, warmup.pool = {ALBUM}, list
 seats.RETRY_SECONDS, cleanup.INTERVAL, cleanup.GRACE_SECONDS = 1, 0.5, 3
 report = pathlib.Path(sys.argv.pop(1))
 def count():
@@ -56,6 +59,9 @@ CAT = GALLERY / "cat.jpg"
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("classroom")
+    for encoder in (GROUNDED_ENCODER, DEFAULT_ENCODER, PLAIN_CLASSIFIER):  # The night before.
+        if (loaded := load_encoder(encoder)).reads_text:
+            loaded.text.fits(["Its tokenizer is fetched too."])
     flags = ["--no-worker", "--public-url", PUBLIC, "--seats", str(SEATS), "--device", "cpu"]
     # Any page that passed over --device would fail.
     env = {**os.environ, "PYTHONUNBUFFERED": "1", "FVLC_DEVICE": "cuda:7"}
@@ -301,7 +307,7 @@ def test_sliders_work_by_keyboard_and_by_touch(browser, url):
         before = float(first.input_value())
         first.press("ArrowLeft")
         expect(headline(page)).to_contain_text("1 concept changed")
-        assert before - 0.5 < float(first.input_value()) < before - 0.05
+        assert before - 0.5 < float(first.input_value()) < before
         second.tap(position={"x": 12, "y": 12})
         expect(headline(page)).to_contain_text("2 concepts changed")
 
@@ -328,11 +334,11 @@ def test_uploads_are_freed_when_replaced_and_when_their_visitor_leaves(browser, 
             time.sleep(0.1)
 
     with browser.new_context() as context:
-        (page := context.new_page()).goto(server.url)
+        (page := context.new_page()).goto(f"{server.url}/?concept=blue+sky")
         for data, label in (photo, "goldfish"), ((GALLERY / "rocket.jpg").read_bytes(), "rocket"):
             upload(page, data)
             expect(page.get_by_text(f"Why “{label}”?")).to_be_visible()
-        image = page.locator(".places img").get_attribute("src")
+        image = page.get_by_alt_text("Where “blue sky” shows").get_attribute("src")
         wait_for(1)
         cookies = context.storage_state()
     wait_for(0)

@@ -141,8 +141,8 @@ def test_words_and_attacks_are_live_on_the_stability_page(page, url):
     assert min(map(float, shown_tcpcs(page).all_inner_texts())) > 0.4
 
 
-def test_the_sweep_the_properties_and_the_papers_figure(page, url, cifar100):
-    page.goto(f"{url}/stability?model=cifar100&photo=cat")
+def test_the_sweep_the_properties_and_the_papers_figure(page, url):
+    page.goto(f"{url}/stability?model=cifar10&photo=cat")
     show(page, "Strength sweep")
     expect(page.locator(".mark-line path")).to_have_count(9)
     show(page, "Four properties")
@@ -152,8 +152,10 @@ def test_the_sweep_the_properties_and_the_papers_figure(page, url, cifar100):
     page.keyboard.press("Enter")
     expect(plus).to_contain_text("2 of 4 hold")
     show(page, "The paper's figure")
-    noisy = fvlc.compare(cifar100, GALLERY / "cat.jpg", fvlc.Perturbation("noise", 0.7)).after
-    [base] = fvlc.load("cifar100", "base").explain([GALLERY / "cat.jpg"])
+    noisy = fvlc.compare(
+        fvlc.load("cifar10"), GALLERY / "cat.jpg", fvlc.Perturbation("noise", 0.7)
+    ).after
+    [base] = fvlc.load("cifar10", "base").explain([GALLERY / "cat.jpg"])
     values = [f"{value:+.2f}" for value in noisy.activations_of(base.top_concepts(10))]
     expect(page.locator(".js-plotly-plot").nth(2).locator(".bartext")).to_have_text(values)
 

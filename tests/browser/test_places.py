@@ -56,13 +56,13 @@ def test_a_touch_on_a_bar_or_a_label_lights_the_other(browser, url, moose):
     with browser.new_context(**phone) as context:
         (page := context.new_page()).goto(f"{url}/?photo=moose")
         page.locator(".places button").nth(2).tap()
-        expect(page.get_by_text(f"“{third}” shows")).to_be_visible()
+        expect(page.get_by_role("heading", name=f"“{third}” shows")).to_be_visible()
         expect(page.locator(BARS).nth(2)).to_have_css("opacity", "1")
         expect(page.locator(BARS).nth(0)).to_have_css("opacity", "0.3")
         for row, name in enumerate((first, second)):
             page.locator(BARS).nth(row).tap(force=True)
             expect(page.locator(".places button.lit")).to_have_text(name)
-            expect(page.get_by_text(f"“{name}” shows")).to_be_visible()
+            expect(page.get_by_role("heading", name=f"“{name}” shows")).to_be_visible()
 
 
 def test_an_absent_concept_has_no_map(page, url):
@@ -78,7 +78,7 @@ def test_sliders_show_crops_and_the_overall_look_can_be_turned_off(page, url, mo
     expect(crop).to_be_visible()
     assert crop.evaluate("crop => getComputedStyle(crop).backgroundImage").startswith("url")
     page.locator(".slider").filter(has_text="overall look").locator(".absent").click()
-    expect(headline(page)).to_contain_text("changed")
+    expect(headline(page)).to_contain_text("With the overall look off")
     assert_browser_equals(page, moose.intervene({"overall look": 0}))
 
 

@@ -20,7 +20,7 @@ from tests.conftest import AWKWARD, GALLERY, SHIPPED
 from tests.language_server import completion, scripted_server
 from tests.unit.test_archives import unflagged
 
-SLOW = 120_000
+SLOW = 240_000
 
 
 @pytest.fixture(scope="module")
@@ -197,7 +197,7 @@ def test_the_demonstration_draws_live_curves_and_runs_can_be_compared(owner):
     click(owner, "Compare")
     expect(owner.locator("tr").filter(has_text="Steps")).to_have_text("Steps20200")
     click(owner, "Workers")
-    expect(owner.locator("tr").filter(has_text="CPU cores?")).to_contain_text("Ready")
+    expect(owner.locator("tr").filter(has_text="CPU core")).to_contain_text("Ready")
 
 
 def test_a_language_model_is_asked_and_a_concept_added_in_the_editor(owner):

@@ -41,7 +41,7 @@ def test_any_class_name_gets_concepts_of_its_own_kind(cifar100):
     )
     assert "a canine muzzle" in proposed["Pug"]
     assert sum("gills" in concept or "cap" in concept for concept in proposed["chanterelle"]) > 5
-    assert "a vaulted nave" in proposed["gothic_cathedral"]
+    assert "pointed arches" in proposed["gothic_cathedral"]
     assert proposed["001.Cat"] == built_in()[0]["cat"]
     assert len(proposed["麻雀"]) == 20
 

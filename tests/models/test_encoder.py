@@ -108,7 +108,7 @@ def test_an_image_folder_trains_grounded_concepts_on_siglip(zoo, tmp_path):
     assert (model.card.method, model.card.encoder) == ("grounded", SIGLIP)
     assert model.card.preprocessing["resize_mode"] == "squash"
     [result] = model.explain([GALLERY / "moose.jpg"])
-    assert (result.label, *result.top_concepts(3, "activation")) == ("<b>moose", "antlers")
+    assert (result.label, *result.top_concepts(1, "activation")) == ("<b>moose", "antlers")
 
 
 def test_resnet_18_reads_photos_as_timm_does():

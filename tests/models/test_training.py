@@ -103,7 +103,7 @@ def test_the_demonstration_needs_no_data_and_reviews_its_mistakes(tmp_path, fres
     assert right / 150 > 0.8
     sureness = [mistake.probability for mistake in review.mistakes]
     assert sureness == sorted(sureness, reverse=True) != []
-    top = review.photos[review.top_photos[model.concepts.index("a feline face")][0]]
+    top = review.photos[review.top_photos[model.concepts.index("whiskers")][0]]
     assert top.photo == Photo.at(GALLERY / "cat.jpg")
 
 

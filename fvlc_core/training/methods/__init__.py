@@ -4,16 +4,18 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fvlc_core.config import SETTINGS, Options, Setting, Supervision
 from fvlc_core.errors import FvlcError, unknown
 from fvlc_core.imports import load_plugins
+lazy from fvlc_core.encoders.encoder import Reads
+lazy from fvlc_core.training.calibration import Fitted
+lazy from fvlc_core.training.splits import Splits
 
-if TYPE_CHECKING:
-    from fvlc_core.encoders.encoder import Reads
-    from fvlc_core.training.calibration import Fitted
-    from fvlc_core.training.splits import Splits
+# An alias is evaluated only when asked. A dataclass would import these, and torch with them.
+type Fit = Callable[[Splits, Any, Options], Fitted]
+type Features = Reads
 
 # Each one's module, which describes it in its `METHODS`.
 BUILT_IN = {
@@ -38,11 +40,11 @@ HOW_TO_GIVE: dict[Supervision, str] = {
 class Method:
     title: str
     about: str
-    fit: Callable[[Splits, Any, Options], Fitted]  # The second is its concepts.
+    fit: Fit  # The second is its concepts.
     learns_from: tuple[Supervision, ...]
     groups: tuple[str, ...] = ()  # Of the settings that only some methods have.
     needs_photos: bool = True
-    reads: Reads = "pooled"  # What its base layer does, and so what is cached first.
+    reads: Features = "pooled"  # What its base layer does, and so what is cached first.
 
     @property
     def settings(self) -> list[Setting]:
@@ -64,7 +66,7 @@ _registered: dict[str, Method] = {}
 
 def register_method(
     name: str,
-    fit: Callable[[Splits, Any, Options], Fitted],
+    fit: Fit,
     *,
     title: str | None = None,
     about: str = "",
