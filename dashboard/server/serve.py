@@ -61,7 +61,7 @@ def run(
     _share(device)
     _raise_open_file_limit()
     print(
-        "Loading the model. Only the first start downloads its encoder (600 MB).", file=sys.stderr
+        "Loading the model. Only the first start downloads its encoder (800 MB).", file=sys.stderr
     )
     with ExitStack() as worker:
         if not no_worker:  # It starts now, on a core that the loading leaves idle.
