@@ -37,14 +37,15 @@ class Visitor:
         self._fetched: set[str] = set()
 
     async def join(self, assets: Sequence[str], query: str = "") -> None:
-        for path in ("/_stcore/health", *assets):
+        for path in ("/", "/_stcore/health", *assets):
             (await self._http.get(path)).raise_for_status()
         self._http.headers["X-Xsrftoken"] = token = self._http.cookies["_streamlit_xsrf"]
+        cookies = "; ".join(f"{name}={value}" for name, value in self._http.cookies.items())
         self._socket = await connect(
             f"{self.url.replace('http', 'ws', 1)}/_stcore/stream",
             origin=Origin(self.url),
             subprotocols=[Subprotocol("streamlit"), Subprotocol(token)],
-            additional_headers={"Cookie": f"_streamlit_xsrf={token}"},
+            additional_headers={"Cookie": cookies},
             max_size=None,
             open_timeout=PATIENCE,
             ping_interval=None,
