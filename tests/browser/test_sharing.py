@@ -142,6 +142,8 @@ def test_a_link_to_a_private_model_reads_as_one_to_no_model_on_every_page(page, 
         page.goto(f"{url}/{path}?model={name}")
         assert_nothing_answers(page, f"“{name}” is not available")
         assert page.url.endswith(f"?model={name}")
+        expect(page.get_by_test_id("stFileUploaderDropzone")).to_be_visible()  # These load late.
+        expect(page.get_by_role("combobox", name="Model")).to_be_visible()
         return page.get_by_test_id("stMain").inner_text().replace(f"“{name}”", "")
 
     assert shown("", "mine") == shown("", "none")

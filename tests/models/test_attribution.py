@@ -66,6 +66,10 @@ def test_every_family_has_maps_that_find_what_raises_a_concept(name):
             assert quarters[row, column] > 1.1 * np.sort(quarters, axis=None)[-2]
 
 
+def test_both_default_encoders_name_their_layers_alike(everyday, cifar100):
+    assert list(everyday.encoder.layers) == list(cifar100.encoder.layers)
+
+
 def test_a_convolutional_layer_is_a_map_too(everyday):
     encoder, photo = load_encoder(PLAIN_CLASSIFIER), everyday.preprocess(CAT)[None]
     held, gradient = encoder.layers["layer3"].maps(lambda: encoder.read(photo, "pooled"))

@@ -29,6 +29,7 @@ def test_every_shipped_and_stored_table_has_a_key():
     folders += STORED.glob("format-1/home/runs/*/model/pets")
     tables = [table for folder in folders for table in read_card(folder).results]
     assert {table.key for table in tables} == {
+        *(f"audit.{name}" for name in ("reasons", "covering", "anec", "parts", "edge")),
         *("accuracy", "concept-accuracy", "interventions", "trade-off", "rejection"),
         *(f"stability.{name}" for name in ("seen", "unseen", "kinds", "paper", "attack")),
     }
