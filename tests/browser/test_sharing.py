@@ -1,5 +1,6 @@
 """What a second browser can and cannot get from a real server, and what it is told."""
 
+import re
 import shutil
 from urllib.parse import urljoin
 
@@ -144,7 +145,10 @@ def test_a_link_to_a_private_model_reads_as_one_to_no_model_on_every_page(page, 
         assert page.url.endswith(f"?model={name}")
         expect(page.get_by_test_id("stFileUploaderDropzone")).to_be_visible()  # These load late.
         expect(page.get_by_role("combobox", name="Model")).to_be_visible()
-        return page.get_by_test_id("stMain").inner_text().replace(f"“{name}”", "")
+        main = page.get_by_test_id("stMain")
+        expect(main.get_by_test_id("stSkeleton")).to_have_count(0)
+        expect(main).to_contain_text(re.compile("Stability.*Intervene.*Concepts.*Learn", re.S))
+        return main.inner_text().replace(f"“{name}”", "")
 
     assert shown("", "mine") == shown("", "none")
     for title in ("Stability", "Intervene", "Models", "Concepts"):
