@@ -165,7 +165,7 @@ class Audit:
     ) -> Iterator[Measurement]:
         model, samples = self.model, self.samples
         yield self.reasons()
-        if not (isinstance(model.concept_layer, Grounded) or model.encoder.layers):
+        if not (model.bottleneck.is_grounded or model.encoder.layers):
             log.warning("%s gives no maps, so no place can be tested.", model.encoder.name)
         elif altered:
             yield measure_covering(
@@ -190,8 +190,9 @@ class Audit:
 
     @cached_property
     def labels(self) -> Indices:
-        logits = self.model.bottleneck.logits(self.features, self.activations)
-        return self.samples.labels if self.labelled else logits.argmax(axis=1)
+        if self.labelled:
+            return self.samples.labels
+        return self.model.bottleneck.logits(self.features, self.activations).argmax(axis=1)
 
     def reasons(self) -> Measurement:
         bottleneck = self.model.bottleneck

@@ -80,7 +80,7 @@ class ConceptAttribution:
 
     @property
     def is_grounded(self) -> bool:
-        return isinstance(self.model.concept_layer, Grounded)
+        return self.model.bottleneck.is_grounded
 
     @cached_property
     def scorer(self) -> OneConcept:
