@@ -41,7 +41,7 @@ def _round(watch: Stopwatch) -> Iterator[tuple[str, float]]:
     yield "Intervene: smallest change", watch.click("Show me")
     yield "To Train", watch.go_to("Train")
     yield "To Models", watch.go_to("Models")
-    for button in ("Compare methods", "Mend", "Prune", "Undo", "Card"):
+    for button in ("Compare methods", "Mend", "Remove it", "Undo", "Card"):
         yield f"Models: {button.lower()}", watch.click(button)
     yield "To Concepts", watch.go_to("Concepts")
     yield "Concepts: view", watch.click("Test with TCAV", "Look at a concept")

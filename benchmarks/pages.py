@@ -53,7 +53,6 @@ def _one_photo(watch: Stopwatch, photos: Sequence[Path]) -> Iterator[Timing]:
         uploads.append(_upload(watch, [photo]))
         bar = page.locator(".st-key-concepts .bars .point").first
         maps.append(watch.time(partial(bar.click, force=True)))
-        watch.time(page.get_by_role("button", name="Clear value").click)
     yield "Explain", median(uploads)
     yield "Heat map", median(maps)
     watch.go_to("Stability")
@@ -94,7 +93,7 @@ def _training(watch: Stopwatch, inputs: Inputs) -> Iterator[Timing]:
     watch.go_to("Models")
     watch.pick("Model", "Model: first")
     watch.click("Mend")
-    yield "Prune", watch.click("Prune")
+    yield "Prune", watch.click("Remove it")
     watch.click("Card")
     yield "Export", _download(watch, "Export", exported := inputs.folder / "copy.fvlc")
     watch.click("Import")

@@ -4,15 +4,17 @@ Thirty real browsers would need far more of the two cores than the server does.
 """
 
 import asyncio
+import json
 import re
 from collections.abc import Sequence
 from html import unescape
+from itertools import starmap
 from typing import Any
+from uuid import uuid4
 
 import httpx2
 from streamlit.proto.BackMsg_pb2 import BackMsg
 from streamlit.proto.ClientState_pb2 import ClientState
-from streamlit.proto.Common_pb2 import FileURLsRequest
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 from streamlit.proto.WidgetStates_pb2 import WidgetState
 from websockets.asyncio.client import connect
@@ -33,7 +35,7 @@ class Visitor:
         )
         self._widgets: dict[str, Any] = {}
         self._states: dict[str, WidgetState] = {}
-        self._query = self._session = ""
+        self._query, self._sent = "", 0
         self._fetched: set[str] = set()
 
     async def join(self, assets: Sequence[str], query: str = "") -> None:
@@ -67,22 +69,26 @@ class Visitor:
         await self.run()
 
     async def upload(self, photos: Sequence[bytes]) -> None:
-        names = [f"IMG_{number:04}.JPG" for number in range(len(photos))]
-        asking = FileURLsRequest(request_id="1", file_names=names, session_id=self._session)
-        await self._socket.send(BackMsg(file_urls_request=asking).SerializeToString())
-        while not (message := await self._receive()).HasField("file_urls_response"):
-            pass
-        connections, places = asyncio.Semaphore(6), message.file_urls_response.file_urls
+        """As components/tab.js does."""
+        tab, connections = self._widgets["fvlc_keeper"], asyncio.Semaphore(3)
+        session = json.loads(tab.json)["session"]
+        crop = json.loads(self._widgets["fvlc_uploader"].json)["crop"]
 
-        async def put(name: str, photo: bytes, urls: Any) -> dict[str, Any]:
+        async def put(number: int, photo: bytes) -> dict[str, Any]:
+            id, name = uuid4().hex, f"IMG_{number:04}.JPG"
+            query = {"name": name, "crop": crop} | ({} if number else {"whole": "true"})
             async with connections:
-                answer = await self._http.put(urls.upload_url, files={name: (name, photo)})
+                answer = await self._http.put(
+                    f"/photos/{session}/{id}", content=photo, params=query
+                )
             answer.raise_for_status()
-            return {"name": name, "size": len(photo), "file_id": urls.file_id, "file_urls": urls}
+            return {"id": id, "name": name, "size": len(photo)}
 
-        files = await asyncio.gather(*map(put, names, photos, places, strict=True))
-        await self.set("Upload photos", file_uploader_state_value={"uploaded_file_info": files})
-        del self._states["Upload photos"]
+        files = await asyncio.gather(*starmap(put, enumerate(photos)))
+        self._sent += 1
+        dropped = {"kind": "dropped", "number": self._sent, "purpose": "album", "unsent": []}
+        report = {"session": session, "outbox": [dropped | {"files": files, "count": len(files)}]}
+        await self.set("fvlc_keeper", json_value=json.dumps({"report": report}))
 
     async def run(self, fragment: str = "") -> None:
         """Until the page is whole, with its images."""
@@ -110,8 +116,6 @@ class Visitor:
         """Keep what a browser would of a message, and return the images that it names."""
         element = message.delta.new_element
         match message.WhichOneof("type"), element.WhichOneof("type"):
-            case "new_session", _:
-                self._session = message.new_session.initialize.session_id or self._session
             case "page_info_changed", _:
                 self._query = message.page_info_changed.query_string
             case "auto_rerun", _:
@@ -126,7 +130,9 @@ class Visitor:
                 self.was_told_to_wait |= "Waiting" in element.progress.text
             case _, "imgs":
                 return [image.url for image in element.imgs.imgs]
-            case _, "file_uploader" | "selectbox" | "slider" | "button_group" as kind:
+            case _, "bidi_component":
+                self._widgets[element.bidi_component.component_name] = element.bidi_component
+            case _, "selectbox" | "slider" | "button_group" as kind:
                 widget = getattr(element, str(kind))
                 self._widgets[widget.label] = widget
         return []

@@ -9,24 +9,26 @@ from fvlc_core import storage
 from fvlc_core.errors import FvlcError
 
 from . import report, text, waiting
-from .server import access, network, seats
-from .session import links
-from .session import photos as session_photos
-from .session.state import NoModelError, chosen_checkpoint
+from .components.uploader import ask_for
+from .server import network, seats
+from .session import links, tab
+from .session.choice import NoModelError, NoPhotoError, chosen_checkpoint
+from .session.photos import NotHereError
+from .session.state import say, visitor
 from .views import concepts, explain, intervene, join, learn, models, stability, train
 
-STYLE, SCRIPT = (Path(__file__).with_name(n).read_text("utf-8") for n in ("style.css", "page.js"))
+STYLE = Path(__file__).with_name("style.css").read_text("utf-8")
 PAGES = {
-    "Explain": (explain.show, "image_search"),
-    "Stability": (stability.show, "blur_on"),
-    "Intervene": (intervene.show, "tune"),
-    "Train": (train.show, "model_training"),
-    "Models": (models.show, "deployed_code"),
-    "Concepts": (concepts.show, "texture"),
-    "Learn": (learn.show, "school"),
-    "Join": (join.show, "qr_code"),
+    "explain": (explain.show, "image_search"),
+    "stability": (stability.show, "blur_on"),
+    "intervene": (intervene.show, "tune"),
+    "train": (train.show, "model_training"),
+    "models": (models.show, "deployed_code"),
+    "concepts": (concepts.show, "texture"),
+    "learn": (learn.show, "school"),
+    "join": (join.show, "qr_code"),
 }
-WITH_A_PHOTO, WITH_FILES = ("Explain", "Stability", "Intervene"), ("Train", "Models")
+WITH_A_PHOTO = ("explain", "stability", "intervene")
 
 
 def main() -> None:
@@ -34,36 +36,35 @@ def main() -> None:
     st.set_page_config(page_title="FVLC Studio", page_icon=str(icon), layout="wide")
     st.logo(str(storage.assets() / "logo.svg"), size="large")
     st.html(f"<style>{STYLE}</style>")
-    with st.container(key="script"):
-        st.html(f"<script>{SCRIPT}</script>", unsafe_allow_javascript=True)
-    pages = [
-        st.Page(
+    pages = {
+        name: st.Page(
             show,
-            title=title,
+            title=name.capitalize(),
             icon=f":material/{icon}:",
-            url_path=title.lower(),
-            default=title == "Explain",
+            url_path=name,
+            default=name == "explain",
         )
-        for title, (show, icon) in PAGES.items()
-        if title != "Join" or network.joining
-    ]
-    st.session_state.home_page = pages[0]
-    page = st.navigation(pages, position="top")
-    session_photos.tray().turn_to(page.title, not (page.title in WITH_FILES and access.is_owner()))
+        for name, (show, icon) in PAGES.items()
+        if name != "join" or network.joining
+    }
+    name = st.navigation(list(pages.values()), position="top").title.lower()
     if not seats.has_a_seat():
         seats.wait_outside()
         return
-    if st.session_state.pop("new-album", False) and page is not pages[0]:
-        st.switch_page(pages[0])
+    with st.container(key="unseen"):
+        if not tab.meet(name):
+            return
+    if (wanted := st.session_state.pop("next_page", name)) != name:
+        st.switch_page(pages[wanted])
     with waiting.progress_bar(waiting.floating_bar()), st.container():
-        _run(page)
+        _run(pages[name])
     # A phone folds the menu away, so the other pages are offered here too.
     with st.container(horizontal=True, vertical_alignment="center", key="other-pages"):
-        if page.title in WITH_A_PHOTO:
+        if name in WITH_A_PHOTO:
             with suppress(FvlcError):  # The page has already said what is wrong.
                 report.button()
-        for other in pages:
-            if other is not page:
+        for other in pages.values():
+            if other is not pages[name]:
                 st.page_link(other)
 
 
@@ -75,16 +76,22 @@ def explain_error(error: Exception) -> bool:
 
 
 def _run(page: st.Page) -> None:
-    notices = st.container(key="link-notice")
+    top = st.container(key="notices")
     try:
-        if message := links.follow() or st.session_state.pop("notice", ""):
-            with notices:
-                text.notice(message)
         page.run()
         chosen_checkpoint()  # A page that uses no model also says when it has gone.
     except NoModelError as error:
-        with notices:
-            text.notice(str(error))
+        say(str(error))
+    except NoPhotoError as error:
+        with top:
+            text.lead(f"Upload a photo to try “{visitor().model_name}”.", str(error))
+    except NotHereError as error:
+        with top:
+            text.lead("One moment.", str(error))
+            ask_for(error)
     except FvlcError as error:
         text.notice(str(error))
+    with top:
+        for notice in st.session_state.pop("notices_due", ()):
+            text.notice(notice)
     links.update()

@@ -1,6 +1,6 @@
 """Every chart comes with its numbers as a table, and downloads as an image or as CSV."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from typing import Any
 from urllib.parse import quote
@@ -18,42 +18,18 @@ type Rows = Sequence[Mapping[str, Any]]
 
 # Charts are for reading: a touch on one should scroll the page.
 STATIC = {"staticPlot": True}
-CLICKABLE = {"displayModeBar": False, "doubleClick": False, "showTips": False}
 BOM = "\ufeff"  # Without it, Excel garbles any name that is not English.
 
 
-def show(
-    chart: go.Figure | alt.Chart | alt.LayerChart,
-    key: str,
-    about: str,
-    on_click: Callable[[int], None] | None = None,
-) -> None:
-    """`on_click` is given the number of a bar."""
-
-    def click() -> None:
-        for point in st.session_state[key].selection.points[:1]:
-            on_click(point["point_index"])  # type: ignore[misc]
-
+def show(chart: go.Figure | alt.Chart | alt.LayerChart, key: str, about: str) -> None:
     with st.container(gap=None):
-        if not isinstance(chart, go.Figure):
+        if isinstance(chart, go.Figure):
+            st.plotly_chart(chart, key=key, config=STATIC, alt=about)
+        else:
             # Checking it against Vega-Lite's schema would take longer than all the rest of a page.
             spec = chart.to_dict(validate=False)
             spec.pop("config")  # Altair's sizes, where the page's should hold.
             st.vega_lite_chart(spec, key=key, alt=about)
-        elif on_click:
-            clickable = chart.update_layout(dragmode=False).update_traces(
-                hoverinfo="none", unselected_marker_opacity=1
-            )
-            st.plotly_chart(
-                clickable,
-                key=key,
-                config=CLICKABLE,
-                alt=about,
-                on_select=click,
-                selection_mode="points",
-            )
-        else:
-            st.plotly_chart(chart, key=key, config=STATIC, alt=about)
         tools(numbers_of(chart), about)
 
 
@@ -66,11 +42,17 @@ def numbers_of(chart: go.Figure | alt.Chart | alt.LayerChart) -> Rows:
     return [{k: v for k, v in point.items() if not k.startswith("_")} for point in points]
 
 
+def table_of(rows: Rows) -> tuple[list[str], list[list[str]]]:
+    """Headings, and cells that are rounded for reading."""
+    headings = list(dict.fromkeys(name for row in rows for name in row))
+    cells = ([row.get(name, "") for name in headings] for row in rows)
+    return headings, [[f"{c:.3g}" if isinstance(c, float) else str(c) for c in r] for r in cells]
+
+
 def tools(rows: Rows, about: str) -> None:
     """For the chart or the image just above. page.js makes the buttons work."""
-    headings = list(dict.fromkeys(name for row in rows for name in row))
+    headings, shown = table_of(rows)
     cells = [[row.get(name, "") for name in headings] for row in rows]
-    shown = ([f"{c:.3g}" if isinstance(c, float) else str(c) for c in line] for line in cells)
     name, label = (
         escape(file_name(about.lower().replace("+", " plus").replace("'s", ""))),
         escape(about),

@@ -2,16 +2,14 @@
 
 import tomllib
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
 from typing import Any
-from uuid import uuid4
 
 import numpy as np
 from PIL import Image, ImageOps
 
 from fvlc_core import config, storage
-from fvlc_core.data.images import Preprocessing
 from fvlc_core.data.photos import Photo, pool
 from fvlc_core.encoders.encoder import Encoder
 from fvlc_core.encoders.samples import Samples
@@ -21,10 +19,10 @@ from fvlc_core.models.registry import listed_model
 
 from .server.batcher import Results
 
-# How many results a picture keeps. A sweep takes six slow ones.
-QUICK_RESULTS, SLOW_RESULTS, SHARED_RESULTS = 3, 8, 12
+# How many results a picture keeps. A sweep takes seven.
+QUICK_RESULTS, SLOW_RESULTS, SHARED_RESULTS = 12, 8, 24
 SHOWN_SIDE = 720
-YOURS = "Your photo, held in memory only"
+YOURS = "Your photo. The server holds it in memory only"
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,22 +30,17 @@ class Picture:
     """A photo, with what has been worked out about it. That goes when the photo does."""
 
     image: Image.Image
+    id: str
     credit: str = YOURS
     name: str = ""  # Only a shipped one has a name, and so can be linked to.
     results: Results[Any] = field(default_factory=lambda: Results(QUICK_RESULTS))
     # Apart, so that quick work never pushes them out.
     slow_results: Results[Any] = field(default_factory=lambda: Results(SLOW_RESULTS))
-    is_cropped: bool = False  # Of many uploads, only the squares that a model sees are kept.
-    id: str = field(default_factory=lambda: uuid4().hex)
 
     @cached_property
     def url(self) -> str:
         """For a component to show."""
         return data_url(ImageOps.contain(self.image, (SHOWN_SIDE, SHOWN_SIDE)))
-
-    def remaining(self, preprocessing: Preprocessing) -> Preprocessing:
-        """What is left to do, since an encoder that trims a margin must not trim it twice."""
-        return replace(preprocessing, crop_ratio=1) if self.is_cropped else preprocessing
 
     def recall[Value](self, key: Hashable, make: Callable[[], Value], slow: bool = False) -> Value:
         value: Value = (self.slow_results if slow else self.results).get(key, make)
@@ -73,7 +66,8 @@ def pool_for(encoder: Encoder) -> Samples:
 def shipped(name: str) -> Picture:
     """Any shipped photo. All visitors share what is worked out about it."""
     photo = next(photo for photo in pool() if photo.path.stem == name)
-    return Picture(photo.read(), f"Photo: {credit_for(photo)}", name, Results(SHARED_RESULTS))
+    credit = f"Photo: {credit_for(photo)}"
+    return Picture(photo.read(), name, credit, name, Results(SHARED_RESULTS))
 
 
 def gallery_for(card: Card) -> list[str]:

@@ -1,6 +1,8 @@
-"""One HTML file to take home: a photo, its explanation, its stability and the interventions."""
+"""One HTML file to take home: what the visitor has on Explain, Stability and Intervene."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from copy import deepcopy
 from datetime import date
 from functools import cache, partial
 from hashlib import sha256
@@ -18,20 +20,22 @@ from fvlc_core.errors import FvlcError
 from fvlc_core.models.display import data_url, with_heat
 from fvlc_core.palette import NEUTRAL, VARIANTS, title_of
 from fvlc_core.stability.attribution import ConceptAttribution
-from fvlc_core.stability.metrics import TOP_K
-from fvlc_core.stability.perturbations import KINDS, Perturbation
+from fvlc_core.stability.perturbations import KINDS
 
-from . import text
+from . import figures, text
 from .charts.explanation import residual_name
 from .charts.photo import with_crop_marked
-from .components.mixer import edits_of
+from .charts.stability import papers_figure, rank_changes, sweep_points
+from .pictures import YOURS
 from .server import access, internals
-from .session.state import Choice, chosen, current, model_name, perturbation_for
-from .views import explain, intervene, stability
-from .views.stability_panels import METRICS
+from .session.choice import Choice, current
+from .session.photos import NotHereError, Square, tray
+from .session.state import Visitor, visitor
+from .views import album, explain, intervene, stability
+from .views import stability_panels as panels
+from .views.stability_panels import METRICS, Scene
 
-state = st.session_state
-
+PARTS = ("c", "Perturbed c", "Perturbed c̃", "Final layer")  # Of the paper's figure.
 
 _offered: WeakValueDictionary[str, Callable[[], str]] = WeakValueDictionary()
 
@@ -41,13 +45,14 @@ def button() -> None:
 
     Streamlit's own button would do that too, but other visitors' reruns can delete its file.
     """
-    name, choice, k = model_name(), current(), state.get("stability-k", TOP_K)
-    settings = perturbation_for(choice.model), k, edits_of(choice.subject), chosen()["concept"]
-    visitor = internals.visitor_id()
-    content = visitor, name, choice.subject, choice.model.variant, settings
-    digest = sha256(repr(content).encode()).hexdigest()
-    _offered[digest] = state.report = partial(render, name, choice, *settings)
-    address = access.signed(f"/report/{digest}", visitor)
+    choice, shown = current(), deepcopy(visitor())
+    squares = []
+    with suppress(NotHereError):
+        squares = tray().squares(shown.album, choice.preprocessing)
+    shown.heard, session = 0, internals.visitor_id()
+    digest = sha256(repr((session, choice.subject, shown, len(squares))).encode()).hexdigest()
+    _offered[digest] = st.session_state.report = partial(render, shown, choice, squares)
+    address = access.signed(f"/report/{digest}", session)
     st.html(f'<a class="download" href="{address}" download>Download a report</a>')
 
 
@@ -64,45 +69,69 @@ def _send(request: Request) -> Response:
 ROUTE = Route("/report/{digest}", _send)
 
 
-def render(
-    name: str,
-    choice: Choice,
-    perturbation: Perturbation,
-    k: int,
-    values: Mapping[str, float],
-    concept: str | None,
-) -> str:
-    model, result, k = choice.model, choice.result, min(k, len(choice.model.concepts))
-    comparisons, after = choice.compared(perturbation), result.intervene(values)
-    reasons = result.top_concepts(10)
-    if result.residual is not None:
-        reasons[residual_name(result)] = result.residual
-    attribution = _attribution(choice, concept)
+def render(state: Visitor, choice: Choice, squares: Sequence[Square]) -> str:
+    model, result, scene = choice.model, choice.result, Scene.of(state, choice)
+    bars, values = result.top_concepts(state.shown, state.ranking), choice.corrections(state)
+    if result.residual is not None and state.ranking == "contribution":
+        bars[residual_name(result)] = result.residual
+    attribution = _attribution(choice, state.concept)
+    uploads = state.album[: len(squares)]
+    answers = album.answers_for(uploads, squares, model)
     return _template().render(
-        name=name,
+        name=state.model_name,
         today=date.today(),
         model=model,
         look=VARIANTS[model.variant],
         photo=data_url(with_crop_marked(choice.picture.image, choice.preprocessing)),
-        credit=choice.picture.credit if choice.picture.name else "An uploaded photo",
+        credit="An uploaded photo" if choice.picture.credit == YOURS else choice.picture.credit,
         answer=explain.summary(result),
         result=result,
-        reasons=reasons,
+        ranking=state.ranking,
+        bars=bars,
+        whole_photo=state.whole_photo and result.is_grounded and explain.whole_photo(choice),
         heat=attribution and data_url(with_heat(attribution.pixels, attribution.heat)),
         seen=attribution and explain.map_summary(attribution),
-        stability=stability.summary(comparisons, perturbation, k),
-        perturbation=perturbation,
-        comparisons=comparisons,
-        k=k,
-        intervention=intervene.summary(result, after, len(values)),
+        album=list(map(album.row_for, uploads, squares, answers, strict=True)),
+        album_summary=answers and album.summary(answers),
+        scene=scene,
+        stability=stability.summary(scene),
+        moves=panels.figures_of(scene),
+        swaps=stability.swaps_in(scene),
+        panel=panels.TITLES[state.panel],
+        table=_panel_table(state, scene),
+        sweep=state.panel == "sweep" and sweep_points(scene.sweep(), scene.k),
+        intervention=intervene.summary(result, values),
         values=values,
-        after=after,
+        after=result.intervene(values),
     )
 
 
-def _attribution(choice: Choice, concept: str | None) -> ConceptAttribution | None:
+def _panel_table(state: Visitor, scene: Scene) -> panels.Table | None:
+    """The numbers of the panel that is open on Stability."""
+    comparisons, k = scene.comparisons, scene.k
+    match state.panel:
+        case "properties":
+            return panels.properties_of(scene, with_figures=True)
+        case "ranks":
+            rows = figures.numbers_of(rank_changes(comparisons, k))
+        case "sweep":
+            rows = sweep_points(scene.sweep(), k)
+        case "figure":
+            name = panels.steadier_variant(state, comparisons)
+            charts = papers_figure(comparisons["base"], comparisons[name], name, k)
+            columns = {title: chart.data[0].x for title, chart in zip(PARTS, charts, strict=True)}
+            rows = [
+                {"Concept": row["Name"]} | {title: float(x[n]) for title, x in columns.items()}
+                for n, row in enumerate(figures.numbers_of(charts[0]))
+            ]
+        case _:
+            return None
+    return figures.table_of(rows)
+
+
+def _attribution(choice: Choice, concept: str) -> ConceptAttribution | None:
     """Of the concept that was asked about, or else of the top reason, if it can be mapped."""
-    for words in filter(None, [tidy(concept or ""), *choice.result.top_concepts(1)]):
+    for words in filter(None, [tidy(concept), *choice.result.top_concepts(1)]):
         try:
             attribution = choice.attributions(words)[choice.model.variant]
             return attribution if attribution.heat.size else None

@@ -18,6 +18,7 @@ from . import figures, text
 from .charts.training import MAX_CLASSES, confusion_matrix
 from .server import access
 from .session import models as session_models
+from .session import widgets
 
 THUMBNAIL = (160, 160)
 
@@ -82,7 +83,8 @@ def _file_of(photo: Photo | None) -> str:
 
 def _top_photos(review: Review, card: Card) -> None:
     text.heading("Each concept's top photos", f"Where it is highest, among {review.ranked_among}.")
-    concept = st.selectbox("Concept", card.concepts, review.clearest, width=360)
+    clearest = card.concepts[review.clearest]
+    concept = widgets.select("Concept", "reviewed", card.concepts, clearest, width=360)
     indices = review.top_photos[card.concepts.index(concept)]
     photos((review.photos[index].photo, "") for index in indices)
 

@@ -1,9 +1,12 @@
 """Upload widgets that hold a file only until it is taken, and the picker for how to read it."""
 
+import logging
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from threading import get_ident
 from typing import cast
 
 import streamlit as st
@@ -42,6 +45,24 @@ def typed_path(typed: str | None) -> Path | None:
 
 def unpacked(file: UploadedFile, choices: Choices) -> Path:
     return archives.unpack(file, file.name, choices.get("zip_encoding"))
+
+
+@contextmanager
+def notices() -> Iterator[list[str]]:
+    """The core's warnings in this thread, which would otherwise reach only the terminal."""
+    thread, heard = get_ident(), list[str]()
+
+    class Listener(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            if record.thread == thread:
+                heard.append(_readable(record.getMessage()))
+
+    logger, listener = logging.getLogger("fvlc_core"), Listener(logging.WARNING)
+    logger.addHandler(listener)
+    try:
+        yield heard
+    finally:
+        logger.removeHandler(listener)
 
 
 def asking[Read](source: str, read: Callable[[Choices], Read]) -> Read | None:

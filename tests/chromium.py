@@ -1,5 +1,6 @@
 """A real server and a real browser. Run as a module, it makes sure that Chromium is there."""
 
+import csv
 import os
 import re
 import shutil
@@ -64,6 +65,31 @@ def headline(page):
 
 def go_to(page, title):
     page.get_by_test_id("stTopNavLink").filter(has_text=title).click()
+
+
+def open_page(page, title):
+    """By the links at its foot, which a phone has too."""
+    settle(page)
+    page.locator(".st-key-other-pages").get_by_role("link", name=title).click()
+    expect(page.locator(".st-key-other-pages").get_by_role("link", name=title)).to_have_count(0)
+
+
+def settle(page):
+    expect(page.locator(".st-key-other-pages")).to_be_attached()
+    expect(page.locator(".connection")).to_be_attached()
+    page.wait_for_timeout(300)
+    expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
+
+
+def saved(page, button, role="button"):
+    with page.expect_download() as download:
+        page.get_by_role(role, name=button).click()
+    return download.value.path().read_bytes()
+
+
+def rows_of(data):
+    assert data.startswith(b"\xef\xbb\xbf")
+    return list(csv.DictReader(data.decode("utf-8-sig").splitlines()))
 
 
 def pick(page, label, option, closing=True):

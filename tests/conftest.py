@@ -140,9 +140,19 @@ def browser():
 
 @pytest.fixture
 def page(browser):
-    """A new visitor, who must meet no script error and ask nothing of any other host."""
+    yield from visitor_in(browser, viewport={"width": 1280, "height": 1000})
+
+
+@pytest.fixture
+def phone(browser):
+    size = {"width": 390, "height": 844}
+    yield from visitor_in(browser, viewport=size, has_touch=True, is_mobile=True)
+
+
+def visitor_in(browser, **device):
+    """A new one, who must meet no script error and ask nothing of any other host."""
     problems = []
-    with browser.new_context(viewport={"width": 1280, "height": 1000}) as context:
+    with browser.new_context(**device) as context:
         page = context.new_page()
         page.set_default_timeout(PATIENCE)
         page.on("pageerror", lambda error: problems.append(error))

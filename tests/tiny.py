@@ -102,7 +102,7 @@ class HueNames(ColourNames):
     def _word(self, word):
         word = CLASSES.get(word := word.strip(".").lower(), word)
         if word not in ImageColor.colormap:
-            return super()._word(word) * np.float32(np.arange(FEATURES) > 2)
+            return super()._word(word) * np.float32(np.arange(FEATURES) > 2) / 10
         return np.float32([*unit_rows(np.float32(ImageColor.getrgb(word))), *[0] * 21])
 
 

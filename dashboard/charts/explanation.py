@@ -41,6 +41,7 @@ def concept_bars(result: Explanation, k: int, by: Ranking, variant: str) -> go.F
         colours = [PLACE_COLOURS[min(row, len(PLACE_COLOURS) - 1)] for row in range(len(top))]
     if apart and top:
         figure.add_hline(len(top) - 0.5, line={"dash": "dot", "color": NEUTRAL, "width": 1})
+    figure.layout.meta |= {"concepts": list(top)}  # For page.js, when a bar is touched.
     return figure.update_traces(
         marker_color=colours + [RESIDUAL_COLOUR] * len(apart),
         marker_pattern_shape=[""] * len(top) + ["/"] * len(apart),

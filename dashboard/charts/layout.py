@@ -38,6 +38,7 @@ def bar_chart(
     span: tuple[float, float],
     row_height: int = ROW_HEIGHT,
     bold: Collection[str] = (),
+    text_size: int = 13,
 ) -> go.Figure:
     """Horizontal bars, top row first. Rows are numbered, since equal labels would share a bar."""
     rows = list(range(len(names)))
@@ -53,7 +54,7 @@ def bar_chart(
             textposition="outside",
             cliponaxis=False,
             constraintext="none",
-            textfont_size=13,
+            textfont_size=text_size,
         )
     layout = {
         "meta": {"rows": numbers},

@@ -1,6 +1,8 @@
 """Charts of one photo before and after a perturbation."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from itertools import compress
+from typing import Any
 
 import altair as alt
 import plotly.graph_objects as go
@@ -12,29 +14,62 @@ from fvlc_core.stability.comparison import Comparison
 from fvlc_core.stability.perturbations import Perturbation
 
 from .explanation import activation_axis
-from .layout import DASHED, LEGEND, bar_chart, span_of
+from .layout import DASHED, LEGEND, bar_chart, numbered_ticks, span_of
 
-RANK_ROW_HEIGHT = 24
+type Sweep = Mapping[Perturbation, Mapping[str, Comparison]]
+
+ROW_SHARE = 0.84  # Of a row's height, what its bars take.
 # By whether a concept is in the top k before and after.
 MARKS = {(True, False): "<b>▼ out</b>", (False, True): "<b>▲ in</b>"}
 
 
-def before_and_after(comparisons: Mapping[str, Comparison], k: int) -> dict[str, go.Figure]:
-    """One chart a variant, all with the same rows and the same scale."""
-    tops = {variant: comparison.top_concepts(k) for variant, comparison in comparisons.items()}
-    names = list(
-        dict.fromkeys(name for side in (0, 1) for top in tops.values() for name in top[side])
-    )
-    values = {
-        variant: [side.activations_of(names) for side in (comparison.before, comparison.after)]
-        for variant, comparison in comparisons.items()
-    }
-    span = span_of([value for sides in values.values() for side in sides for value in side])
-    axis = activation_axis(comparisons["base"].before)
-    return {
-        variant: _paired_bars(variant, names, values[variant], tops[variant], span, axis)
-        for variant in comparisons
-    }
+def rows_for(comparisons: Mapping[str, Comparison], k: int) -> list[str]:
+    """The concepts that are in any variant's top k, those from before first."""
+    tops = [comparison.top_concepts(k) for comparison in comparisons.values()]
+    return list(dict.fromkeys(name for side in (0, 1) for top in tops for name in top[side]))
+
+
+def before_and_after(comparisons: Mapping[str, Comparison], k: int) -> go.Figure:
+    """Each concept's row has a bar for each variant, over a grey one for how it was before."""
+    names, bars, moved = rows_for(comparisons, k), [], set()
+    width = ROW_SHARE / len(comparisons)
+    for number, (variant, comparison) in enumerate(comparisons.items()):
+        look, top = VARIANTS[variant], comparison.top_concepts(k)
+        marks = [MARKS.get((name in top[0], name in top[1]), "") for name in names]
+        moved |= set(compress(names, marks))
+        before, after = (
+            side.activations_of(names) for side in (comparison.before, comparison.after)
+        )
+        # A mark goes on the longer bar, so that neither covers it.
+        fell = [abs(was) > abs(now) for was, now in zip(before, after, strict=True)]
+        start = number * width - ROW_SHARE / 2
+        bars += [
+            go.Bar(
+                name=f"{look.title} before",
+                x=before,
+                text=[
+                    mark if is_longer else "" for mark, is_longer in zip(marks, fell, strict=True)
+                ],
+                marker={"color": NEUTRAL, "opacity": 0.45},
+                offset=start,
+                width=0.92 * width,
+                showlegend=False,
+            ),
+            go.Bar(
+                name=look.title,
+                x=after,
+                text=[
+                    "" if is_shorter else mark for mark, is_shorter in zip(marks, fell, strict=True)
+                ],
+                marker_color=look.colour,
+                offset=start + 0.18 * width,
+                width=0.56 * width,
+            ),
+        ]
+    span = span_of([value for bar in bars for value in bar.x])
+    axis, height = activation_axis(comparisons["base"].before), 12 + 10 * max(2, len(comparisons))
+    figure = bar_chart(bars, names, axis, span, height, bold=moved, text_size=11)
+    return figure.update_layout(barmode="overlay", showlegend=True, legend=LEGEND)
 
 
 def papers_figure(base: Comparison, other: Comparison, variant: str, k: int) -> list[go.Figure]:
@@ -53,39 +88,8 @@ def papers_figure(base: Comparison, other: Comparison, variant: str, k: int) -> 
     return [*charts, chart(weights, NEUTRAL, "Weight", span_of(weights.tolist()))]
 
 
-def _paired_bars(
-    variant: str,
-    names: Sequence[str],
-    values: Sequence[Sequence[float]],
-    top: tuple[list[str], list[str]],
-    span: tuple[float, float],
-    axis: str,
-) -> go.Figure:
-    on_top = [(name in top[0], name in top[1]) for name in names]
-    opacity = [1 if any(pair) else 0.2 for pair in on_top]
-    bars = [
-        go.Bar(name=name, x=side, marker={"color": colour, "opacity": opacity})
-        for name, side, colour in zip(
-            ("Before", "After"), values, (NEUTRAL, VARIANTS[variant].colour), strict=True
-        )
-    ]
-    moved = [name for name, pair in zip(names, on_top, strict=True) if pair in MARKS]
-    marks = [
-        {"x": max(0, *ends), "y": row, "text": MARKS[pair], "xanchor": "left", "showarrow": False}
-        for row, (pair, *ends) in enumerate(zip(on_top, *values, strict=True))
-        if pair in MARKS
-    ]
-    figure = bar_chart(bars, names, axis, span, row_height=27, bold=moved)
-    return figure.update_layout(
-        annotations=marks, showlegend=True, legend=LEGEND, yaxis_tickfont_size=13
-    )
-
-
-def sweep_curves(
-    sweep: Mapping[Perturbation, Mapping[str, Comparison]], k: int, marked: float
-) -> dict[str, alt.LayerChart]:
-    """For each metric, a curve a variant against the strength."""
-    points = [
+def sweep_points(sweep: Sweep, k: int) -> list[dict[str, Any]]:
+    return [
         {
             "strength": perturbation.strength,
             "variant": title_of(name),
@@ -96,6 +100,11 @@ def sweep_curves(
         for perturbation, comparisons in sweep.items()
         for name, comparison in comparisons.items()
     ]
+
+
+def sweep_curves(sweep: Sweep, k: int, marked: float) -> dict[str, alt.LayerChart]:
+    """For each metric, a curve a variant against the strength."""
+    points = sweep_points(sweep, k)
     curves = (
         alt.Chart(alt.Data(values=points))
         .mark_line(strokeCap="round")
@@ -114,50 +123,39 @@ def sweep_curves(
                 DASHED.encode(x=alt.datum(marked)),
                 curves.encode(alt.Y(f"{metric}:Q", title=None)),
             ],
-            height=300,
+            height=230,
         )
         for metric in ("TCPC", "TOPC", "Overlap")
     }
 
 
-def rank_changes(comparisons: Mapping[str, Comparison], k: int) -> dict[str, alt.LayerChart]:
-    """One chart a variant, all with the same rows and the same scale."""
-    tops = [comparison.top_concepts(k) for comparison in comparisons.values()]
-    names = list(dict.fromkeys(name for side in (0, 1) for top in tops for name in top[side]))
-    ranks = {variant: comparison.ranks(names) for variant, comparison in comparisons.items()}
-    last = max([k + 1, *(max(pair) for pairs in ranks.values() for pair in pairs)])
+def rank_changes(comparisons: Mapping[str, Comparison], k: int) -> alt.LayerChart:
+    """Each concept's row has a line for each variant."""
+    names = rows_for(comparisons, k)
+    # Rows are numbered, since Vega would look a name such as "__proto__" up as a property.
+    points = [
+        {"_row": row, "name": name, "variant": title_of(variant), "before": before, "after": after}
+        for variant, comparison in comparisons.items()
+        for row, (name, (before, after)) in enumerate(
+            zip(names, comparison.ranks(names), strict=True)
+        )
+    ]
+    last = max([k + 1, *(max(pair) for c in comparisons.values() for pair in c.ranks(names))])
     scale = alt.Scale(type="log", domain=[0.85, 1.1 * last], nice=False)
     ticks = [tick for tick in (1, 3, 10, 30, 100, 300, 1000, 3000) if tick <= last]
-
-    def chart(variant: str) -> alt.LayerChart:
-        # Rows are numbered, since Vega would look a name such as "__proto__" up as a property.
-        points = [
-            {
-                "_row": row,
-                "name": name,
-                "before": before,
-                "after": after,
-                "_on_top": min(before, after) <= k,
-            }
-            for row, (name, (before, after)) in enumerate(zip(names, ranks[variant], strict=True))
-        ]
-        rows = alt.Chart(alt.Data(values=points)).encode(
-            alt.Y("_row:O", axis=None),
-            opacity=alt.when("datum._on_top").then(alt.value(1)).otherwise(alt.value(0.35)),
-            tooltip=["name:N", "before:Q", "after:Q"],
-        )
-        before = alt.X("before:Q", scale=scale, title="Rank", axis={"values": ticks})
-        colour = VARIANTS[variant].colour
-        labels = rows.mark_text(align="right", dx=-8, fontSize=13, limit=170, color="currentColor")
-        return alt.LayerChart(
-            layer=[
-                rows.mark_rule(size=3, color=colour).encode(before, x2="after:Q"),
-                rows.mark_point(size=90, color=NEUTRAL).encode(before),
-                rows.mark_point(size=60, color=colour, filled=True).encode(x="after:Q"),
-                labels.encode(x=alt.value(0), text="name:N"),
-                DASHED.encode(x=alt.datum(k + 0.5)),
-            ],
-            height=RANK_ROW_HEIGHT * len(names) + 50,
-        )
-
-    return {variant: chart(variant) for variant in comparisons}
+    labels = {"labelExpr": numbered_ticks(names), "labelLimit": 150, "labelFontSize": 13}
+    rows = alt.Chart(alt.Data(values=points)).encode(
+        alt.Y("_row:O", title=None, scale={"paddingInner": 0.3}, axis=labels),
+        alt.YOffset("variant:N", sort=list(map(title_of, comparisons))),
+        colour_by("variant", comparisons, legend=True),
+    )
+    before = alt.X("before:Q", scale=scale, title="Rank", axis={"values": ticks})
+    return alt.LayerChart(
+        layer=[
+            rows.mark_rule(size=2).encode(before, x2="after:Q"),
+            rows.mark_point(size=60).encode(before),
+            rows.mark_point(size=35, filled=True, opacity=1).encode(x="after:Q"),
+            DASHED.encode(x=alt.datum(k + 0.5)),
+        ],
+        height=(12 + 9 * len(comparisons)) * len(names) + 100,
+    )

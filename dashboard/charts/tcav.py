@@ -1,4 +1,4 @@
-"""TCAV scores beside their random baseline."""
+"""What TCAV's test compares: a concept's effect on each class, and the effects of chance."""
 
 from collections.abc import Mapping
 
@@ -9,32 +9,37 @@ from fvlc_core.palette import NEUTRAL
 
 from .layout import DASHED, numbered_ticks
 
-KINDS = {"This concept": "#7d6ff0", "Random photos as the concept": NEUTRAL}
+CHANCE, PROVEN, UNPROVEN = "Chance: the examples shuffled", "More than chance", "Not proven"
+COLOURS = {CHANCE: NEUTRAL, PROVEN: "#7d6ff0", UNPROVEN: "#d55e00"}
 
 
-def tcav_strips(scores: Mapping[str, Scores]) -> alt.LayerChart:
-    """A dot for each CAV, and a bar at their mean."""
+def effects(scores: Mapping[str, Scores]) -> alt.LayerChart:
+    """An effect is more than chance where it lies outside its row's grey band."""
     points = [
-        {"_row": row, "class": label, "kind": kind, "score": float(value)}
+        {
+            "_row": row,
+            "class": label,
+            "verdict": PROVEN if score.significant else UNPROVEN,
+            "effect": score.effect,
+            "chance reaches": score.chance,
+            "_low": -score.chance,
+        }
         for row, (label, score) in enumerate(scores.items())
-        for kind, values in zip(KINDS, (score.concept, score.random), strict=True)
-        for value in values
     ]
-    names = numbered_ticks(list(scores))
-    axis = {"labelExpr": names, "labelLimit": 130, "labelFontSize": 14}
-    colours = alt.Scale(domain=list(KINDS), range=list(KINDS.values()))
-    legend = alt.Legend(orient="top", direction="vertical", labelLimit=260, symbolOpacity=1)
-    rows = alt.Chart(alt.Data(values=points)).encode(
-        alt.Y("_row:O", title=None, scale={"paddingInner": 0.5}, axis=axis),
-        alt.YOffset("kind:N", sort=list(KINDS)),
-        alt.Color("kind:N", scale=colours, legend=legend, title=None),
-    )
-    across = alt.X("score:Q", title="TCAV score", scale={"domain": [0, 1]}, axis={"tickCount": 5})
+    axis = {"labelExpr": numbered_ticks(list(scores)), "labelLimit": 130, "labelFontSize": 14}
+    rows = alt.Chart(alt.Data(values=points)).encode(alt.Y("_row:O", title=None, axis=axis))
+    colours = alt.Scale(domain=list(COLOURS), range=list(COLOURS.values()))
+    legend = alt.Legend(orient="top", direction="vertical", labelLimit=260, title=None)
+    across = alt.X("_low:Q", title="← lowers the class · raises it →", axis={"tickCount": 4})
     return alt.LayerChart(
         layer=[
-            DASHED.encode(x=alt.datum(0.5)),
-            rows.mark_circle(size=110, opacity=0.25).encode(across),
-            rows.mark_tick(thickness=4, size=18, opacity=1).encode(x="mean(score):Q"),
+            rows.mark_bar(size=26, opacity=0.4, color=NEUTRAL).encode(
+                across, x2="chance reaches:Q"
+            ),
+            DASHED.encode(x=alt.datum(0)),
+            rows.mark_circle(size=220, opacity=1).encode(
+                alt.Color("verdict:N", scale=colours, legend=legend), x="effect:Q"
+            ),
         ],
-        height=80 * len(scores) + 110,
+        height=50 * len(scores) + 140,
     )

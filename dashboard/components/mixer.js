@@ -1,5 +1,7 @@
 // Users' names only ever reach the page through textContent.
 
+const { tell } = await import(`${location.origin}/scripts/tab.js`);
+
 const CLASSES_SHOWN = 5;
 const REASONS_SHOWN = 5;
 const MATCHES_SHOWN = 12;
@@ -20,11 +22,38 @@ function evaluate(model, values) {
 const percent = share => (share > 0.995 ? ">99%" : share < 0.005 ? "<1%" : `${Math.round(100 * share)}%`);
 const signed = value => (value < 0 ? "−" : "+") + Math.abs(value).toFixed(2);
 
-function mount(root, model, report) {
+// The same sentences as the report's, which intervene.summary writes.
+function headline(model, values, before, after) {
+  const [was, now] = [before, after].map(({ ranking: [best], probabilities }) =>
+    `“${model.classes[best]}” (${percent(probabilities[best])})`);
+  const look = after.activations[model.look] ?? 1;
+  const count = Object.keys(values).filter(name => name !== model.concepts[model.look]).length;
+  const made = [
+    ...(count ? [`${count} concept${count > 1 ? "s" : ""} changed`] : []),
+    ...(look < 1 ? [`the overall look ${look ? `at ${Math.round(100 * look)}%` : "off"}`] : []),
+  ];
+  if (!made.length) return [`The model says ${was}.`, "Drag a slider to correct a concept."];
+  const verb = after.ranking[0] === before.ranking[0] ? "still" : "now";
+  return [`With ${made.join(" and ")}, the model ${verb} says ${now}.`, `Before, it said ${was}.`];
+}
+
+// A lesson lists the model's plain mistakes in its photo. Any other move is no correction.
+function feedback({ lesson, concepts, classes, activations }, values, after) {
+  const isLowered = name => values[name] < activations[concepts.indexOf(name)];
+  const changed = Object.keys(values);
+  const wrong = changed.find(name => !(isLowered(name) ? lesson.untrue : lesson.missed).includes(name));
+  if (wrong) return `Not quite: “${wrong}” is not its mistake. Press Reset, and look at the photo again.`;
+  if (!changed.length) return "";
+  const right = `Right: it was wrong about ${changed.map(name => `“${name}”`).join(" and ")}.`;
+  const isMended = classes[after.ranking[0]] === lesson.label;
+  return isMended ? `${right} Now the model says “${lesson.label}”.` : `${right} That is not enough yet.`;
+}
+
+function mount(root, model) {
   const find = selector => root.querySelector(selector);
   const before = evaluate(model, {});
   const sliders = new Map();
-  let { rows, history } = model;
+  let { rows, history } = model.sliders;
   let values = history.at(-1);
 
   function fromTemplate(id, name) {
@@ -144,9 +173,19 @@ function mount(root, model, report) {
     find(".reset").disabled = Object.keys(values).length === 0;
   }
 
+  // It is written here, so that it agrees with the sliders even when the server cannot be reached.
+  function announce() {
+    const after = evaluate(model, values);
+    find(".feedback").textContent = model.lesson ? feedback(model, values, after) : "";
+    if (model.lesson) return;
+    const lines = headline(model, values, before, after);
+    document.querySelectorAll(".lead > *").forEach((line, n) => (line.textContent = lines[n]));
+  }
+
   function save() {
     draw();
-    report({ rows, history });
+    announce();
+    tell("moved", { field: model.field, sliders: { ...model.sliders, rows, history } });
   }
 
   function commit() {
@@ -193,13 +232,14 @@ function mount(root, model, report) {
   find(".mixer").style.setProperty("--variant", model.colour);
   find(".sliders").replaceChildren(...rows.map(sliderRow));
   draw();
+  announce();
 }
 
 // Streamlit calls this again on every rerun, which must not disturb a drag.
-export default function ({ parentElement, data, setStateValue }) {
+export default function ({ parentElement, data }) {
   const mixer = parentElement.querySelector(".mixer");
   if (mixer.dataset.mounted !== data.id) {
     mixer.dataset.mounted = data.id;
-    mount(parentElement, data, edits => setStateValue("edits", { ...edits, id: data.id }));
+    mount(parentElement, data);
   }
 }

@@ -1,80 +1,55 @@
 """The concept mixer: sliders whose effect is computed in the browser, as they are dragged."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
-from uuid import uuid4
+from dataclasses import replace
+from typing import Any, Literal
 
+import msgspec
 import numpy as np
 import streamlit as st
 
-from fvlc_core.arrays import Floats
 from fvlc_core.data.images import to_image
 from fvlc_core.models.display import data_url
 from fvlc_core.models.explanation import OVERALL_LOOK, Explanation
 from fvlc_core.palette import VARIANTS
 
 from ..charts.explanation import RESIDUAL, RESIDUAL_COLOUR
-from .places import crop_of, sources
+from ..session.choice import Choice
+from ..session.state import Sliders, visitor
+from .mounting import mount
+from .places import crop_of
+
+type Field = Literal["sliders", "lesson_sliders"]
 
 
-@dataclass
-class Edits:
-    """A visitor's sliders. The browser reports them whenever one is released."""
-
-    subject: str
-    rows: list[str]
-    history: list[dict[str, float]] = field(default_factory=lambda: [{}])
-    # A new id makes the browser start again from what is held here.
-    id: str = field(default_factory=lambda: uuid4().hex)
-
-    @property
-    def values(self) -> dict[str, float]:
-        return self.history[-1]
-
-    def apply(self, change: dict[str, float]) -> None:
-        self.rows = [name for name in change if name not in self.rows] + self.rows
-        self.history = [*self.history, self.values | change]
-        self.id = uuid4().hex
+def sliders_for(choice: Choice, held: Sliders) -> Sliders:
+    """Those that are held, unless they are for another photo or model."""
+    if held.subject == choice.subject:
+        return held
+    look = [] if choice.result.look is None else [OVERALL_LOOK]
+    return Sliders(choice.subject, (*choice.result.levers(), *look))
 
 
-def edits_of(subject: str) -> dict[str, float]:
-    edits: Edits | None = st.session_state.get("edits")
-    return edits.values if edits and edits.subject == subject else {}
-
-
-def edits_for(subject: str, result: Explanation, key: str = "edits") -> Edits:
-    """The visitor's edits, which a new photo or model (the `subject`) clears."""
-    if key not in st.session_state or st.session_state[key].subject != subject:
-        look = [] if result.look is None else [OVERALL_LOOK]
-        st.session_state[key] = Edits(subject, [*result.levers(), *look])
-    edits: Edits = st.session_state[key]
-    return edits
-
-
-def mixer(result: Explanation, pixels: Floats, variant: str, edits: Edits) -> None:
-    # The key never changes: under a new one, Streamlit would show the old mixer beside the new.
-    key, shown = "mixer", f"{variant}-{edits.id}"
-    if key not in st.session_state or st.session_state.get("mixer_data", {}).get("id") != shown:
-        # The same data on every rerun is sent only once, so later edits stay out of it.
-        st.session_state.mixer_data = {
-            **model_data(result),
+def mixer_data(choice: Choice, field: Field, **more: object) -> dict[str, Any]:
+    """It stays the same while the mixer is on the page, so it is sent only once."""
+    sliders, variant = sliders_for(choice, getattr(visitor(), field)), choice.model.variant
+    shown = f"{field} {sliders.subject} {variant} {sliders.revision}"
+    if "mixer" not in st.session_state or st.session_state.get("mixed", {}).get("id") != shown:
+        st.session_state.mixed = {
+            **model_data(choice.result),
             "id": shown,
-            "photo": data_url(to_image(pixels)),
+            "field": field,
+            "sliders": msgspec.to_builtins(sliders),
+            "photo": data_url(to_image(choice.pixels)),
             "colour": VARIANTS[variant].colour,
-            "rows": edits.rows,
-            "history": edits.history,
+            **more,
         }
+    data: dict[str, Any] = st.session_state.mixed
+    return data
 
-    def remember() -> None:
-        reported = st.session_state[key]["edits"]
-        if reported["id"] == shown:
-            edits.rows, edits.history = reported["rows"], reported["history"]
 
-    files = sources("mixer")
-    component = st.components.v2.component(
-        "concept_mixer", html=files["html"], css=files["css"], js=files["js"]
-    )
-    component(key=key, data=st.session_state.mixer_data, on_edits_change=remember)
+def mixer(data: dict[str, Any]) -> None:
+    # The key never changes: under a new one, Streamlit would show the old mixer beside the new.
+    mount("mixer", data)
 
 
 def look_as_concept(result: Explanation) -> Explanation:
@@ -87,7 +62,8 @@ def look_as_concept(result: Explanation) -> Explanation:
         result,
         concepts=(*result.concepts, OVERALL_LOOK),
         calibration=replace(old, **longer),
-        weights=np.column_stack([result.weights, result.residuals]),
+        head_weights=np.column_stack([result.weights, result.residuals]),
+        temperature=1,
         offsets=result.offsets - result.look * result.residuals,
         activations=np.append(result.activations, result.look),
         residuals=None,

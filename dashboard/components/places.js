@@ -1,6 +1,8 @@
 // Users' names only ever reach the page through textContent.
 
-const BARS = ".st-key-concepts .barlayer .point path";
+const { bars, barAt } = await import(`${location.origin}/scripts/page.js`);
+const { tell } = await import(`${location.origin}/scripts/tab.js`);
+
 const GAP = 2;
 
 function shapeOf(place) {
@@ -31,15 +33,7 @@ function arrange(figure, labels, places) {
   });
 }
 
-function barAt(event) {
-  if (!event.target.closest?.(".st-key-concepts")) return -1;
-  return [...document.querySelectorAll(BARS)].findIndex(bar => {
-    const { top, bottom } = bar.getBoundingClientRect();
-    return event.clientY >= top - 2 * GAP && event.clientY <= bottom + 2 * GAP;
-  });
-}
-
-export default function ({ parentElement, data, setTriggerValue }) {
+export default function ({ parentElement, data }) {
   const figure = parentElement.querySelector("figure");
   const { places } = data;
   const shapes = places.map(shapeOf);
@@ -50,7 +44,7 @@ export default function ({ parentElement, data, setTriggerValue }) {
     const lit = index >= 0 && index < places.length ? index : chosen;
     figure.classList.toggle("one-lit", lit >= 0);
     for (const parts of [shapes, labels]) parts.forEach((part, i) => part.classList.toggle("lit", i === lit));
-    document.querySelectorAll(BARS).forEach((bar, i) => {
+    bars().forEach((bar, i) => {
       bar.style.opacity = lit < 0 || i === lit ? 1 : 0.3;
     });
     arrange(figure, labels, places);
@@ -62,7 +56,7 @@ export default function ({ parentElement, data, setTriggerValue }) {
       part.classList.toggle("extra", !place.always);
       part.onpointerenter = part.onfocus = () => light(i);
       part.onpointerleave = part.onblur = () => light(-1);
-      part.onclick = () => setTriggerValue("touched", place.name);
+      part.onclick = () => data.touchable && tell("touched", { concept: place.name });
     }
   });
   figure.querySelector("img").src = data.photo;
@@ -73,21 +67,15 @@ export default function ({ parentElement, data, setTriggerValue }) {
   figure.stopWatching?.();
   const watching = new AbortController();
   const sizes = new ResizeObserver(() => arrange(figure, labels, places));
-  let [last, pressed] = [-1, -1];
+  let last = -1;
   const follow = event => {
     const index = barAt(event);
     if (index !== last) light(index);
     last = index;
-    if (event.type === "pointerdown") pressed = index;
   };
   for (const type of ["pointermove", "pointerdown"]) {
     document.addEventListener(type, follow, { capture: true, signal: watching.signal });
   }
-  // The chart's own click comes a tap late on a touch screen. A scroll cancels the pointer.
-  const choose = event => {
-    if (places[pressed] && pressed === barAt(event)) setTriggerValue("touched", places[pressed].name);
-  };
-  document.addEventListener("pointerup", choose, { capture: true, signal: watching.signal });
   sizes.observe(figure);
   light(-1);
   figure.stopWatching = () => {

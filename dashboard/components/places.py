@@ -1,11 +1,8 @@
 """The photo with its reasons outlined. An outline and its bar in the chart light each other up."""
 
-from collections.abc import Callable, Sequence
-from functools import cache
-from pathlib import Path
+from collections.abc import Sequence
 
 import numpy as np
-import streamlit as st
 from contourpy import contour_generator
 
 from fvlc_core.arrays import Floats
@@ -13,23 +10,18 @@ from fvlc_core.models.display import spread_over
 from fvlc_core.models.explanation import Explanation
 from fvlc_core.palette import PLACE_COLOURS
 
+from .mounting import mount
+
 SIDE, LEVEL = 56, 0.6  # An outline is drawn on a grid of this side, at this share of the peak.
 MAX_OUTLINES, MIN_CROP = 2, 0.3
-
-
-@cache
-def sources(name: str) -> dict[str, str]:
-    """A component's files."""
-    folder = Path(__file__).parent
-    return {kind: (folder / f"{name}.{kind}").read_text("utf-8") for kind in ("html", "css", "js")}
 
 
 def outlined_photo(
     photo: str,
     result: Explanation,
     bars: Sequence[str],
-    chosen: str | None = None,
-    on_choose: Callable[[str], None] | None = None,
+    chosen: str = "",
+    touchable: bool = False,
 ) -> None:
     """`bars` are the concepts in the chart. The first few are outlined until another is touched."""
     places = [
@@ -43,16 +35,7 @@ def outlined_photo(
         for row, name in enumerate(bars)
     ]
 
-    def choose() -> None:
-        if on_choose and (name := st.session_state.places["touched"]) in bars:
-            on_choose(name)
-
-    files = sources("places")
-    component = st.components.v2.component(
-        "concept_places", html=files["html"], css=files["css"], js=files["js"]
-    )
-    data = {"photo": photo, "places": places, "chosen": chosen}
-    component(key="places", data=data, on_touched_change=choose)
+    mount("places", {"photo": photo, "places": places, "chosen": chosen, "touchable": touchable})
 
 
 def peak_of(place: Floats) -> Floats:

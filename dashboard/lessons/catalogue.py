@@ -11,7 +11,7 @@ from fvlc_core.models.registry import listed_model
 from fvlc_core.stability.perturbations import Perturbation
 
 from .. import model_cache, pictures
-from ..session.state import Choice
+from ..session.choice import Choice
 
 
 class Example(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -23,6 +23,8 @@ class Example(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     variants: tuple[str, ...] = ("base",)
     label: str = ""
     concept: str = ""
+    untrue: tuple[str, ...] = ()  # The concepts that the model sees, and the photo lacks.
+    missed: tuple[str, ...] = ()  # Those that the photo has, and the model does not see.
     kind: str = "noise"
     strength: int = 50
 

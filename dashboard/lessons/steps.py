@@ -10,16 +10,16 @@ from fvlc_core.arrays import Floats
 from fvlc_core.data.images import to_image
 from fvlc_core.evaluation.editing import Editor
 from fvlc_core.models.explanation import Explanation
-from fvlc_core.stability.comparison import Comparison, Thresholds, cheated, usual_concepts
-from fvlc_core.stability.metrics import TOP_K
+from fvlc_core.stability.comparison import Comparison, cheated, usual_concepts
 
 from .. import figures, model_cache, text
 from ..charts.explanation import activation_bars, class_bars, concept_bars
 from ..charts.weights import weight_changes
-from ..components.mixer import edits_for, mixer
+from ..components.mixer import mixer, mixer_data
 from ..components.places import outlined_photo
-from ..session.state import Choice
-from ..views import explain, intervene, stability, stability_panels
+from ..session import widgets
+from ..session.choice import Choice
+from ..views import explain, stability, stability_panels
 from .catalogue import Example
 
 SHOWN = 5
@@ -28,7 +28,7 @@ NOTHING = "Nothing yet"
 
 def take_away(example: Example) -> None:
     choice = example.choice
-    count = st.slider("Top concepts taken away", 0, SHOWN, 0)
+    count = widgets.slider("Top concepts taken away", "taken_away", 0, SHOWN)
     result = without_top(choice.result, count)
     text.heading(f"The answer is {text.answer(result)}", "The photo stays as it is.", live=True)
     photo, concepts, classes = st.columns([2, 4, 3], gap="medium")
@@ -46,32 +46,31 @@ def take_away(example: Example) -> None:
 
 def correct(example: Example) -> None:
     choice = example.choice
-    before, edits = choice.result, edits_for(choice.subject, choice.result, "lesson-edits")
-    verdict, _ = intervene.summary(before, before.intervene(edits.values), len(edits.values))
     _photo(choice, "")
-    text.heading(verdict, "", live=True)
-    mixer(before, choice.pixels, choice.model.variant, edits)
+    lesson = {"untrue": example.untrue, "missed": example.missed, "label": example.label}
+    mixer(mixer_data(choice, "lesson_sliders", lesson=lesson))
 
 
 def wobble(example: Example) -> None:
-    stability_panels.top_concepts(_scene(example, start=0))
+    stability_panels.top_concepts(_scene(example, "wobble_noise"))
 
 
 def four_properties(example: Example) -> None:
-    stability_panels.list_properties(_scene(example, start=example.strength), Thresholds())
+    stability_panels.list_properties(_scene(example, "properties_noise"))
 
 
 def prune(example: Example) -> None:
     start = Editor(example.choice.model.checkpoint, model_cache.validation_of(example.model))
     weights = start.weights(example.label)
-    concept = st.radio(f"Prune from “{example.label}”", [NOTHING, *weights], horizontal=True)
+    label, options = f"Remove from “{example.label}”", [NOTHING, *weights]
+    concept = widgets.select(label, "pruned", options, NOTHING, draw=st.radio, horizontal=True)
     editor = start if concept == NOTHING else pruned(example, concept)
     preview = editor.preview()
     text.heading(
         f"That fixes {len(preview.fixed)} and breaks {len(preview.broken)} of {preview.count}"
         if editor.edits
         else f"The model is right on {preview.accuracy_before:.0%} of {preview.count} photos",
-        "They are validation photos, with nothing pasted in.",
+        "The model never learned from them, and nothing is pasted in.",
         live=True,
     )
     left, right = st.columns([2, 1], gap="large")
@@ -83,7 +82,7 @@ def prune(example: Example) -> None:
 
 
 def cheat(example: Example) -> None:
-    shown = compared(example, st.toggle("Cheat"))
+    shown = compared(example, widgets.toggle("Cheat", "cheating"))
     for column, choice, comparison in zip(
         st.columns(2, border=True), example.choices, shown, strict=True
     ):
@@ -106,7 +105,7 @@ def ground(example: Example) -> None:
     with concepts:
         chart = concept_bars(choice.result, SHOWN, "contribution", "base")
         figures.show(chart, "concepts", "The grounded reasons")
-        explain.whole_photo_switch(choice, "lesson-whole-photo")
+        explain.whole_photo_switch(choice, "lesson_whole_photo")
 
 
 STEPS: dict[str, Callable[[Example], None]] = {
@@ -145,16 +144,17 @@ def _usual(example: Example) -> Floats:
     )
 
 
-def _scene(example: Example, start: int) -> stability_panels.Scene:
-    photos, controls = st.columns([1, 2], gap="large", vertical_alignment="center")
-    strength = controls.slider("Noise", 0, 100, start, 10, "%d%%", key=f"lesson-{example.step}")
-    perturbation, choice = replace(example.perturbation, strength=strength / 100), example.choice
-    scene = stability_panels.Scene(choice, perturbation, choice.compared(perturbation), TOP_K)
+def _scene(example: Example, field: str) -> stability_panels.Scene:
+    with st.container(horizontal=True, vertical_alignment="center", key="perturbing"):
+        photos, controls = st.container(key="pair"), st.container(key="controls")
     with controls:
-        text.heading(*stability.summary(scene.comparisons, perturbation, TOP_K), live=True)
+        strength = widgets.slider("Noise", field, 0, 100, step=10, format="%d%%")
+    perturbation = replace(example.perturbation, strength=strength / 100)
+    scene = stability_panels.Scene(example.choice, perturbation)
     with photos:
         stability.photos(scene)
-        st.caption(choice.picture.credit)
+    st.caption(example.choice.picture.credit)
+    text.heading(*stability.summary(scene), live=True)
     return scene
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from secrets import token_urlsafe
 
 import streamlit as st
-from starlette.datastructures import MutableHeaders
+from starlette.datastructures import URL, MutableHeaders
 from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -29,6 +29,7 @@ GIVEN = os.environ.pop("FVLC_TOKEN", "").strip()
 TOKEN = GIVEN or token_urlsafe(24)
 
 BROWSER_COOKIE = "fvlc-browser"
+STALE = "stale-link"  # In the address, for the page to say.
 GUARDED = ("/media/", "/report/")
 GONE = "This address is out of date, or was made for another browser. Reload the page."
 
@@ -72,17 +73,16 @@ class Gate:
 
 
 def _answer(request: Request) -> Response | None:
+    if request.url.path.rstrip("/") == "/explain":  # The first page has no path of its own.
+        return _redirect(request.url.replace(path="/"))
     if "token" in request.query_params:
         url = request.url.remove_query_params("token")
-        query = f"?{url.query}" if url.query else ""
-        location = "/" + url.path.lstrip("/\\") + query
-        response = RedirectResponse(location, 303, {"Cache-Control": "no-store"})
         # A "+" that was pasted into the address arrives as a space.
-        if _is_same(request.query_params["token"].replace(" ", "+"), TOKEN.replace(" ", "+")):
-            secure = request.headers.get("x-forwarded-proto", url.scheme) == "https"
-            response.set_cookie(
-                OWNER_COOKIE, PROOF, REMEMBERED_SECONDS, secure=secure, httponly=True
-            )
+        if not _is_same(request.query_params["token"].replace(" ", "+"), TOKEN.replace(" ", "+")):
+            return _redirect(url.include_query_params(**{STALE: 1}))
+        response = _redirect(url)
+        secure = request.headers.get("x-forwarded-proto", url.scheme) == "https"
+        response.set_cookie(OWNER_COOKIE, PROOF, REMEMBERED_SECONDS, secure=secure, httponly=True)
         return response
     # Streamlit has one limit on uploads, which must fit the owner's zips.
     if request.method == "PUT" and not _is_same(request.cookies.get(OWNER_COOKIE, ""), PROOF):
@@ -90,6 +90,11 @@ def _answer(request: Request) -> Response | None:
         if not length.isdecimal() or int(length) > (MAX_MEGABYTES + 1) * 2**20:
             return PlainTextResponse(f"The limit is {MAX_MEGABYTES} MB.", 413)
     return None
+
+
+def _redirect(url: URL) -> Response:
+    location = "/" + url.path.lstrip("/\\") + (f"?{url.query}" if url.query else "")
+    return RedirectResponse(location, 303, {"Cache-Control": "no-store"})
 
 
 def signed(path: str, visitor: str) -> str:

@@ -8,7 +8,7 @@ from time import monotonic
 
 from . import internals
 
-GRACE_SECONDS = 120  # A phone that was locked comes back to its photo within this.
+GRACE_SECONDS = 120  # After this, a tab that comes back has to send its photos again.
 INTERVAL = 10
 
 

@@ -1,11 +1,12 @@
-"""All that reaches past Streamlit's public interface. After an upgrade, look here first."""
+"""All that reaches past Streamlit's public interface. After an upgrade, look here first.
 
-from collections.abc import Callable, Iterator, Mapping
+components/streamlit.js is the same for the browser's side.
+"""
 
-from starlette.formparsers import MultiPartParser
+from collections.abc import Callable, Mapping
+
 from streamlit import net_util
 from streamlit.runtime import Runtime
-from streamlit.runtime.memory_uploaded_file_manager import MemoryUploadedFileManager
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 
@@ -43,15 +44,6 @@ def forget_uploads() -> None:
         context.uploaded_file_mgr.remove_session_files(context.session_id)
 
 
-def take_upload(visitor: str, file_id: str) -> Iterator[tuple[str, bytes]]:
-    """Its name and content, if it is still there. Its widget then gets an empty file."""
-    files = Runtime.instance().uploaded_file_mgr
-    assert isinstance(files, MemoryUploadedFileManager)
-    for file in files.get_files(visitor, [file_id]):
-        files.add_file(visitor, file._replace(data=b""))
-        yield file.name, file.data
-
-
 def sign_media(sign: Callable[[str, str], str]) -> None:
     """Pass the address of every `st.image` and `st.download_button` through sign(path, visitor)."""
     files = Runtime.instance().media_file_mgr
@@ -65,11 +57,6 @@ def sign_media(sign: Callable[[str, str], str]) -> None:
         add=lambda *args, **kwargs: sign(add(*args, **kwargs), visitor_id()),
         execute_deferred=made_at_a_click,
     )
-
-
-def keep_uploads_in_memory(max_bytes: int) -> None:
-    """Those over 1 MB would pass through a temporary file."""
-    MultiPartParser.spool_max_size = max_bytes
 
 
 def ask_no_other_host() -> None:

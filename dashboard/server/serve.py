@@ -17,7 +17,6 @@ from starlette.middleware import Middleware
 from starlette.middleware.gzip import GZipMiddleware
 
 from fvlc_core import config, storage
-from fvlc_core.data.images import MAX_MEGABYTES
 from fvlc_core.errors import FvlcError
 from fvlc_core.jobs.queue import supervised
 
@@ -106,7 +105,8 @@ def _raise_open_file_limit() -> None:
 def _loaded(seats: int, for_others: bool, lifespan: Callable[[st.App], Any]) -> st.App:
     # Imported here so that a busy port is reported before the wait for torch.
     from .. import app, report
-    from ..session.photos import Intake
+    from ..components import mounting
+    from ..session import photos
     from . import warmup
     from .seats import ROOM
 
@@ -115,15 +115,14 @@ def _loaded(seats: int, for_others: bool, lifespan: Callable[[st.App], Any]) -> 
     if for_others:
         warmup.everything()
     gc.freeze()  # A collection of garbage would otherwise walk all of torch.
-    internals.keep_uploads_in_memory(2 * MAX_MEGABYTES * 2**20)
     internals.ask_no_other_host()
-    middleware = [Middleware(access.Gate), Middleware(access.Guard), Middleware(Intake)]
+    middleware = [Middleware(access.Gate), Middleware(access.Guard)]
     if for_others:  # Streamlit's scripts are 8 MB a phone, which is slow on a room's shared Wi-Fi.
         middleware.append(Middleware(GZipMiddleware, compresslevel=1))
     return st.App(
         app.main,
         lifespan=lifespan,
-        routes=[report.ROUTE],
+        routes=[report.ROUTE, photos.ROUTE, mounting.ROUTE],
         middleware=middleware,
         on_script_error=app.explain_error,
     )
@@ -137,6 +136,7 @@ def streamlit_config(host: str, port: int, public: Sequence[str] = ()) -> dict[s
         "server.headless": True,
         "server.fileWatcherType": "none",
         "server.maxUploadSize": OWNER_MEGABYTES,
+        "global.disableWidgetStateDuplicationWarning": True,  # A widget is given its value twice.
         "runner.postScriptGC": False,  # `cleanup` does it, far less often.
         "server.disconnectedSessionTTL": 2 * cleanup.GRACE_SECONDS,
         "browser.gatherUsageStats": False,

@@ -20,11 +20,12 @@ from .. import model_cache, pictures
 from ..charts.explanation import concept_bars
 from ..charts.stability import before_and_after, rank_changes
 from ..lessons.catalogue import lessons
-from ..session.state import DEFAULTS, Choice
+from ..session.choice import Choice
+from ..session.state import Linked
 
 log = logging.getLogger(__name__)
 
-USUAL = Perturbation(DEFAULTS["perturbation"], DEFAULTS["strength"] / 100)
+USUAL = Perturbation(Linked().perturbation, Linked().strength / 100)
 
 
 def first_page() -> None:
@@ -44,8 +45,8 @@ def everything() -> None:
     for lesson in lessons():
         for choice in lesson.example.choices:
             comparisons = choice.compared(lesson.example.perturbation)
-    before_and_after(comparisons, 1)["base"].to_json()
-    rank_changes(comparisons, 1)["base"].to_dict()
+    before_and_after(comparisons, 1).to_json()
+    rank_changes(comparisons, 1).to_dict()
     ConceptAttribution(choice.model, choice.pixels, "new words").heat.max()
     gc.collect()
 

@@ -14,7 +14,7 @@ from fvlc_core.models.registry import name_of
 from fvlc_core.palette import title_of
 from fvlc_core.training.methods import settings_used
 
-from .. import confirm, figures, model_cache, review, text, visitor
+from .. import confirm, figures, model_cache, review, source_bar, text
 from ..charts.training import loss_curves
 from ..views.models import corrections, summary
 
@@ -40,8 +40,8 @@ def headline(status: Status) -> tuple[str, str]:
     run, result = status.run, status.run.result()
     if result and (name := name_of(run.model_folder)):
         verdict, detail = summary(model_cache.checkpoint_of(name).card)
-        took = text.duration((result.finished - run.request.created).total_seconds())
-        return f"“{name}” is ready, and {verdict}.", f"It took {took}. {detail}"
+        took = f" It took {text.duration(seconds)}." if (seconds := run.seconds_worked()) else ""
+        return f"“{name}” is ready, and {verdict}.", detail.strip() + took
     endings = {
         "Running": "is training",
         "Failed": "failed",
@@ -55,9 +55,8 @@ def headline(status: Status) -> tuple[str, str]:
 def actions(status: Status) -> None:
     run = status.run
     if name := status.state == "Finished" and name_of(run.model_folder):
-        if st.button("Try it", type="primary", icon=":material/image_search:"):
-            visitor.try_out(name)
-            st.switch_page(st.session_state.home_page)
+        icon = ":material/image_search:"
+        st.button("Try it", type="primary", icon=icon, on_click=source_bar.try_out, args=[name])
     elif status.state != "Finished":
         # Each keeps its place, so the second half of a double click cannot undo the first.
         if st.button("Cancel", icon=":material/stop:", disabled=not status.is_active):

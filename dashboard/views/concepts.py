@@ -14,15 +14,17 @@ from fvlc_core.models.model import Model
 from fvlc_core.models.records import Validation
 from fvlc_core.stability.attribution import classes_using, highest_in, known_as, one_concept
 
-from .. import figures, pictures, review, text, visitor
+from .. import figures, pictures, review, source_bar, text
 from ..charts.explanation import activation_axis
 from ..charts.layout import signed_bars
 from ..session import models as session_models
+from ..session import widgets
+from ..session.state import visitor
 from ..waiting import progress_bar
 from . import tcav
 
-LOOK, TEST = "Look at a concept", "Test with TCAV"
-OWN, POOL = "Its validation photos", "Photos of all sorts"
+VIEWS = {"look": "Look at a concept", "tcav": "Test with TCAV"}
+AMONG = {"own": "Its validation photos", "pool": "Photos of all sorts"}
 PHOTOS_SHOWN, CLASSES_SHOWN = 6, 10
 FIRST = ("green leaves", "feathers", "primary color: black")
 
@@ -30,18 +32,10 @@ FIRST = ("green leaves", "feathers", "primary color: black")
 def show() -> None:
     top = st.container()
     with st.container(horizontal=True, vertical_alignment="center"):
-        name = visitor.choose_model()
-        view = st.segmented_control(
-            "View",
-            [LOOK, TEST],
-            default=LOOK,
-            required=True,
-            key="concepts-view",
-            label_visibility="collapsed",
-            persist_state="session",
-        )
-    with st.container(key=f"concepts-{view == LOOK}"):
-        lead = _look(name) if view == LOOK else tcav.show(name)
+        name = source_bar.choose_model()
+        view = widgets.buttons("View", "concepts_view", VIEWS, label_visibility="collapsed")
+    with st.container(key=f"concepts-{view}"):
+        lead = _look(name) if view == "look" else tcav.show(name)
     with top:
         text.lead(*lead)
 
@@ -53,19 +47,19 @@ def _look(name: str) -> tuple[str, str]:
     heaviest = model.concepts[int(model.head.weights.sum(axis=0).argmax())]
     first = next((concept for concept in FIRST if concept in model.concepts), heaviest)
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        typed = st.selectbox(
+        typed = tidy(visitor().lookup) if reads_text or visitor().lookup in model.concepts else ""
+        concept = known_as(model, typed or first)
+        widgets.pick(
             "Pick a concept" + (", or type any other" if reads_text else ""),
-            model.concepts,
-            model.concepts.index(first),
-            key=f"concept-{model.card.weights_sha256}",
+            "lookup",
+            list(dict.fromkeys([*model.concepts, concept])),
+            concept,
             accept_new_options=reads_text,
             width=380,
-            persist_state="session",
         )
         own = _own_photos(validation if session_models.may_see_photos(name) else None)
     if not reads_text:
         st.caption(text.OWN_CONCEPTS_ONLY)
-    concept = known_as(model, tidy(typed or "") or first)
     is_words = concept not in model.concepts or model.card.taught_by == "words"
     if is_words and (unread := english_only([concept])):
         text.notice(unread)
@@ -98,8 +92,8 @@ def _look(name: str) -> tuple[str, str]:
 def summary(
     model: Model, concept: str, weights: Mapping[str, float], count: int
 ) -> tuple[str, str]:
-    unit = "in probabilities" if model.bottleneck.gives_probabilities else "in standard deviations"
-    scale = "in standard deviations"
+    scale = "where an average photo has 0"
+    unit = "from 0, surely absent, to 1" if model.bottleneck.gives_probabilities else scale
     if model.bottleneck.is_grounded:
         scale = unit = "from 0, not visible, to 1"
     if concept not in model.concepts:
@@ -117,11 +111,7 @@ def summary(
 def _own_photos(own: Validation | None) -> Validation | None:
     if not (own and own.photos[0].path.is_file()):
         return None
-    return (
-        own
-        if st.segmented_control("Among", [OWN, POOL], default=OWN, required=True) == OWN
-        else None
-    )
+    return own if widgets.buttons("Among", "among", AMONG) == "own" else None
 
 
 def _scored(model: Model, concept: str, own: Validation | None) -> tuple[Sequence[Photo], Floats]:

@@ -14,14 +14,15 @@ from fvlc_core.palette import title_of
 from fvlc_core.stability.attribution import TRIED, ConceptAttribution, whole_photo_concepts
 from fvlc_core.stability.perturbations import KINDS, UNSEEN
 
-from .. import figures, text, visitor
+from .. import figures, source_bar, text
 from ..charts.explanation import class_bars, concept_bars, whole_photo_bars
 from ..charts.photo import heat_rows, hottest_place, with_crop_marked
 from ..components.places import outlined_photo
-from ..session.state import Choice, chosen, kept
+from ..session import widgets
+from ..session.choice import Choice
+from ..session.state import MAX_SHOWN, visitor
 from . import album
-
-state = st.session_state
+from .intervene import mention_corrections
 
 MAX_LISTED = 500  # With more concepts, only those in the chart are offered for a map.
 MAX_NOT_VISIBLE, WHOLE_PHOTO_SHOWN = 6, 10
@@ -52,41 +53,64 @@ RESIDUAL = (
     "embeddings carry beside their probabilities. No slider reaches that part."
 )
 RANKINGS: dict[Ranking, str] = {
-    "contribution": "What each adds: its activation times its weight.",
+    "contribution": "What each concept adds.",
     "activation": "The concepts that show most, used by this answer or not.",
 }
 
 
 def show() -> None:
     top = st.container()
-    choice = visitor.choose()
-    with st.container():
-        many = album.show(state.album, choice.model) if "album" in state else None
-    with top:
-        text.lead(*many or summary(choice.result))
-    with st.container():
-        if many:
+    choice, state = source_bar.choose(), visitor()
+    # The table leads, unless the photo on show is from elsewhere.
+    above, answer, below = st.container(), st.container(key="answer"), st.container()
+    lead = summary(choice.result)
+    if state.upload in state.album:
+        with above:
+            lead = album.show(choice.model)
+        with answer:
             text.heading(*summary(choice.result), live=True)
-    left, right = st.columns([5, 6], gap="large")
-    with right:
-        shown = _concepts(choice)
-        if choice.result.is_grounded:
-            _not_visible(choice.result)
-            whole_photo_switch(choice)
-    with left:
-        photos, place = st.container(key="photos"), st.container()
+    with top:
+        text.lead(*lead)
+    with answer:
+        _answer(choice)
+    if state.album and state.upload not in state.album:
+        with below:
+            heading, many = st.container(), album.show(choice.model)
+            with heading:
+                text.heading(*many)
+
+
+def _answer(choice: Choice) -> None:
+    """In two rows, so that a phone shows the photo and then its bars."""
+    state, result = visitor(), choice.result
+    with st.container():
+        mention_corrections(choice)
+    photo, bars = st.columns([5, 6], gap="large")
+    asking, controls = st.columns([5, 6], gap="large")
+    shown = list(result.top_concepts(state.shown, state.ranking))
+    photos = photo.container(key="photos", gap="small")
+    if result.is_grounded:
+        with photos:  # Every map comes from the pass that gave the answer.
+            outlined_photo(choice.picture.url, result, shown, state.concept, touchable=True)
+            st.caption(choice.picture.credit)
+    with bars:
+        _concepts(choice, shown)
+        _not_visible(result)
+    with controls:
+        _controls(choice)
+    with asking:
+        place = st.container()
         text.heading("Top classes", choice.model.card.description)
-        figures.show(class_bars(choice.result, choice.model.variant), "classes", "The top classes")
-    _sum(choice.result)
+        figures.show(class_bars(result, choice.model.variant), "classes", "The top classes")
+    _sum(result)
     with place:
-        (_places if choice.result.is_grounded else _photos)(choice, shown, photos)
+        if result.is_grounded:
+            _place(choice, shown)
+        else:
+            _photos(choice, shown, photos)
 
 
-def _places(choice: Choice, shown: list[str], photos: DeltaGenerator) -> None:
-    """Every map comes from the pass that gave the answer."""
-    with photos:
-        outlined_photo(choice.picture.url, choice.result, shown, chosen()["concept"], _toggle)
-        st.caption(choice.picture.credit)
+def _place(choice: Choice, shown: list[str]) -> None:
     if not (attributions := _choose_concept(choice, shown)):
         return
     try:
@@ -95,14 +119,10 @@ def _places(choice: Choice, shown: list[str], photos: DeltaGenerator) -> None:
         if attribution.heat.any():
             _heat_map(attribution)
         _warn_if_unread(attribution)
-        if st.toggle("Test how steady it is", key="steadiness"):
+        if widgets.toggle("Test how steady it is", "steadiness"):
             _steadiness(attributions)
     except FvlcError as error:
         text.notice(str(error))
-
-
-def _toggle(concept: str) -> None:
-    chosen()["concept"] = None if chosen()["concept"] == concept else concept
 
 
 def _not_visible(result: Explanation) -> None:
@@ -111,10 +131,14 @@ def _not_visible(result: Explanation) -> None:
         text.heading(f"Not visible here: {', '.join(missing)}", about)
 
 
-def whole_photo_switch(choice: Choice, key: str = "whole-photo") -> None:
-    if not st.toggle("Compare with whole-photo concepts", key=key, persist_state="session"):
+def whole_photo(choice: Choice) -> dict[str, float]:
+    return whole_photo_concepts(choice.model, choice.result, WHOLE_PHOTO_SHOWN)
+
+
+def whole_photo_switch(choice: Choice, field: str) -> None:
+    if not widgets.toggle("Compare with whole-photo concepts", field):
         return
-    scores = whole_photo_concepts(choice.model, choice.result, WHOLE_PHOTO_SHOWN)
+    scores = whole_photo(choice)
     placeless = sum(name not in choice.result.places for name in scores)
     text.heading(
         f"Read from the whole photo, {placeless} of the top {len(scores)} have no place",
@@ -144,40 +168,30 @@ def _photos(choice: Choice, shown: list[str], photos: DeltaGenerator) -> None:
     seen.image(to_image(choice.pixels), "What the model saw", "stretch", alt="The cropped photo")
 
 
-def _concepts(choice: Choice) -> list[str]:
-    """Draw the chart with its controls, and return the concepts in it."""
-    result, chart = choice.result, st.container()
-    with st.container(horizontal=True, gap="medium"):
-        by = st.segmented_control(
-            "Rank by",
-            list(RANKINGS),
-            default="contribution",
-            format_func=str.capitalize,
-            required=True,
-            key="ranking",
-            persist_state="session",
-        )
-        visitor.choose_variant(choice)
-    k = st.slider("Concepts shown", 1, 30, 10, key="explain-k", persist_state="session")
-    shown, about = list(result.top_concepts(k, by)), RANKINGS[by]
+def _concepts(choice: Choice, shown: Sequence[str]) -> None:
+    result, by = choice.result, visitor().ranking
+    about = RANKINGS[by]
     if by == "activation" and not result.calibration.of_probabilities:
         about += " 0 is average."
     if result.is_grounded and not shown:
         about = "None of the concepts that could show here is visible."
+    with st.container(key="touchable", gap="xsmall"):
+        text.heading(title_for(result, by), about + TAP * bool(shown))
+        bars = concept_bars(result, visitor().shown, by, choice.model.variant)
+        figures.show(bars, "concepts", f"The top concepts by {by}")
 
-    def ask_about(row: int) -> None:
-        if row < len(shown):  # The last bar may be the residual's.
-            chosen()["concept"] = shown[row]
 
-    with chart:
-        text.heading(
-            f"Why “{result.label}”?" if by == "contribution" else "What does the model see?",
-            about + TAP * bool(shown),
-        )
-        bars = concept_bars(result, k, by, choice.model.variant)
-        on_click = None if result.is_grounded else ask_about  # The outlines hear those clicks.
-        figures.show(bars, "concepts", f"The top concepts by {by}", on_click)
-    return shown
+def title_for(result: Explanation, by: Ranking) -> str:
+    return f"Why “{result.label}”?" if by == "contribution" else "What does the model see?"
+
+
+def _controls(choice: Choice) -> None:
+    with st.container(horizontal=True, gap="medium"):
+        widgets.buttons("Rank by", "ranking", {by: by.capitalize() for by in RANKINGS})
+        source_bar.choose_variant(choice)
+    widgets.slider("Concepts shown", "shown", 1, MAX_SHOWN)
+    if choice.result.is_grounded:
+        whole_photo_switch(choice, "whole_photo")
 
 
 def _sum(result: Explanation) -> None:
@@ -224,23 +238,24 @@ def summary(result: Explanation) -> tuple[str, str]:
 def _choose_concept(choice: Choice, offered: Sequence[str]) -> dict[str, ConceptAttribution] | None:
     concepts = choice.model.concepts
     reads_text = choice.model.encoder.reads_text
-    words = chosen()["concept"]
+    words = tidy(visitor().concept)
     listed = [
         *offered,
         *(concepts if len(concepts) <= MAX_LISTED or not reads_text else ()),
         *filter(None, [words]),
     ]
-    st.selectbox(
+    widgets.pick(
         "Where is it? Pick a concept" + (", or type any other" if reads_text else ""),
+        "concept",
         list(dict.fromkeys(listed)),
-        index=None,
+        words or None,
         placeholder=f"Such as “{offered[0]}”" if offered else None,
         accept_new_options=reads_text,
-        **kept("concept", words),
+        clearable=True,
     )
     if not reads_text:
         st.caption(text.OWN_CONCEPTS_ONLY)
-    return choice.attributions(tidy(words)) if tidy(words or "") else None
+    return choice.attributions(words) if words else None
 
 
 def _heat_map(attribution: ConceptAttribution) -> None:
@@ -284,7 +299,7 @@ def map_summary(attribution: ConceptAttribution) -> tuple[str, str]:
         shown, about = f"is {text.percent(score)} likely", ""
     else:
         shown = f"scores {score:+.1f}"
-        about = "That is in standard deviations from an average photo. "
+        about = "An average photo scores 0, and few score over 2. "
     if not own:
         about += "It is not one of this model's concepts, so no answer uses it. "
     if not attribution.heat.any():

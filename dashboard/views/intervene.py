@@ -1,12 +1,17 @@
 """What happens when I correct a concept?"""
 
+from collections.abc import Mapping
+
 import streamlit as st
 
 from fvlc_core.errors import FvlcError
-from fvlc_core.models.explanation import Explanation
+from fvlc_core.models.explanation import OVERALL_LOOK, Explanation
 
-from .. import text, visitor
-from ..components.mixer import Edits, edits_for, mixer
+from .. import source_bar, text
+from ..components.mixer import mixer, mixer_data, sliders_for
+from ..session import widgets
+from ..session.choice import Choice
+from ..session.state import say, visitor
 
 PROBABILITIES = "A slider sets the probability of a concept: 0 is **absent**, and 1 is **present**."
 GROUNDED = (
@@ -23,24 +28,28 @@ DEVIATIONS = (
 
 def show() -> None:
     top = st.container()
-    choice = visitor.choose()
+    choice = source_bar.choose()
     model, before = choice.model, choice.result
-    edits = edits_for(choice.subject, before)
-    after = before.intervene(edits.values)
+    # The mixer rewrites the headline from here on.
+    data = mixer_data(choice, "sliders", lead=summary(before, choice.corrections(visitor())))
     with top:
-        text.lead(*summary(before, after, len(edits.values)))
+        text.lead(*data["lead"])
 
-    with st.container(horizontal=True, vertical_alignment="bottom"):
+    with st.container(horizontal=True, vertical_alignment="center", key="smallest-change"):
         # The likeliest other class comes first, in an order that the sliders do not disturb.
-        others = list(before.top_classes(len(model.classes)))
-        target = st.selectbox(
-            "Smallest change that makes this a…", others[1:] + others[:1], width=255
+        first, *others = before.top_classes(len(model.classes))
+        target = widgets.select(
+            "Smallest change that makes this a…",
+            "target",
+            {name: f"Make it: {name}" for name in (*others, first)},
+            [*others, first][0],
+            label_visibility="collapsed",
+            width=240,
         )
-        st.button("Show me", type="primary", on_click=_reach, args=[target, before, edits])
-        visitor.choose_variant(choice)
-    if problem := st.session_state.pop("unreachable", None):
-        text.notice(problem)
-    mixer(before, choice.pixels, model.variant, edits)
+        about = "Move the sliders as little as it takes to get that answer."
+        st.button("Show me", type="primary", help=about, on_click=_reach, args=[target, choice])
+    mixer(data)
+    source_bar.choose_variant(choice)
     with st.expander("How the sliders work"):
         scale = PROBABILITIES if model.bottleneck.gives_probabilities else DEVIATIONS
         st.write(
@@ -50,29 +59,32 @@ def show() -> None:
         )
 
 
-def _reach(target: str, before: Explanation, edits: Edits) -> None:
+def _reach(target: str, choice: Choice) -> None:
+    sliders = sliders_for(choice, visitor().sliders)
     try:
-        if change := before.intervene(edits.values).smallest_change(target):
-            edits.apply(change)
+        if change := choice.result.intervene(sliders.values).smallest_change(target):
+            visitor().sliders = sliders.changed(change)
         else:
-            st.session_state.unreachable = f"The answer is already “{target}”."
+            say(f"The answer is already “{target}”.")
     except FvlcError as error:
-        st.session_state.unreachable = str(error)
+        say(str(error))
 
 
-def summary(before: Explanation, after: Explanation, changed: int) -> tuple[str, str]:
+def summary(before: Explanation, values: Mapping[str, float]) -> tuple[str, str]:
+    after = before.intervene(values)
     was, now = text.answer(before), text.answer(after)
-    if not changed:
-        return (
-            f"The model says {was}.",
-            "Drag a slider to correct a concept, and watch the answer follow.",
-        )
-    made = []
+    changed = sum(name != OVERALL_LOOK or before.look is None for name in values)
+    made = [f"{text.count(changed, 'concept')} changed"] if changed else []
     if after.look != before.look:
-        changed -= 1
         made.append(f"the overall look {f'at {after.look:.0%}' if after.look else 'off'}")
-    if changed or not made:
-        made.insert(0, f"{text.count(changed, 'concept')} changed")
-    changes = f"With {text.listed(made)}"
+    if not made:
+        return f"The model says {was}.", "Drag a slider to correct a concept."
     verb = "still" if after.label == before.label else "now"
-    return f"{changes}, the model {verb} says {now}.", f"Before, it said {was}."
+    return f"With {text.listed(made)}, the model {verb} says {now}.", f"Before, it said {was}."
+
+
+def mention_corrections(choice: Choice) -> None:
+    """For a page that shows the model's own reading."""
+    if values := choice.corrections(visitor()):
+        corrected = text.answer(choice.result.intervene(values))
+        text.hint(f"This page leaves out your corrections. On Intervene, they give {corrected}.")

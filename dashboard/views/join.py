@@ -9,32 +9,41 @@ from fvlc_core.models.registry import published_models
 
 from .. import text
 from ..server import network, seats
-from ..session import links
-from ..session.state import model_name
+from ..session import links, widgets
+from ..session.state import OWN, visitor
 
 PLACES = {
-    "The first page": "",
-    "The lessons": "learn",
-    "My Explain page": "",
-    "My Stability page": "stability",
-    "My Intervene page": "intervene",
+    "first": "The first page",
+    "lessons": "The lessons",
+    "explain": "My Explain page",
+    "stability": "My Stability page",
+    "intervene": "My Intervene page",
+    "models": "My Models page",
+    "concepts": "My Concepts page",
+    "learn": "My lesson",
 }
+FRESH = {"first": "", "lessons": "learn"}  # These two carry no settings.
 MAX_URL_LENGTH = 800  # A code with more in it cannot be read across a room.
+MAX_TYPED = 70
 
 
 def show() -> None:
-    top, (left, right) = st.container(), st.columns(2, gap="large")
+    state, top, (left, right) = visitor(), st.container(), st.columns(2, gap="large")
     with right:
-        place = st.radio("The code opens", list(PLACES))
+        place = widgets.select("The code opens", "joining", PLACES, "first", draw=st.radio)
         base = network.joining[0]
         if len(network.joining) > 1:
-            base = st.selectbox("This machine is on several networks", network.joining)
-        query = urlencode(links.parameters(), doseq=True) if place.startswith("My") else ""
-        url = f"{base}/{PLACES[place]}?{query}".rstrip("/?")
+            label = "This machine is on several networks"
+            base = widgets.select(label, "joining_at", network.joining, base)
+        query = "" if place in FRESH else urlencode(links.parameters(), doseq=True)
+        page = f"{base}/{FRESH.get(place, place).removeprefix('explain')}"
+        url = f"{page}?{query}".rstrip("/?")
         st.code(url, language=None, wrap_lines=True)
-        st.caption("“My” pages carry your model, gallery photo and settings, but no upload.")
-        if query and (name := model_name()) not in published_models():
-            text.notice(f"Others cannot see “{name}”. Publish it on the Models page first.")
+        st.caption("“My” pages carry your model, your gallery photo and your settings.")
+        if query and state.photo == OWN:
+            text.notice("No link carries your own photo. Pick one from the gallery to share it.")
+        if query and state.model_name not in published_models():
+            text.notice(f"Others cannot see “{state.model_name}”. Publish it on Models first.")
         _count()
     with left.container(key="code"):
         if len(url) > MAX_URL_LENGTH:
@@ -43,7 +52,11 @@ def show() -> None:
             code = segno.make_qr(url).png_data_uri(scale=12, light="white")
             st.image(code, width="stretch", alt=f"A QR code for {url}")
     with top:
-        text.lead(f"Join at {base}", "Be on the same network, then scan the code or type that.")
+        if len(url) <= MAX_TYPED:
+            text.lead(f"Join at {url}", "Be on the same network, then scan the code or type that.")
+        else:
+            about = "Be on the same network, then scan the code. Only it carries the settings."
+            text.lead(f"Join at {page.rstrip('/')}", about)
 
 
 @st.fragment(run_every=5)

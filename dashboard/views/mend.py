@@ -3,6 +3,9 @@
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import takewhile
+from operator import eq
+from typing import NamedTuple, cast
 
 import streamlit as st
 
@@ -17,14 +20,25 @@ from fvlc_core.models.records import Validation, if_kept
 from fvlc_core.models.registry import free_name
 from fvlc_core.storage import file_name
 
-from .. import confirm, figures, review, text, uploads, visitor
+from .. import confirm, figures, review, source_bar, text, uploads
 from ..charts.weights import weight_changes
 from ..server import access
 from ..session import models as session_models
+from ..session import widgets
+from ..session.state import Edit, Edits, visitor
 
 state = st.session_state
 
 WEIGHTS_SHOWN, PHOTOS_SHOWN = 8, 12
+
+
+class Checked(NamedTuple):
+    """The owner's own photos, which take the place of a model's validation photos."""
+
+    weights: str
+    file: str
+    photos: Validation
+    notices: Sequence[str]
 
 
 def show(name: str) -> tuple[str, str]:
@@ -62,82 +76,92 @@ def summary(name: str, editor: Editor) -> tuple[str, str]:
     preview = editor.preview()
     return (
         f"Your edits fix {len(preview.fixed):,} and break {len(preview.broken):,} of "
-        f"{preview.count:,} validation photos.",
+        f"{preview.count:,} photos.",
         f"Base was right on {preview.accuracy_before:.1%} of them, and would be on "
         f"{preview.accuracy_after:.1%}.",
     )
 
 
 def _editor_for(name: str) -> Editor:
-    """Only the edits are kept of the other models, since an edited head can be large."""
+    """The visitor's edits, of which only the new ones are made now."""
     checkpoint = session_models.checkpoint_of(name)
-    if "editing" not in state or state.editing.original.card != checkpoint.card:
-        unsaved = state.setdefault("unsaved", {})
-        if last := state.get("editing"):
-            unsaved[last.original.card.weights_sha256] = last.validation, last.edits
-        fresh = session_models.validation_of(name), ()
-        validation, edits = unsaved.get(checkpoint.card.weights_sha256, fresh)
-        state.editing = Editor(checkpoint, validation, edits=edits)
-    if state.editing.validation and not if_kept(state.editing.validation):
-        state.editing = replace(state.editing, validation=session_models.validation_of(name))
-    editor: Editor = state.editing
-    return editor
+    digest, checked = checkpoint.card.weights_sha256, _checked_on(name)
+    validation = checked.photos if checked else session_models.validation_of(name)
+    edits = visitor().edits.get(digest, ())
+    made, editor = state.get("editing", ((), None))
+    if not editor or editor.original is not checkpoint or editor.validation is not validation:
+        made, editor = (), Editor(checkpoint, validation)
+    shared = len(list(takewhile(bool, map(eq, made, edits, strict=False))))
+    if shared < len(made):
+        editor = replace(editor, edits=editor.edits[:shared])
+    for count, edit in enumerate(edits[shared:], shared):
+        try:
+            editor = session_models.edited(editor, [edit])
+        except FvlcError as error:
+            edits = visitor().edits[digest] = edits[:count]
+            text.notice(str(error))
+            break
+    state.editing = edits, editor
+    return cast(Editor, editor)
 
 
 def _controls(editor: Editor) -> None:
     card = editor.original.card
-    digest = card.weights_sha256
-    label = st.selectbox(
-        "Class",
-        card.classes,
-        card.classes.index(editor.weakest_class),
-        key=f"mended-{digest}",
-        persist_state="session",
-    )
+    label = widgets.select("Class", "mended_class", card.classes, editor.weakest_class)
     before, after = replace(editor, edits=()).weights(label), editor.weights(label)
     heaviest = sorted(before | after, key=lambda c: -max(abs(w.get(c, 0)) for w in (before, after)))
     chart = weight_changes(heaviest[:WEIGHTS_SHOWN], before, after)
     figures.show(chart, "weights", "The class's weights, and your edits")
-    concept = st.selectbox(
-        "Concept", list(dict.fromkeys([*before, *card.concepts])), key=f"edited-{digest}-{label}"
-    )
+    concepts = list(dict.fromkeys([*before, *card.concepts]))
+    concept = _choose_concept(label, concepts)
     weight, used = after.get(concept, 0.0), concept in after
+    edits = visitor().edits.get(digest := card.weights_sha256, ())
+
+    def button(title: str, about: str | None, on: bool, then: Callable[[], Edits]) -> None:
+        """It acts on the edits that were on show, so a second click adds or undoes no more."""
+
+        def click() -> None:
+            visitor().edits[digest] = then()
+
+        st.button(title, help=about, disabled=not on, on_click=click, key=f"{title}-{len(edits)}")
+
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        _button("Prune", "Zero this weight.", used, lambda e: e.prune(label, concept))
-        _button(
-            "PruneNormalize",
-            "Zero it, and let the class's other weights grow to make up for it.",
+        button(
+            "Remove it",
+            "Prune: set this weight to zero.",
             used,
-            lambda e: e.prune(label, concept, normalize=True),
+            lambda: (*edits, Edit("prune", label, concept)),
         )
-        _button(
-            "Fine-tune",
-            "Retrain the head on half of the validation photos. The other half is then previewed.",
+        button(
+            "Remove it, and strengthen the rest",
+            "PruneNormalize: the class's other weights grow to make up for it.",
+            used,
+            lambda: (*edits, Edit("prune-normalize", label, concept)),
+        )
+        button(
+            "Retrain the weights",
+            "Fine-tune the head on half of the validation photos. The other half is previewed.",
             bool(editor.validation),
-            Editor.fine_tune,
+            lambda: (*edits, Edit("fine-tune")),
         )
-        _button("Undo", "Take back the last edit.", bool(editor.edits), Editor.undo)
+        button("Undo", "Take back the last edit.", bool(edits), lambda: edits[:-1])
     with st.container(horizontal=True, vertical_alignment="bottom"):
-        key = f"weight-{digest}-{label}-{concept}-{weight}"
-        limit = float(HEAVIEST)
+        key, limit = f"weight-{digest}-{label}-{concept}-{weight}", float(HEAVIEST)
         st.number_input("Weight", -limit, limit, weight, 0.1, "%.2f", key=key, width=160)
-        _button("Set weight", None, True, lambda e: e.set_weight(label, concept, state[key]))
-    if problem := state.pop("edit-problem", None):
-        text.notice(problem)
+        button(
+            "Set weight",
+            None,
+            True,
+            lambda: (*edits, Edit("set-weight", label, concept, state[key])),
+        )
 
 
-def _button(title: str, about: str | None, on: bool, edit: Callable[[Editor], Editor]) -> None:
-    """It acts on the edits that were on show, so a second click on it adds or undoes no more."""
-    shown: Editor = state.editing
-
-    def click() -> None:
-        try:
-            state.editing = edit(shown)
-        except FvlcError as error:
-            state["edit-problem"] = str(error)
-
-    key = f"edit-{title}-{len(shown.edits)}"
-    st.button(title, help=about, disabled=not on, on_click=click, key=key)
+def _choose_concept(label: str, concepts: Sequence[str]) -> str:
+    """Each class keeps its own choice."""
+    chosen = visitor().mended_concepts
+    concept = chosen[label] if chosen.get(label) in concepts else concepts[0]
+    widgets.pick("Concept", "mended", concepts, concept, lambda new: chosen.update({label: new}))
+    return concept
 
 
 def _changed(title: str, changed: Sequence[Changed], with_photos: bool) -> None:
@@ -157,27 +181,43 @@ def _changed(title: str, changed: Sequence[Changed], with_photos: bool) -> None:
 def _saver(editor: Editor, name: str) -> None:
     def save() -> str:
         if not owner:
-            return session_models.keep(editor, name, called)
+            return session_models.keep(editor, visitor().edits[digest], name, called)
         editor.save(storage.trained_models() / (free := free_name(file_name(called))))
         return free
 
-    owner = access.is_owner()
+    owner, digest = access.is_owner(), editor.original.card.weights_sha256
     try:
         with st.container(horizontal=True, vertical_alignment="bottom"):
             called = st.text_input("Name", file_name(f"{name} mended"), width=240)
-            about = None if owner else "It stays in this browser tab, until you reload or close it."
+            about = None if owner else "It stays in this browser tab, until you close that."
             saved = confirm.button("Save as a new model", "save", save, type="primary", help=about)
     except FvlcError as error:
         text.notice(str(error))
         return
     if saved:
-        state.editing = replace(editor, edits=())
-        state["next-view"] = "Card"
-        visitor.switch_to(saved)
+        del visitor().edits[digest]
+        visitor().models_view = "card"
+        source_bar.switch_to(saved)
         st.rerun()
 
 
+def _checked_on(name: str) -> Checked | None:
+    checked: Checked | None = state.get("checked")
+    digest = session_models.checkpoint_of(name).card.weights_sha256
+    return checked if checked and checked.weights == digest and if_kept(checked.photos) else None
+
+
 def _other_photos(editor: Editor, name: str) -> None:
+    if checked := _checked_on(name):
+        preview = editor.preview()
+        text.heading(
+            f"On {checked.file}, Base is right on {preview.accuracy_before:.0%} of "
+            f"{text.count(preview.count, 'photo')}",
+            "That is before any edit. Edits are now previewed on these photos.",
+        )
+        for notice in checked.notices:
+            text.hint(notice)
+        st.button("Go back to its validation photos", on_click=state.pop, args=["checked"])
     with st.expander("Check on other photos"):
         label = (
             "A zip with a folder for each class. Its own validation photos share any shortcut that "
@@ -186,16 +226,18 @@ def _other_photos(editor: Editor, name: str) -> None:
         if not (file := st.file_uploader(label, key=uploads.key("checked-zip"))):
             return
 
-        def read(choices: Choices) -> Validation:
-            dataset = read_dataset(uploads.unpacked(file, choices), **choices)
-            return encode(dataset, session_models.variants_of(name)["base"])
+        def read(choices: Choices) -> Checked:
+            base = session_models.variants_of(name)["base"]
+            with uploads.notices() as notices:
+                photos = encode(read_dataset(uploads.unpacked(file, choices), **choices), base)
+            return Checked(base.card.weights_sha256, file.name, photos, notices)
 
         try:
-            photos = uploads.asking(file.file_id, read)
+            checked = uploads.asking(file.file_id, read)
         except FvlcError as error:
             text.notice(str(error))
             return
-        if photos:
-            state.editing = replace(editor, validation=photos)
+        if checked:
+            state.checked = checked
             uploads.forget()
             st.rerun()

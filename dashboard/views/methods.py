@@ -13,6 +13,7 @@ from fvlc_core.training.interventions import ORDERS
 from fvlc_core.training.methods import BUILT_IN, method_named
 
 from .. import figures, text
+from ..session import widgets
 
 ACCURACY = "methods.accuracy"
 FIRST_CURVES = ("cbm-independent", "cbm-joint", "cem", "pcbm-h")
@@ -84,15 +85,10 @@ def summary(report: Report) -> tuple[str, str]:
 def _corrections(report: Report) -> None:
     text.heading("Corrections", "An expert sets more and more concepts to their true values.")
     chart = st.container()
-    order = st.segmented_control(
-        "Which concept is corrected first",
-        list(ORDERS),
-        default="random",
-        format_func=lambda key: ORDERS[key].title,
-        required=True,
-    )
+    titles = {key: order.title for key, order in ORDERS.items()}
+    order = widgets.buttons("Which concept is corrected first", "order", titles)
     curves = report[f"interventions.{order}"]
     first = [row for method in FIRST_CURVES for row in curves.rows(method)]
-    shown = st.multiselect("Methods", curves.figures, first)
+    shown = widgets.several("Methods", "methods", list(curves.figures), first, len(curves.figures))
     with chart:
         figures.show(charts.curves(curves, shown), "curves", "Accuracy by corrections")

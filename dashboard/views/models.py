@@ -7,6 +7,7 @@ import streamlit as st
 
 from fvlc_core.errors import FvlcError
 from fvlc_core.evaluation.charts import curves, trade_off
+from fvlc_core.evaluation.editing import GUIDED
 from fvlc_core.models.card import Card, Measurement, caption, grid
 from fvlc_core.models.checkpoint import Checkpoint
 from fvlc_core.models.exchange import MAX_MEGABYTES, SUFFIX, export_model, import_model
@@ -20,11 +21,14 @@ from fvlc_core.models.registry import (
     sharing_of,
 )
 from fvlc_core.palette import title_of
+from fvlc_core.training.splits import COPIES, TUNED
 
-from .. import confirm, figures, review, text, uploads, visitor
+from .. import confirm, figures, review, source_bar, text, uploads
 from ..charts.weights import COLOURS, concept_flows
 from ..server import access
 from ..session import models as session_models
+from ..session import widgets
+from ..session.state import visitor
 from . import audit, mend, methods
 from .stability_panels import METRICS
 
@@ -35,6 +39,13 @@ SHARING = {
     Sharing.PRIVATE: "Private",
     Sharing.PUBLISHED: "Published",
     Sharing.WITH_PHOTOS: "Published with photos",
+}
+FEW_PHOTOS = 50
+SET_ASIDE = "They were set aside, and it never learned from them."
+PHOTOS = {
+    TUNED: "They also helped to choose its settings, so that is a little hopeful.",
+    GUIDED: "They also guided the edits, so that is a little hopeful.",
+    COPIES: "They are near copies of its training photos, so that says nothing of new ones.",
 }
 GAIN = "times_steadier_than_base"
 TERMS = {
@@ -53,31 +64,20 @@ TERMS = {
 
 def show() -> None:
     top = st.container()
+    views: dict[str, tuple[str, Callable[[str], tuple[str, str]]]] = {
+        "card": ("Card", _card),
+        "audit": ("Audit", audit.show),
+        "mend": ("Mend", mend.show),
+        "methods": ("Compare methods", lambda _: methods.show()),
+    }
+    if access.is_owner():
+        views["import"] = "Import", lambda _: _import()
     with st.container(horizontal=True, vertical_alignment="center"):
-        name = visitor.choose_model()
-        if wanted := state.pop("next-view", None):
-            state["models-view"] = wanted
-        views: dict[str, Callable[[str], tuple[str, str]]] = {
-            "Card": _card,
-            "Audit": audit.show,
-            "Mend": mend.show,
-            "Compare methods": lambda _: methods.show(),
-        }
-        state.setdefault("models-view", "Card")
-        view = (
-            st.segmented_control(
-                "View",
-                list(views),
-                required=True,
-                key="models-view",
-                label_visibility="collapsed",
-                persist_state="session",
-            )
-            or "Card"
-        )
+        name, titles = source_bar.choose_model(), {key: title for key, (title, _) in views.items()}
+        view = widgets.buttons("View", "models_view", titles, label_visibility="collapsed")
     # A container of its own for each, so that one's charts never linger in another's place.
-    with st.container(key=f"view-{list(views).index(view)}"):
-        lead = views[view](name)
+    with st.container(key=f"view-{view}"):
+        lead = views[view][1](name)
     with top:
         text.lead(*lead)
 
@@ -149,14 +149,8 @@ def _what_it_learned(checkpoint: Checkpoint) -> None:
     if (checkpoint.head.weights < 0).any():
         about += " Grey speaks against a class."
     text.heading("What it learned", about)
-    classes = st.multiselect(
-        "Classes",
-        card.classes,
-        default=[card.classes[i] for i in checkpoint.head.most_alike(3)],
-        max_selections=len(COLOURS),
-        key=f"classes-{card.weights_sha256}",
-        persist_state="session",
-    )
+    alike = [card.classes[i] for i in checkpoint.head.most_alike(3)]
+    classes = widgets.several("Classes", "flows", card.classes, alike, len(COLOURS))
     if classes:
         figure = concept_flows(checkpoint, classes, PER_CLASS)
         figures.show(figure, "sankey", "Weights from concepts to classes")
@@ -186,23 +180,22 @@ def summary(card: Card) -> tuple[str, str]:
     gain = next((m for m in card.results if GAIN in m.figures.get(best, {})), None)
     verdict, detail = "has no measured accuracy", "It has seen no labelled photos. "
     if accuracy:
-        verdict, detail = _verdict(accuracy, best), _detail(accuracy, best, len(card.variants))
+        verdict, detail = _verdict(accuracy, best), _detail(accuracy, best)
         if best != card.variants[-1]:  # As a mended one is, whose original's headline was FVLC+'s.
             verdict += f" as {title_of(best)}"
     elif not gain:
         detail = ""
     if gain and best != "base":
-        under = "the perturbations that it is fitted on" if best == "fvlc-plus" else "perturbation"
-        detail += (
-            f"Under {under}, {title_of(best)}'s concepts are {gain.figures[best][GAIN]:.1f} times "
-            "as steady as Base's."
-        )
+        times = gain.figures[best][GAIN]
+        less = f"{times:.1f} times less than" if times >= 1.05 else "no less than"
+        detail += f"When a photo is disturbed, {title_of(best)}'s concepts move {less} Base's."
     return verdict, detail
 
 
 def _verdict(accuracy: Measurement, variant: str) -> str:
     own = accuracy.figures[variant]
-    verdict = f"is right on {own['accuracy']:.0%} of {accuracy.count:,} photos"
+    share = "all" if own["accuracy"] == 1 else f"{min(own['accuracy'], 0.99):.0%} of"
+    verdict = f"is right on {share} {accuracy.count:,} photos"
     if accuracy.beats_chance is False:
         return f"{verdict}, which is no better than chance"
     if "balanced_accuracy" not in own:
@@ -210,13 +203,15 @@ def _verdict(accuracy: Measurement, variant: str) -> str:
     return verdict
 
 
-def _detail(accuracy: Measurement, variant: str, variants: int) -> str:
-    sentences = [f"That is {title_of(variant)}."] if variants > 1 else []
-    if interval := accuracy.intervals.get(variant, {}).get("accuracy"):
-        sentences.append("On more such photos, expect {:.0%} to {:.0%}.".format(*interval))
-    if (balanced := accuracy.figures[variant].get("balanced_accuracy")) is not None:
-        sentences.append(f"It has a balanced accuracy of {balanced:.0%}.")
-    sentences.append(caption(accuracy))
+def _detail(accuracy: Measurement, variant: str) -> str:
+    own, sentences = accuracy.figures[variant], [PHOTOS.get(accuracy.photos, SET_ASIDE)]
+    if (interval := accuracy.intervals.get(variant, {}).get("accuracy")) and (
+        accuracy.photos != COPIES
+    ):
+        few = "With so few, expect" if accuracy.count < FEW_PHOTOS else "Expect"
+        sentences.append("{} {:.0%} to {:.0%} on new photos like them.".format(few, *interval))
+    if abs((balanced := own.get("balanced_accuracy", own["accuracy"])) - own["accuracy"]) >= 0.03:
+        sentences.append(f"If every class had as many photos, it would get {balanced:.0%}.")
     if accuracy.rows("before"):
         before = accuracy.row("before")["accuracy"]
         sentences.append(f"Before the edits, it was right on {before:.0%} of them.")
@@ -224,7 +219,7 @@ def _detail(accuracy: Measurement, variant: str, variants: int) -> str:
 
 
 def _owners_tools(name: str) -> None:
-    """Publish, delete, export and import."""
+    """Publish, delete and export."""
     if not is_shipped(listed_model(name)):
         state.sharing = sharing_of(name)
         st.segmented_control(
@@ -250,25 +245,22 @@ def _owners_tools(name: str) -> None:
         on_click="ignore",
         icon=":material/download:",
     )
-    if st.button("Import", icon=":material/upload:"):
-        _import()
 
 
 def _delete(name: str) -> None:
     delete_model(name)
-    visitor.switch_to("")
+    source_bar.switch_to("")
 
 
-@st.dialog("Import a model")
-def _import() -> None:
-    label, limit = "An exported model. It stays private until you publish it.", MAX_MEGABYTES
-    if file := st.file_uploader(
-        label, key=uploads.key("model"), max_upload_size=sum(limit.values())
-    ):
+def _import() -> tuple[str, str]:
+    label, limit = f"A {SUFFIX} file, from Export on a model's card", sum(MAX_MEGABYTES.values())
+    if file := st.file_uploader(label, key=uploads.key("model"), max_upload_size=limit):
         try:
-            visitor.switch_to(import_model(file, file.name))
+            source_bar.switch_to(import_model(file, file.name))
         except FvlcError as error:
             text.notice(str(error))
         else:
             uploads.forget()
+            visitor().models_view = "card"
             st.rerun()
+    return "Import a model.", "It stays private until you publish it."

@@ -1,53 +1,43 @@
 """Does the explanation survive a perturbation?"""
 
-from collections.abc import Mapping
-
 import streamlit as st
 
 from fvlc_core.models.model import Model
 from fvlc_core.palette import title_of
-from fvlc_core.stability.comparison import Comparison
-from fvlc_core.stability.metrics import TOP_K
-from fvlc_core.stability.perturbations import (
-    KINDS,
-    UNSEEN,
-    Perturbation,
-    kinds_for,
-    swapped_concepts,
-)
+from fvlc_core.stability.perturbations import KINDS, UNSEEN, kinds_for, swapped_concepts
 
-from .. import text, visitor
-from ..session.state import MAX_SEED, chosen, kept, perturbation_for
-from .stability_panels import METRICS, PANELS, Scene
+from .. import source_bar, text
+from ..session import widgets
+from ..session.choice import perturbation_for
+from ..session.state import MAX_K, MAX_SEED, visitor
+from .intervene import mention_corrections
+from .stability_panels import METRICS, PANELS, TITLES, Scene
 
 
 def show() -> None:
     top = st.container()
-    choice = visitor.choose()
-    pair, controls = st.columns([1, 2], gap="large", vertical_alignment="center")
+    choice = source_bar.choose()
+    with st.container():
+        mention_corrections(choice)
+    with st.container(horizontal=True, vertical_alignment="center", key="perturbing"):
+        pair, controls = st.container(key="pair"), st.container(gap="small", key="controls")
     with controls:
-        perturbation, k = _controls(choice.model)
-    comparisons = choice.compared(perturbation)
-    scene = Scene(choice, perturbation, comparisons, min(k, len(choice.model.concepts)))
+        _controls(choice.model)
+    scene = Scene.of(visitor(), choice)
     with top:
-        text.lead(*summary(comparisons, perturbation, scene.k))
+        text.lead(*summary(scene))
     with pair:
         photos(scene)
-    with st.container():
-        if KINDS[perturbation.kind].reword:
-            _swaps(scene)
-    panel = st.pills(
-        "Show",
-        list(PANELS),
-        default=next(iter(PANELS)),
-        required=True,
-        key="panel",
-        label_visibility="collapsed",
-        persist_state="session",
-    )
-    with st.container():
+    panel = widgets.buttons("Show", "panel", TITLES, draw=st.pills, label_visibility="collapsed")
+    with st.container(key=f"panel-{panel}"):
         PANELS[panel](scene)
-    st.caption("This is one photo. The Models page has figures over hundreds.")
+    with st.container():
+        if KINDS[scene.perturbation.kind].reword:
+            _swaps(scene)
+    st.caption(
+        f"Applied: {scene.perturbation.description}. {KINDS[scene.perturbation.kind].note} "
+        "This is one photo. The Models page has figures over hundreds."
+    )
     with st.expander("What the numbers mean"):
         st.write("One model sees both photos. With $c$ the activations and $y$ the probabilities:")
         st.markdown(rf"**TCPC** $= \lVert c - c' \rVert / \lVert c \rVert$. {METRICS['TCPC']}")
@@ -55,25 +45,22 @@ def show() -> None:
         st.markdown(f"**Overlap**. {METRICS['Overlap']}")
 
 
-def _controls(model: Model) -> tuple[Perturbation, int]:
-    perturbation = perturbation_for(model)
-    with st.container(horizontal=True, vertical_alignment="bottom"):
-        st.selectbox(
-            "Perturbation",
-            kinds_for(model.card),
-            format_func=lambda name: (
-                KINDS[name].title + (" (new to FVLC+)" if name in UNSEEN else "")
-            ),
-            **kept("perturbation", perturbation.kind),
-        )
-        with st.popover("More", icon=":material/settings:"):
-            k = st.slider(
-                "Top concepts compared", 1, 20, TOP_K, key="stability-k", persist_state="session"
-            )
-            st.number_input("Random seed", 0, MAX_SEED, **kept("seed", perturbation.seed))
-    st.slider("Strength", 0, 100, step=5, format="%d%%", **kept("strength", chosen()["strength"]))
-    st.caption(f"Applied: {perturbation.description}. {KINDS[perturbation.kind].note}")
-    return perturbation, k
+def _controls(model: Model) -> None:
+    def take_k(k: int) -> None:
+        state = visitor()
+        state.k, state.k1, state.k2 = k, 0, 0
+
+    kinds = {
+        name: KINDS[name].title + (" (new to FVLC+)" if name in UNSEEN else "")
+        for name in kinds_for(model.card)
+    }
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+        shown = perturbation_for(visitor(), model).kind
+        widgets.select("Perturbation", "perturbation", kinds, shown, label_visibility="collapsed")
+        with st.popover("More"):
+            widgets.slider("Top concepts compared", "k", 1, MAX_K, take_k)
+            widgets.number("Random seed", "seed", 0, MAX_SEED, visitor().seed)
+    widgets.slider("Strength", "strength", 0, 100, step=5, format="%d%%")
 
 
 def photos(scene: Scene) -> None:
@@ -83,63 +70,52 @@ def photos(scene: Scene) -> None:
         after = f"Aimed at {title_of(variant)}"
     elif KINDS[scene.perturbation.kind].inside:
         after = "The same photo"
-    columns = st.container(key="pair").columns(2, wrap=False)
     images = {"Before": shown.clean_image, after: shown.perturbed_image}
-    for column, (caption, image) in zip(columns, images.items(), strict=True):
-        # PNG, or the page's own compression would add to the perturbation on show.
-        column.image(image, caption, "stretch", output_format="PNG", alt=caption)
+    with st.container(horizontal=True, wrap=False, gap="xsmall"):
+        for caption, image in images.items():
+            # PNG, or the page's own compression would add to the perturbation on show.
+            st.image(image, caption, "stretch", output_format="PNG", alt=caption)
+
+
+def swaps_in(scene: Scene) -> list[list[str]]:
+    """Each reworded concept, its new words, and its activation before and after."""
+    swaps = swapped_concepts(scene.choice.model.concepts, scene.perturbation)
+    shown = scene.comparisons[scene.choice.model.variant]
+    before, after = (
+        dict(zip(side.concepts, side.activations.tolist(), strict=True))
+        for side in (shown.before, shown.after)
+    )
+    ranked = sorted(swaps, key=lambda name: -before[name])
+    return [[name, swaps[name], f"{before[name]:.2f}", f"{after[name]:.2f}"] for name in ranked]
 
 
 def _swaps(scene: Scene) -> None:
-    concepts = scene.choice.model.concepts
-    if not (swaps := swapped_concepts(concepts, scene.perturbation)):
+    if not (rows := swaps_in(scene)):
         if scene.perturbation.strength:
             text.notice("No word of these concepts is in the table of English synonyms.")
         return
-    shown = scene.comparisons[scene.choice.model.variant]
-    before, after = (
-        dict(zip(concepts, side.activations.tolist(), strict=True))
-        for side in (shown.before, shown.after)
-    )
-    rows = [
-        {
-            "Concept": name,
-            "Reworded": swaps[name],
-            "Before": round(value, 2),
-            "After": round(after[name], 2),
-        }
-        for name, value in sorted(before.items(), key=lambda item: -item[1])
-        if name in swaps
-    ]
+    model = scene.choice.model
     text.heading(
-        f"{len(swaps):,} of {len(concepts):,} concepts were reworded",
-        f"With their activations in {title_of(scene.choice.model.variant)}, the highest first. "
+        f"{len(rows):,} of {len(model.concepts):,} concepts were reworded",
+        f"With their activations in {title_of(model.variant)}, the highest first. "
         "The charts keep each concept's own name.",
     )
-    st.dataframe(rows, height=min(len(rows) + 1, 5) * 37, key="swaps")
+    with st.container(height=220 if len(rows) > 5 else "content", border=False, key="swaps"):
+        text.table(["Concept", "Reworded", "Before", "After"], rows, wrap=True)
 
 
-def summary(
-    comparisons: Mapping[str, Comparison], perturbation: Perturbation, k: int
-) -> tuple[str, str]:
-    by_title = {title_of(name): comparison for name, comparison in comparisons.items()}
-    replaced = {title: comparison.replaced(k) for title, comparison in by_title.items()}
-    k = len(next(iter(comparisons.values())).top_concepts(k)[0]) or k  # Fewer may be visible.
-    cause = KINDS[perturbation.kind].title
-    where = " in every variant" if len(replaced) > 1 else ""
-    headline = f"{cause} left the top {k} concepts in place{where}."
-    if any(replaced.values()):
-        first, *others = replaced
-        counts = [
-            f"{replaced[first]} of {first}'s top {k} concepts",
-            *(f"{replaced[title]} of {title}'s" for title in others),
-        ]
-        headline = f"{cause} replaced {text.listed(counts)}."
-    changed = [
-        title
-        for title, comparison in by_title.items()
-        if comparison.before.label != comparison.after.label
-    ]
-    moves = [f"{comparison.tcpc:.0%} in {title}" for title, comparison in by_title.items()]
+def summary(scene: Scene) -> tuple[str, str]:
+    by_title = {title_of(name): comparison for name, comparison in scene.comparisons.items()}
+    cause, counts = KINDS[scene.perturbation.kind].title, list[str]()
+    for title, comparison in by_title.items():
+        # As for the overlap, which is of the longer list where fewer than k are visible.
+        listed = max(map(len, comparison.top_concepts(scene.k)))
+        moved, noun = round(listed * (1 - comparison.overlap(scene.k))), " top concepts"
+        counts.append(f"{moved} of {listed}{'' if counts else noun} in {title}")
+    headline = f"{cause} changed {text.listed(counts)}."
+    if all(comparison.overlap(scene.k) == 1 for comparison in by_title.values()):
+        where = " in every variant" if len(by_title) > 1 else ""
+        headline = f"{cause} left the top concepts in place{where}."
+    changed = [title for title, c in by_title.items() if c.before.label != c.after.label]
     answers = f"The answer changed in {text.listed(changed)}." if changed else "No answer changed."
-    return headline, f"Taken together, the concepts moved by {text.listed(moves)}. {answers}"
+    return headline, f"{answers} “Top” is by activation: how clearly a concept shows."

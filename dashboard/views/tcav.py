@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache, partial
-from hashlib import sha256
 from uuid import uuid4
 
 import streamlit as st
@@ -36,18 +35,19 @@ from fvlc_core.evaluation.tcav import (
 from fvlc_core.models.display import data_url
 from fvlc_core.models.model import Model
 
-from .. import figures, text, uploads
-from ..charts.tcav import tcav_strips
+from .. import figures, text
+from ..charts.tcav import effects
+from ..components.uploader import ask_for, problems, uploader
 from ..pictures import pool_for
 from ..server.batcher import Results
 from ..session import models as session_models
-from ..session import photos as session_photos
+from ..session import widgets
+from ..session.photos import NotHereError, tray
+from ..session.state import MAX_SEED, OWN, Purpose, visitor
 from ..waiting import progress_bar
 
 state = st.session_state
 
-YOURS = "Your own"
-MAX_PHOTOS = 100
 PER_CLASS = 16
 PLAIN = "ResNet-18"
 # The shipped photos whose classes are offered first, for their patterns.
@@ -56,14 +56,14 @@ MIN_CONFIDENCE = 0.5
 MAX_CLASSES, SHOWN = 4, 6
 ABOUT = f"""
 A **CAV** is the direction, at one inner layer, that tells a concept's examples from random photos.
-The **TCAV score** is the share of a class's photos for which a step that way raises the class's
-score: 1 if the concept always helps, 0 if it always hinders. Each dot is one of {RUNS} CAVs,
-against another draw of random photos.
+The **effect** is how closely that direction follows the one that raises a class's score, from -1
+to 1. The grey band is how far it goes when the examples are shuffled among the random photos. A
+result counts only if shuffling gives as strong an effect at most {ALPHA:.0%} of the time: that is
+**p**. "Not proven" does not mean that there is no effect.
 
-Random directions give high and low scores too, as the grey dots show. So a result counts as
-**significant** only if shuffling the examples among the random photos gives as strong an effect at
-most {ALPHA:.0%} of the time. The paper's t-test is listed too, but it passes about half of all
-meaningless concepts.
+The paper's **TCAV score** is the share of a class's photos that a step along the CAV helps. It is
+the mean over {RUNS} CAVs. Random directions give high and low scores too, so it proves nothing
+alone. The paper's t-test passes about half of all meaningless concepts.
 """
 
 
@@ -90,106 +90,117 @@ class Network:
 def show(name: str) -> tuple[str, str]:
     left, right = st.columns([5, 7], gap="large")
     with left:
-        concept, examples = _examples()
+        concept_place = st.container()
         with st.container(horizontal=True, vertical_alignment="bottom"):
             network = _choose_network(name)
             classifier = network.classifier
             if not (layers := list(classifier.layers)):
                 return "This model shows no inner layer to test.", f"Choose the network {PLAIN}."
-            session_photos.tray().preprocessing = _with_margin(classifier.preprocessing)
-            index = layers.index(usual_layer(classifier))
-            inside = Inside(classifier, st.selectbox("Layer", layers, index, width=130))
-            seed = st.number_input("Seed", 0, 2**31, 0, width=110)
+            layer = widgets.select("Layer", "layer", layers, usual_layer(classifier), width=130)
+            widgets.number("Seed", "seed", 0, MAX_SEED, visitor().seed, width=110)
+        crop = _with_margin(classifier.preprocessing)
+        with concept_place:
+            concept, examples = _examples(crop)
         with progress_bar():
-            subjects = _classes(network)
+            subjects = _classes(network, crop)
     if not examples or not subjects:
         wanted = "photos of a class" if examples else "examples of your concept"
-        return f"Upload {wanted}.", "They are held in memory only, and nobody else sees them."
+        return f"Upload {wanted}.", f"It takes {MIN_EXAMPLES} or more. Nobody else sees them."
     with right:
         with progress_bar():
-            scores = _scores(inside, network, examples, subjects, seed)
-        figures.show(tcav_strips(scores), "tcav", "TCAV scores and random ones")
-        rows = ([label, *_cells(s), subjects[label].about] for label, s in scores.items())
-        headings = ["Class", "TCAV", "Random", "p", "Paper's p", "Measured on"]
-        text.table(headings, rows, wrap=True)
+            scores = _scores(Inside(classifier, layer), network, examples, subjects, visitor().seed)
+        figures.show(effects(scores), "tcav", "Each effect, among those of chance")
+        rows = (
+            [label, verdict(score).capitalize(), subjects[label].about, _p(score.p_value)]
+            for label, score in scores.items()
+        )
+        text.table(["Class", "The concept", "Measured on", "p"], rows, wrap=True)
     with st.expander("What the numbers mean"):
         st.markdown(ABOUT)
-    return summary(concept, scores, inside.layer)
+        rows = ([label, *_cells(score)] for label, score in scores.items())
+        text.table(["Class", "TCAV score", "Random directions", "Paper's p"], rows, wrap=True)
+    return summary(concept, scores, layer)
+
+
+def verdict(scores: Scores) -> str:
+    if not scores.significant:
+        return "not proven"
+    return "raises it" if scores.effect > 0 else "lowers it"
 
 
 def summary(concept: str, scores: Mapping[str, Scores], layer: str) -> tuple[str, str]:
-    moved: dict[str, list[str]] = {}
+    moved = defaultdict(list)
     for label, score in scores.items():
-        if score.significant:
-            verb = "raises" if score.concept.mean() > 0.5 else "lowers"
-            moved.setdefault(verb, []).append(f"“{label}”")
-    about = f"Measured at {layer}. A score that random directions often reach proves nothing."
-    if effects := [f"{verb} {text.listed(labels)}" for verb, labels in moved.items()]:
-        return f"{concept} {', and '.join(effects)}, by more than chance.", about
-    return f"{concept} has no effect here that chance could not explain.", about
+        moved[verdict(score)].append(f"“{label}”")
+    unproven, about = text.listed(moved.pop("not proven", [])), f"Measured at {layer}."
+    if not moved:
+        return f"{concept} has no proven effect on {unproven}.", f"It may still have one. {about}"
+    found = [f"{verb.removesuffix(' it')} {text.listed(labels)}" for verb, labels in moved.items()]
+    rest = f"An effect on {unproven} is not proven. " if unproven else ""
+    return f"{concept} {', and '.join(found)}, by more than chance.", rest + about
 
 
-def _examples() -> tuple[str, PictureSet | None]:
-    choice = st.pills(
-        "Concept",
-        [*TEXTURES, YOURS],
-        default="striped",
-        wrap=True,
-        format_func=str.capitalize,
-        required=True,
-        key="texture",
-        persist_state="session",
-    )
-    if choice == YOURS:
-        name, examples = "Your concept", _uploaded_set("Examples of it", "concept-examples")
-    else:
-        name, examples = f"“{choice.capitalize()}”", _texture(choice)
-    if examples:
-        shown = (picture for picture in examples.pictures if isinstance(picture, Image.Image))
-        text.tiles(
-            ((data_url(image.resize((96, 96))), "") for image in list(shown)[:SHOWN]), small=True
-        )
-        st.caption(f"{examples.about}.")
-    return name, examples
+def _examples(crop: Preprocessing) -> tuple[str, PictureSet | None]:
+    titles = {name: name.capitalize() for name in TEXTURES} | {OWN: "Your own"}
+    choice = widgets.buttons("Concept", "texture", titles, draw=st.pills, wrap=True)
+    if choice == OWN:
+        return "Your concept", _uploaded_set("Examples of your concept", "examples", crop)
+    examples = _texture(choice)
+    shown = [picture for picture in examples.pictures if isinstance(picture, Image.Image)][:SHOWN]
+    text.tiles(((data_url(image.resize((96, 96))), "") for image in shown), small=True)
+    st.caption(f"{examples.about}.")
+    return f"“{titles[choice]}”", examples
 
 
-def _classes(network: Network) -> dict[str, PictureSet]:
-    known = network.subjects()
-    chosen = st.multiselect(
-        "Classes that there are photos of",
-        list(known),
-        list(known)[:3],
-        max_selections=MAX_CLASSES,
-        key=f"tested-{network.id}",
-        persist_state="session",
-    )
-    subjects = {label: known[label]() for label in chosen}
-    with st.expander("Your own photos of a class", expanded=not known):
-        label = st.selectbox("Their class", network.classifier.classes, key=f"own-{network.id}")
-        if own := _uploaded_set("Photos of it", "class-photos"):
-            subjects[label] = own
-            st.caption(f"{own.about}.")
+def _classes(network: Network, crop: Preprocessing) -> dict[str, PictureSet]:
+    known, classes, named = network.subjects(), network.classifier.classes, visitor().own_class
+    label = "Classes that there are photos of"
+    chosen = widgets.several(label, "tested", list(known), list(known)[:3], MAX_CLASSES)
+    subjects = {name: known[name]() for name in chosen}
+    with st.container(border=True):
+        text.heading("Your own photos of a class", "")
+        own = _uploaded_set("Photos of a class", "class_photos", crop)
+        name = widgets.select("Their class", "own_class", classes, placeholder="Name their class")
+        if own and name:
+            subjects[name] = own
+        elif own and named:
+            text.notice(f"This network has no class “{named}”. Name one that it has.")
+        elif own:
+            text.hint("Name their class, and they will be tested.")
     return subjects
 
 
 def _cells(scores: Scores) -> list[str]:
     spreads = [f"{s.mean():.2f} ± {s.std(ddof=1):.2f}" for s in (scores.concept, scores.random)]
-    verdict = "significant" if scores.significant else "not significant"
-    return [*spreads, f"{_p(scores.p_value)}, {verdict}", _p(scores.t_test)]
+    return [*spreads, _p(scores.t_test)]
 
 
 def _p(value: float) -> str:
     return "<0.001" if value < 0.001 else f"{value:.3f}" if value >= 0.001 else "none"
 
 
-def _uploaded_set(label: str, purpose: str) -> PictureSet | None:
-    """Each upload takes the place of the last."""
-    key = uploads.key(purpose)
-    label = f"{label}: {MIN_EXAMPLES} to {MAX_PHOTOS} photos at once"
-    session_photos.uploader(label, key, lambda: _take(key, purpose))
-    if problem := state.pop(f"{purpose}-problem", None):
-        text.notice(problem)
-    pictures: PictureSet | None = state.get(purpose)
+def _uploaded_set(label: str, purpose: Purpose, crop: Preprocessing) -> PictureSet | None:
+    """None until there are enough different photos."""
+    squares = []
+    try:
+        squares = tray().squares(getattr(visitor(), purpose), crop)
+    except NotHereError as error:
+        ask_for(error, f"wanted-{purpose}")
+    uploader(label, purpose, crop, squares)
+    problems(purpose)
+    distinct = {square.digest: square.image for square in squares}
+    if distinct:
+        more = f" It takes {MIN_EXAMPLES}." if len(distinct) < MIN_EXAMPLES else ""
+        st.caption(f"{text.count(len(distinct), 'different photo')}.{more} Touch one to remove it.")
+    if len(distinct) < MIN_EXAMPLES:
+        state.pop(f"set-{purpose}", None)
+        return None
+    # In order of content, so that the same photos give the same scores however they were picked.
+    digests = sorted(distinct)
+    if state.get(f"set-{purpose}", (None,))[0] != digests:
+        images = [distinct[digest] for digest in digests]
+        state[f"set-{purpose}"] = digests, PictureSet(images, f"{len(images)} of your photos")
+    pictures: PictureSet = state[f"set-{purpose}"][1]
     return pictures
 
 
@@ -199,22 +210,10 @@ def _with_margin(preprocessing: Preprocessing) -> Preprocessing:
     return replace(preprocessing, size=side, crop_ratio=1)
 
 
-def _take(key: str, purpose: str) -> None:
-    photos, problems = session_photos.take(key, MAX_PHOTOS)
-    # In order of content, so that the same photos give the same scores however they were picked.
-    distinct = {sha256(photo.image.tobytes()).digest(): photo.image for photo in photos}
-    if len(distinct) >= MIN_EXAMPLES:
-        images = [distinct[digest] for digest in sorted(distinct)]
-        state[purpose] = PictureSet(images, f"{len(images)} of your photos")
-    elif distinct:
-        problems.insert(0, f"It takes {MIN_EXAMPLES} different photos, not {len(distinct)}.")
-    state[f"{purpose}-problem"] = " ".join(problems[:5])
-
-
 def _choose_network(name: str) -> Network:
     about = f"{PLAIN} is a plain ImageNet classifier, with no concepts of its own."
-    networks = ["This model", PLAIN]
-    if st.selectbox("Network", networks, width=150, help=about, key="network") == PLAIN:
+    networks = {"model": "This model", "plain": PLAIN}
+    if widgets.select("Network", "network", networks, width=150, help=about) == "plain":
         classifier = load_classifier(config.PLAIN_CLASSIFIER)
         return Network(PLAIN, PLAIN, classifier, partial(_seen_by_plain, classifier))
     model = session_models.variants_of(name)["base"]

@@ -7,6 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -39,6 +40,10 @@ CLASS_PROMPTS = (
 )
 # SigLIP reads a text ten times as slowly as CLIP does, so grounded models ask it once a class.
 SHORT_PROMPT = CLASS_PROMPTS[:1]
+CONTEXT_PROMPT = "a photo of a {} with {}."
+MAX_CONTEXTS = 2  # More made no concept truer on validation photos.
+# Where a concept adds next to nothing to a class's name, this much of its own words decides.
+OWN_WORDS = 0.05
 
 _typical: WeakKeyDictionary[Encoder, Floats] = WeakKeyDictionary()
 
@@ -173,6 +178,26 @@ def embed_concepts(encoder: Encoder, concepts: Sequence[str]) -> Floats:
         directions = encoder.text.encode(new) - typical_concept(encoder)
         known = known | dict(zip(new, directions, strict=True))
     return np.array([known[concept] for concept in concepts], np.float16)
+
+
+def embed_in_context(encoder: Encoder, contexts: Mapping[str, Sequence[str]]) -> Floats:
+    """For each concept, the direction of what it adds to the names of some classes that have it.
+
+    "A bridle" alone matches any horse. What "a horse with a bridle" has beyond "a horse" does not.
+    A concept with no class keeps the direction of its own words.
+    """
+    directions = OWN_WORDS * unit_rows(embed_concepts(encoder, list(contexts)).astype(np.float32))
+    pairs = [
+        (row, name, CONTEXT_PROMPT.format(plain_name(name), concept))
+        for row, (concept, classes) in enumerate(contexts.items())
+        for name in classes[:MAX_CONTEXTS]
+    ]
+    if pairs := list(compress(pairs, encoder.text.fits([text for *_, text in pairs]))):
+        rows, classes, texts = zip(*pairs, strict=True)
+        both, alone = encoder.text.encode(texts), embed_classes(encoder, classes, SHORT_PROMPT)
+        added = both - (both * alone).sum(axis=1, keepdims=True) * alone
+        np.add.at(directions, list(rows), added / np.bincount(rows)[list(rows), None])
+    return unit_rows(directions)
 
 
 def typical_concept(encoder: Encoder) -> Floats:

@@ -301,12 +301,13 @@ class FineTune:
         shown, labels = np.unique(self.photos.labels, return_inverse=True)
         head, used = model.head, np.flatnonzero(model.head.weights[shown].any(axis=0))
         block, features = np.ix_(shown, used), self.photos.features
-        start, activations, logits, targets = (
+        start, activations, logits, temperatures, targets = (
             torch.tensor(array, dtype=torch.float32)
             for array in (
                 head.weights[block],
                 model.activations(features)[:, used],
                 model.logits(features)[:, shown],
+                model.temperatures(features),
                 targets_for(labels, len(shown), balanced=True),
             )
         )
@@ -317,7 +318,7 @@ class FineTune:
             return start * torch.zeros_like(start).index_put(nonzero, logs.expm1())
 
         def loss() -> Tensor:
-            moved = logits + activations @ change().T + shift
+            moved = logits + (activations @ change().T + shift) / temperatures
             anchor = ANCHOR / 2 * (logs.square().sum() + shift.square().sum())
             return cross_entropy(moved, targets) + anchor / len(targets)
 

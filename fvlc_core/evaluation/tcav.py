@@ -149,6 +149,8 @@ class Scores:
     concept: Floats  # One for each draw of random photos that the examples were set against.
     random: Floats  # Likewise, with other random photos in place of the examples.
     p_value: float  # Of the permutation test.
+    effect: float  # What that tests: the mean cosine of the gradients with a CAV of all the photos.
+    chance: float  # The size that an effect must pass to be significant.
 
     @property
     def significant(self) -> bool:
@@ -204,10 +206,12 @@ def score_concept(
 
     def scored(rows: Floats) -> Scores:
         rows = unit_rows(rows) @ basis.numpy()
-        closeness = np.abs(rows.mean(axis=0) @ shuffled.T)
+        closeness = np.abs(effects := rows.mean(axis=0) @ shuffled.T)
+        chance = np.sort(closeness[1:])[-int(ALPHA * len(closeness))]
         # With no gradient at all, as for a class that has no weights, there is nothing to test.
         p_value = (closeness >= closeness[0]).mean() if closeness.any() else np.nan
-        return Scores(tcav_scores(rows, real), tcav_scores(rows, baseline), float(p_value))
+        scores = tcav_scores(rows, real), tcav_scores(rows, baseline)
+        return Scores(*scores, float(p_value), float(effects[0]), float(chance))
 
     return {label: scored(rows) for label, rows in gradients.items()}
 

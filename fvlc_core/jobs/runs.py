@@ -1,6 +1,7 @@
 """A run's folder: what was asked for, how far it has come, and its result."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
@@ -68,6 +69,7 @@ class Progress(msgspec.Struct):
     done: int = 0
     total: int = 0
     losses: list[tuple[int, float, float, float, float]] = []  # A step, then L1 to L4.
+    seconds: float = 0  # For which the worker has been at it.
 
 
 class Result(msgspec.Struct, frozen=True):
@@ -152,13 +154,24 @@ class Run:
         """The fitting's, or until that starts, that of all the shards together."""
         with suppress(FvlcError):
             return self._read(f"progress/{FITTING}.json", Progress)
-        shards = []
-        for file in self.folder.glob("progress/[!.]*.json"):
-            with suppress(FvlcError):
-                shards.append(self._read(f"progress/{file.name}", Progress))
+        shards = self._parts()
         workers = ", ".join(sorted({shard.worker for shard in shards}))
         done = sum(shard.done for shard in shards if shard.stage == "Encoding photos")
         return Progress(workers, "Encoding photos" if shards else "", done, self.request.photos)
+
+    def seconds_worked(self) -> float:
+        """Without any wait in the queue. Workers that share a run work side by side."""
+        by_worker: defaultdict[str, float] = defaultdict(float)
+        for part in self._parts():
+            by_worker[part.worker] += part.seconds
+        return max(by_worker.values(), default=0)
+
+    def _parts(self) -> list[Progress]:
+        parts = []
+        for file in self.folder.glob("progress/[!.]*.json"):
+            with suppress(FvlcError):
+                parts.append(self._read(f"progress/{file.name}", Progress))
+        return parts
 
     def log_file(self, part: str) -> Path:
         """One a part, since two machines cannot safely append to one file."""
@@ -223,7 +236,7 @@ class Reporter(Watcher):
         self.progress = Progress(worker)
         self._run = run
         self._part = part
-        self._written = monotonic()
+        self._started = self._written = monotonic()
         self._stride = -(-run.request.options.steps // MAX_POINTS)
 
     def advance(self, task: str, done: int, total: int) -> None:
@@ -241,6 +254,7 @@ class Reporter(Watcher):
 
     def write(self) -> None:
         check_room()  # Stops while the job database still has room to record why.
+        self.progress.seconds = monotonic() - self._started
         self._run.report(self._part, self.progress)
         self._written = monotonic()
 

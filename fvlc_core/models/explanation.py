@@ -39,7 +39,7 @@ class Explanation:
     classes: tuple[str, ...]
     concepts: tuple[str, ...]
     calibration: Calibration
-    weights: Floats  # Classes x concepts. A CEM's depend on the photo.
+    head_weights: Floats  # Many results may share these. A CEM's depend on the photo.
     offsets: Floats
     activations: Floats
     features: Floats
@@ -50,6 +50,7 @@ class Explanation:
     # For each visible concept, a grid over the photo that peaks at its activation.
     places: Mapping[str, Floats] = field(default_factory=dict)
     look: float | None = None  # If `residuals` are the overall look: how much of it counts, 0 to 1.
+    temperature: float = 1  # This photo's own. Its offsets and residuals are divided by it already.
 
     def __repr__(self) -> str:
         return f"Explanation({self.label!r}, probability={self.confidence:.2f})"
@@ -77,6 +78,11 @@ class Explanation:
         """The answer in a few words."""
         answer = f"{self.label}, {self.confidence:.0%}"
         return answer if self.fits else f"{answer}, but no class fits well"
+
+    @property
+    def weights(self) -> Floats:
+        """Classes x concepts."""
+        return self.head_weights if self.temperature == 1 else self.head_weights / self.temperature
 
     @cached_property
     def logits(self) -> Floats:
@@ -132,7 +138,8 @@ class Explanation:
     @property
     def fits(self) -> bool:
         """False when the photo seems to show none of the classes."""
-        evidence = self.weights, self.activations, self.logits, np.asarray(self.distance)
+        logits = self.logits * self.temperature
+        evidence = self.head_weights, self.activations, logits, np.asarray(self.distance)
         return not self.blank and bool(self.calibration.fits(*evidence))
 
     @property

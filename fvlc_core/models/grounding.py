@@ -6,7 +6,7 @@ Three things decide a concept's activation:
     veto   whether the photo as a whole makes it plausible. This can only lower it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from math import isqrt
 from typing import Any, NamedTuple
@@ -18,7 +18,7 @@ from torch.nn.functional import avg_pool2d, linear, normalize
 
 from fvlc_core.arrays import Floats, Mask, unit_rows
 from fvlc_core.concepts.parts import parse
-from fvlc_core.concepts.vocabulary import embed_concepts
+from fvlc_core.concepts.vocabulary import embed_concepts, embed_in_context
 from fvlc_core.encoders.encoder import Encoder, Reads
 from fvlc_core.models.layers import (
     ConceptLayer,
@@ -30,7 +30,7 @@ from fvlc_core.models.layers import (
 )
 
 NO_PART = -1
-BEST_PATCHES = 3
+UNREACHABLE = 30  # As a score.
 
 
 class Locator(NamedTuple):
@@ -58,16 +58,17 @@ class Ordinary(NamedTuple):
 class Thresholds:
     """Chosen on validation photos. Scores are in standard deviations over ordinary photos."""
 
-    thing: float = 3.0  # The score from which a thing, material or setting shows.
+    thing: float = 3.25  # The score from which a thing, material or setting shows.
+    patches: int = 3  # How many of its best patches that score is the mean of.
     part: float = 0.5  # The same for a part's property, whose place is known already.
     locator: float = 0.0  # The locator's logit from which a part shows.
     locator_gain: float = 5.0
     rivalry: float = 1.0  # What a concept loses for each unit by which a rival leads it.
-    width: float = 3.0  # The evidence that gives an activation of about three quarters.
+    width: float = 2.5  # The evidence that gives an activation of about three quarters.
     floor: float = 0.15  # A weaker activation is wrong too often, and counts as not visible.
     # The whole photo's score at which the veto halves a concept: for a class that lists it, for
     # its own words, and for its own words where no class lists it and no locator finds it.
-    veto_by_class: float = 6.5
+    veto_by_class: float = 7.0
     veto_by_words: float = 8.0
     veto_unlisted: float = 0.0
     veto_softness: float = 1.3
@@ -103,7 +104,7 @@ class Grounded(ConceptLayer, name="grounded"):
         output: Values,
         output_bias: Values,
         parts: Sequence[str],
-        thresholds: dict[str, float],
+        thresholds: dict[str, Any],
         reads: Reads = "patches",
     ) -> None:
         super().__init__()
@@ -117,13 +118,16 @@ class Grounded(ConceptLayer, name="grounded"):
     def of(
         cls,
         encoder: Encoder,
-        concepts: Sequence[str],
+        concepts: Mapping[str, Sequence[str]],
         ordinary: Ordinary,
         locator: Locator,
         classes: tuple[Floats, Mask] | None = None,
         reads: Reads = "patches",
     ) -> Grounded:
-        """`classes`, for the veto: their names' directions, and the concepts that each lists."""
+        """`concepts` gives each with the classes that it is read in the context of.
+
+        `classes`, for the veto: their names' directions, and the concepts that each lists.
+        """
         phrases = [parse(concept, locator.parts) for concept in concepts]
         rows = [(phrase.text, phrase.group or str(n)) for n, phrase in enumerate(phrases)]
         rivals = dict.fromkeys((text, p.group) for p in phrases for text in p.rivals)
@@ -132,6 +136,10 @@ class Grounded(ConceptLayer, name="grounded"):
         located = [locator.parts.index(p.part) if p.part else NO_PART for p in phrases]
         names, listed = classes or (np.zeros((0, encoder.size)), np.zeros((0, len(concepts))))
         directions = unit_rows(embed_concepts(encoder, texts).astype(np.float32))
+        # A part's property is read against its rivals instead.
+        if plain := [row for row, phrase in enumerate(phrases) if not phrase.rivals]:
+            contexts = {texts[row]: concepts[texts[row]] for row in plain}
+            directions[plain] = embed_in_context(encoder, contexts)
         for group in {phrase.group for phrase in phrases if phrase.rivals}:
             # What is left of "pointed ears" without "ears" is what tells them from floppy ones.
             own = np.array(groups) == group
@@ -150,17 +158,21 @@ class Grounded(ConceptLayer, name="grounded"):
         )
 
     def for_concepts(self, encoder: Encoder, concepts: Sequence[str]) -> Grounded:
-        """A layer for other concepts. They are read as this layer's are, but unfiltered."""
+        """A layer for other concepts. They are read by their own words, and unfiltered."""
         ordinary = Ordinary(as_array(self.means), as_array(self.spreads))
         weights = self.hidden, self.hidden_bias, self.output, self.output_bias
         locator = Locator(self.parts, *map(as_array, weights))
-        return self.of(encoder, concepts, ordinary, locator, reads=self.reads)
+        return self.of(encoder, dict.fromkeys(concepts, ()), ordinary, locator, reads=self.reads)
 
     def shifted(self, shift: Floats, statistics: FeatureStatistics) -> Grounded:
         """With each concept's direction moved."""
         directions = self.directions.detach().clone()
         directions[: len(shift)] += tensor_for(self, shift)
         return self.replace(directions=directions)
+
+    def with_thresholds(self, **changes: Any) -> Grounded:
+        thresholds = asdict(self.thresholds) | changes
+        return self.restore(self.state_dict(), self.settings | {"thresholds": thresholds})
 
     def without_names(self) -> Grounded:
         """With a veto that reads only each concept's own words."""
@@ -190,20 +202,24 @@ class Grounded(ConceptLayer, name="grounded"):
         maps = heat.unflatten(-1, (isqrt(heat.shape[-1]), -1))
         return summary.float().cpu().numpy(), maps.float().cpu().numpy()
 
-    def whole_photo(self, pooled: Tensor, directions: Tensor | None = None) -> Tensor:
-        """The pooled features' score for each concept's words, as a Label-free CBM reads them."""
-        directions = self.directions[: len(self.located)] if directions is None else directions
+    def whole_photo(self, pooled: Tensor, directions: Tensor) -> Tensor:
+        """The pooled features' score along each direction, as a Label-free CBM reads them."""
         return linear(normalize(pooled) - self.means[1], directions) / self.spreads[1]
 
     def plausibility(self, pooled: Tensor) -> Tensor:
         """From 0 to 1: the odds add up over a concept's own words and the classes that list it."""
         limits = self.thresholds
-        unlisted = torch.where(self.located == NO_PART, limits.veto_unlisted, -30)
-        needed = torch.where(self.listed.any(dim=0), limits.veto_by_words, unlisted)
+        is_thing = self.located == NO_PART
+        # A part's direction may be a bare colour, which would find a "black muzzle" on a person.
+        needed = torch.where(
+            self.listed.any(dim=0),
+            torch.where(is_thing, limits.veto_by_words, UNREACHABLE),
+            torch.where(is_thing, limits.veto_unlisted, -UNREACHABLE),
+        )
         by_words, by_class = (
             (scores / limits.veto_softness).clamp(max=30).exp()
             for scores in (
-                self.whole_photo(pooled) - needed,
+                self.whole_photo(pooled, self.directions[: len(self.located)]) - needed,
                 self.whole_photo(pooled, self.names) - limits.veto_by_class,
             )
         )
@@ -220,7 +236,7 @@ class Grounded(ConceptLayer, name="grounded"):
         scores = scores[:, : len(self.located)]
 
         over = _smoothed(scores) - limits.thing
-        evidence, heat = over.topk(min(BEST_PATCHES, over.shape[-1])).values.mean(-1), over.relu()
+        evidence, heat = over.topk(min(limits.patches, over.shape[-1])).values.mean(-1), over.relu()
         if not len(parts := (self.located != NO_PART).nonzero()[:, 0]):
             return evidence, heat
         hidden = linear(patches, self.hidden, self.hidden_bias).relu()
@@ -244,6 +260,22 @@ def _smoothed(scores: Tensor) -> Tensor:
 
 class OverallLook(LinearResidual, name="overall-look"):
     """The zero-shot score: how like each class's name the whole photo is, less the mean class's."""
+
+    def __init__(self, weight: Values, mean: Values, min_temperature: float | None = None) -> None:
+        super().__init__(weight, mean)
+        self.min_temperature = min_temperature
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"min_temperature": self.min_temperature}
+
+    def temperatures(self, layer: ConceptLayer, features: Tensor) -> Tensor:
+        """A head that no photo taught gives small logits where few concepts show, and is right
+        there almost as often. So each photo's are divided by the length of its activations."""
+        if self.min_temperature is None:
+            return super().temperatures(layer, features)
+        lengths: Tensor = torch.linalg.vector_norm(layer(features), dim=1, keepdim=True)
+        return self.min_temperature + lengths
 
     def forward(self, layer: ConceptLayer, features: Tensor, activations: Tensor) -> Tensor:
         return super().forward(layer, features[:, : len(self.mean)], activations)

@@ -478,6 +478,10 @@ class Residual(Part):
         """For one photo, classes x concepts: what it adds to the head's weights, if anything."""
         return None
 
+    def temperatures(self, layer: ConceptLayer, features: Tensor) -> Tensor:
+        """A column of what each photo's logits are divided by, whatever is then corrected."""
+        return features.new_ones(len(features), 1)
+
     def beside(self, head: Head, temperature: float) -> Self:
         """As it acts beside this head, at this temperature."""
         return self.replace(weight=self.weight / temperature)

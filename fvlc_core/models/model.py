@@ -81,7 +81,16 @@ class Bottleneck:
         logits: Tensor = self.head(activations)
         if self.residual is not None:
             logits = logits + self.residual(self.concept_layer, features, activations)
+            logits = logits / self.residual.temperatures(self.concept_layer, features)
         return logits
+
+    @torch.no_grad()
+    def temperatures(self, features: Floats) -> Floats:
+        """A column of what each photo's logits were divided by."""
+        if self.residual is None:
+            return np.ones((len(features), 1))
+        rows = tensor_for(self.head, features)
+        return as_array(self.residual.temperatures(self.concept_layer, rows))
 
     @property
     def gives_probabilities(self) -> bool:
@@ -112,7 +121,7 @@ class Bottleneck:
         return self.calibration.fits(
             self.head.weights,
             reading.activations,
-            self.logits(*reading),
+            self.logits(*reading) * self.temperatures(reading.features),
             self.distances(reading.features),
         )
 
@@ -146,11 +155,16 @@ class Bottleneck:
         features = tensor_for(self.head, result.features[None])
         absent = features.new_zeros(1, len(self.concepts))
         [residuals] = as_array(self.residual(self.concept_layer, features, absent))
-        weights = result.weights
+        weights, temperature = result.head_weights, self.temperatures(result.features[None]).item()
         if (jacobian := self.residual.jacobian(self.concept_layer, features)) is not None:
             weights = weights + as_array(jacobian)
-        offsets = result.offsets + residuals
-        return replace(result, weights=weights, offsets=offsets, residuals=residuals)
+        return replace(
+            result,
+            head_weights=weights,
+            offsets=(result.offsets + residuals) / temperature,
+            residuals=residuals / temperature,
+            temperature=temperature,
+        )
 
 
 class Model(nn.Module):

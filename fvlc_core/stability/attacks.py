@@ -111,10 +111,13 @@ def attack_concepts(bottleneck: Bottleneck, reading: Reading, radius: float, see
         # In float32, the gradient for a sure answer would be lost in rounding.
         return bottleneck.classify(features, activations).cpu().double()
 
-    before = logits(clean).detach()
+    # The paper's activations are in standard deviations, and a grounded one is 0 in most photos.
+    mean = bottleneck.calibration.mean
+    spread = np.sqrt(mean * (1 - mean)) if bottleneck.is_grounded else np.ones(())
+    before, unit = logits(clean).detach(), tensor_for(bottleneck.head, spread)
     delta = Pgd(radius).maximise(
-        lambda delta: divergence(before, logits(clean + delta)),
+        lambda delta: divergence(before, logits(clean + delta * unit)),
         clean,
         torch.Generator().manual_seed(seed),
     )
-    return np.asarray(reading.activations + as_array(delta))
+    return np.asarray(reading.activations + as_array(delta) * spread)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fvlc_core.arrays import Floats, top_indices
+from fvlc_core.arrays import Floats, top_indices, unit_rows
 from fvlc_core.concepts.vocabulary import embed_concepts
 from fvlc_core.data.images import Source, to_image
 from fvlc_core.data.text import tidy
@@ -177,9 +177,10 @@ def whole_photo_concepts(model: Model, result: Explanation, k: int) -> dict[str,
     """The top k of a grounded model's concepts, had they been read from the photo as a whole."""
     layer = model.concept_layer
     assert isinstance(layer, Grounded)
+    words = unit_rows(embed_concepts(model.encoder, model.concepts).astype(np.float32))
     with torch.no_grad():
         pooled = tensor_for(layer, result.features[None, : model.encoder.size])
-        [scores] = as_array(layer.whole_photo(pooled))
+        [scores] = as_array(layer.whole_photo(pooled, tensor_for(layer, words)))
     return {model.concepts[index]: float(scores[index]) for index in top_indices(scores, k)}
 
 

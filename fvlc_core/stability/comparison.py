@@ -56,11 +56,6 @@ class Comparison:
         """The relative change of the probabilities."""
         return float(relative_change(self.before.probabilities, self.after.probabilities))
 
-    def replaced(self, k: int = TOP_K) -> int:
-        """How many of the k most active concepts are no longer among them."""
-        before, after = self.top_concepts(k)
-        return len(set(before) - set(after))
-
     def top_concepts(self, k: int = TOP_K) -> tuple[list[str], list[str]]:
         """The k most active concepts, before and after."""
         before, after = (

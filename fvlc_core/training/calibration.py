@@ -137,7 +137,7 @@ def _calibrated(
     scores = bottleneck.calibration.scores(
         head.weights,
         held_out.activations,
-        logits / temperature,
+        logits * bottleneck.temperatures(held_out.features) / temperature,
         bottleneck.distances(held_out.features),
     )
     # Weibull's quantile is unbiased for a new photo, where NumPy's default would reject more.

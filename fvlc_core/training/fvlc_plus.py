@@ -99,11 +99,12 @@ class Guard:
     balanced: bool  # Whether each class weighs the same, however few its photos.
     min_detail: float
     max_accuracy_lost: float
+    offsets: Floats | float = 0  # What else the model adds to these photos' logits.
 
     def accuracy(self, activations: Floats) -> float:
         """With part credit near a tie. A plain count is so jumpy on a few hundred photos that,
         among many filters, one that loses several points would pass by luck."""
-        logits = infer(self.head, activations)
+        logits = infer(self.head, activations) + self.offsets
         right = np.eye(logits.shape[1], dtype=bool)[self.labels]
         margins = logits[right] - np.where(right, -np.inf, logits).max(axis=1)
         near = NEAR_TIE * logits.std() / np.cbrt(len(logits))

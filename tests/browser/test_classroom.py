@@ -1,6 +1,5 @@
 """What a class needs of the pages, in Chromium, with real encoders and no other host."""
 
-import csv
 import os
 import re
 import socket
@@ -25,7 +24,19 @@ from fvlc_core.config import DEFAULT_ENCODER, GROUNDED_ENCODER, PLAIN_CLASSIFIER
 from fvlc_core.encoders.pretrained import load_encoder
 from fvlc_dashboard.lessons.catalogue import lessons
 from fvlc_dashboard.server import network
-from tests.chromium import TOKEN, go_to, headline, phone_photo, pick, serve, upload
+from tests.browser.test_dashboard import shown_tcpcs
+from tests.chromium import (
+    TOKEN,
+    go_to,
+    headline,
+    phone_photo,
+    pick,
+    rows_of,
+    saved,
+    serve,
+    settle,
+    upload,
+)
 from tests.conftest import GALLERY
 
 PUBLIC, SEATS, ALBUM = "https://fvlc.example", 2, 7
@@ -39,8 +50,8 @@ resource.setrlimit(resource.RLIMIT_NOFILE, ({OPEN_FILES}, most))
 from fvlc_core.cli.main import main
 from fvlc_dashboard import pictures
 from fvlc_dashboard.server import cleanup, seats, warmup
-from fvlc_dashboard.session import photos
-photos.MAX_HELD, warmup.pool = {ALBUM}, list
+from fvlc_dashboard.session import tab
+tab.LIMITS["album"], warmup.pool = {ALBUM}, list
 seats.RETRY_SECONDS, cleanup.INTERVAL, cleanup.GRACE_SECONDS = 1, 0.5, 3
 report = pathlib.Path(sys.argv.pop(1))
 def count():
@@ -83,17 +94,6 @@ def photo():
     return phone_photo(ImageOps.mirror(Image.open(GALLERY / "goldfish.jpg")), (1600, 1200))
 
 
-def saved(page, button, role="button"):
-    with page.expect_download() as download:
-        page.get_by_role(role, name=button).click()
-    return download.value.path().read_bytes()
-
-
-def rows_of(data):
-    assert data.startswith(b"\xef\xbb\xbf")
-    return list(csv.DictReader(data.decode("utf-8-sig").splitlines()))
-
-
 def query_of(page):
     return parse_qs(urlsplit(page.url).query)
 
@@ -106,10 +106,15 @@ def assert_accessible(page):
 
 
 def test_the_join_address_is_printed_and_shown_with_no_token(page, server):
-    page.goto(f"{server.url}/join?token={TOKEN}&photo=rocket")
+    page.goto(f"{server.url}/join?token={TOKEN}&photo=rocket&panel=ranks")
     expect(headline(page)).to_have_text(f"Join at {PUBLIC}")
     page.get_by_text("My Stability page").click()
-    expect(page.get_by_alt_text(f"A QR code for {PUBLIC}/stability?photo=rocket")).to_be_visible()
+    address = f"{PUBLIC}/stability?photo=rocket&panel=ranks"
+    expect(page.get_by_alt_text(f"A QR code for {address}")).to_be_visible()
+    go_to(page, "Train")
+    expect(headline(page)).to_contain_text("Train a model")
+    go_to(page, "Join")
+    expect(headline(page)).to_have_text(f"Join at {address}")
     assert re.search(f"Others join at {PUBLIC}\n█+", log := server.log.read_text())
     assert TOKEN not in page.content() + page.url + log
 
@@ -161,15 +166,13 @@ def test_a_link_restores_the_page_and_never_holds_an_upload(page, browser, url, 
         go_to(other, "Stability")
         blur = fvlc.Perturbation("blur", 1, 7)
         tcpc = fvlc.compare(fvlc.load("cifar10"), GALLERY / "parrot.jpg", blur).tcpc
-        expect(other.get_by_test_id("stMetric").filter(has_text="TCPC").last).to_contain_text(
-            f"{tcpc:.3f}"
-        )
+        expect(shown_tcpcs(other).last).to_have_text(f"{tcpc:.3f}")
         assert query_of(other) == query_of(page) and query_of(page)["seed"] == ["7"]
     upload(page, photo)
     expect(headline(page)).to_contain_text("The model says")
     page.locator(".slider .absent").first.click()
     expect(headline(page)).to_contain_text("1 concept changed")
-    assert set(query_of(page)) == {"model", "perturbation", "strength", "seed"}
+    assert query_of(page)["photo"] == ["own"] and "set" not in query_of(page)
 
 
 def test_a_stale_link_falls_back_with_a_notice(page, url):
@@ -212,14 +215,18 @@ def test_a_clicked_or_typed_concept_is_mapped_and_charts_are_saved(page, url, ci
 
 
 def test_the_report_stands_alone(page, url, photo, everyday):
-    page.goto(f"{url}/intervene?perturbation=jpeg&concept=<i>orange</i>")
+    page.goto(f"{url}/?perturbation=jpeg")
     upload(page, photo)
+    expect(headline(page)).to_contain_text("“goldfish”")
+    pick(page, "Where is it", "<i>orange</i>", closing=False)
+    page.wait_for_url(re.compile("concept="))
+    go_to(page, "Intervene")
     expect(page.locator(".verdict")).to_have_text("goldfish")
     [result] = everyday.explain([photo])
     page.get_by_role("button", name=f"Set {result.levers()[0]} to absent").click()
     expect(headline(page)).to_contain_text("1 concept changed")
     verdict = headline(page).inner_text()
-    expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
+    settle(page)
     report = saved(page, "Download a report", "link").decode()
     assert not re.search(r"<script|https?:|(src|href)=\"(?!data:)", report)
     for picture in re.findall(r"base64,([^\"]+)", report):
@@ -227,7 +234,7 @@ def test_the_report_stands_alone(page, url, photo, everyday):
     page.goto("about:blank")
     page.set_content(report)
     tcpc = fvlc.compare(everyday, photo, fvlc.Perturbation("jpeg", 0.7)).tcpc
-    for words in (verdict, f"TCPC {tcpc:.3f}", "“<i>orange</i>”", *result.top_concepts(3)):
+    for words in (verdict, f"{tcpc:.3f}", "“<i>orange</i>”", *result.top_concepts(3)):
         expect(page.locator("main")).to_contain_text(words)
     assert page.evaluate("[...document.images].map(i => i.naturalWidth)") == [640, 448, 224, 224]
     assert_accessible(page)
@@ -243,12 +250,13 @@ def test_many_photos_become_a_table(page, url, everyday):
     page.goto(f"{url}/stability")
     drop([*((f"={path.name}", path.read_bytes()) for path in paths), ("notes.txt", b"words")])
     expect(headline(page)).to_contain_text("6 photos got")
-    expect(page.get_by_text("1 file could not be read")).to_be_visible()
+    expect(page.get_by_role("alert")).to_contain_text("notes.txt")
     rows, results = rows_of(saved(page, "Download as CSV")), everyday.explain(paths)
     for row, path, result in zip(rows, paths, results, strict=True):
         assert (row["image"], row["label"]) == (f"'={path.name}", result.label)
         assert float(row["probability"]) == pytest.approx(result.probabilities.max(), abs=1e-4)
-    page.locator(".dvn-scroller").click(position={"x": 16, "y": 36 + 52 * 2.5})
+    page.locator(".album tbody tr").nth(2).click()
+    assert_accessible(page)
     expect(page.get_by_text(f"Why “{results[2].label}”?")).to_be_visible()
     page.get_by_role("button", name="Close the table").click()
     expect(headline(page)).to_contain_text(results[2].label)
@@ -260,9 +268,9 @@ def test_each_lesson_runs_asks_and_answers(page, url):
     page.goto(f"{url}/learn")
     actions = [
         (lambda: page.get_by_role("slider").press("End"), "The answer is “street”"),
-        (page.get_by_role("button", name="Set golden wheat to absent").click, "says “dandelion”"),
-        (lambda: page.get_by_role("slider").press("End"), "Noise replaced"),
-        (lambda: None, "FVLC+: 4 of 4 hold"),
+        (page.get_by_role("button", name="Set ice to absent").click, "says “otter”"),
+        (lambda: page.get_by_role("slider").press("End"), "Noise changed"),
+        (lambda: None, "Of the four properties"),
         (page.get_by_role("radiogroup").get_by_text("a sunflower").click, "That fixes"),
         (page.get_by_text("Cheat", exact=True).click, "its TCPC is 0.00"),
         (page.get_by_text("Compare with whole-photo concepts").click, "have no place"),
@@ -299,17 +307,15 @@ def test_pages_are_accessible_in_the_dark(page, url, path, last):
         assert rows_of(saved(page, "CSV: TCPC against"))[0]["subject"] == "Base"
 
 
-def test_sliders_work_by_keyboard_and_by_touch(browser, url):
-    phone = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
-    with browser.new_context(**phone) as context:
-        (page := context.new_page()).goto(f"{url}/intervene")
-        first, second = (page.locator(".slider input").nth(place) for place in (0, 1))
-        before = float(first.input_value())
-        first.press("ArrowLeft")
-        expect(headline(page)).to_contain_text("1 concept changed")
-        assert before - 0.5 < float(first.input_value()) < before
-        second.tap(position={"x": 12, "y": 12})
-        expect(headline(page)).to_contain_text("2 concepts changed")
+def test_sliders_work_by_keyboard_and_by_touch(phone, url):
+    phone.goto(f"{url}/intervene")
+    first, second = (phone.locator(".slider input").nth(place) for place in (0, 1))
+    before = float(first.input_value())
+    first.press("ArrowLeft")
+    expect(headline(phone)).to_contain_text("1 concept changed")
+    assert before - 0.5 < float(first.input_value()) < before
+    second.tap(position={"x": 12, "y": 12})
+    expect(headline(phone)).to_contain_text("2 concepts changed")
 
 
 def test_a_full_room_turns_visitors_away_but_not_its_owner(page, browser, url):
@@ -334,11 +340,12 @@ def test_uploads_are_freed_when_replaced_and_when_their_visitor_leaves(browser, 
             time.sleep(0.1)
 
     with browser.new_context() as context:
-        (page := context.new_page()).goto(f"{server.url}/?concept=blue+sky")
+        (page := context.new_page()).goto(server.url)
         for data, label in (photo, "goldfish"), ((GALLERY / "rocket.jpg").read_bytes(), "rocket"):
             upload(page, data)
             expect(page.get_by_text(f"Why “{label}”?")).to_be_visible()
-        image = page.get_by_alt_text("Where “blue sky” shows").get_attribute("src")
+        page.locator(".places button").first.click()
+        image = page.get_by_alt_text(re.compile("Where .* shows")).get_attribute("src")
         wait_for(1)
         cookies = context.storage_state()
     wait_for(0)

@@ -52,7 +52,7 @@ def show(page, panel):
 
 
 def shown_tcpcs(page):
-    return page.get_by_test_id("stMetric").filter(has_text="TCPC").get_by_test_id("stMetricValue")
+    return page.locator(".st-key-moves tr").filter(has_text="TCPC").locator("td + td")
 
 
 def tcpcs(name, photo, perturbation):
@@ -85,7 +85,7 @@ def test_upload_perturb_and_intervene(page, url, photo, everyday, activity):
     )
 
     go_to(page, "Stability")
-    expect(headline(page)).to_contain_text("Noise replaced")
+    expect(headline(page)).to_contain_text("Noise changed")
     pick(page, "Perturbation", "Blur")
     expect(headline(page)).to_contain_text("Blur")
     blur = fvlc.Perturbation("blur", int(page.get_by_role("slider").input_value()) / 100)
@@ -127,7 +127,7 @@ def test_words_and_attacks_are_live_on_the_stability_page(page, url):
     expect(shown_tcpcs(page)).to_have_text(tcpcs("cifar10", cat, wp1))
     swaps = swapped_concepts(fvlc.load("cifar10").concepts, wp1)
     expect(page.get_by_text(f"{len(swaps)} of 227 concepts were reworded")).to_be_visible()
-    old, new = (page.locator(f"[data-testid=glide-cell-{i}-0]").text_content() for i in (0, 1))
+    old, new = page.locator(".st-key-swaps td").all_inner_texts()[:2]
     assert swaps[old] == new
     expect(page.get_by_text("unaffected by construction")).to_be_visible()
     pick(page, "Model", "birds-cbm")  # Its concepts are no words.
@@ -147,10 +147,11 @@ def test_the_sweep_the_properties_and_the_papers_figure(page, url):
     expect(page.locator(".mark-line path")).to_have_count(9)
     show(page, "Four properties")
     plus = page.locator(".heading h2").filter(has_text="FVLC+")
-    expect(plus).to_contain_text("4 of 4 hold")
+    expect(plus).to_contain_text("FVLC+ has 4")
+    page.get_by_text("Change the thresholds").click()
     page.get_by_label("most KL divergence").fill("0")
     page.keyboard.press("Enter")
-    expect(plus).to_contain_text("2 of 4 hold")
+    expect(plus).to_contain_text("FVLC+ has 2")
     show(page, "The paper's figure")
     noisy = fvlc.compare(
         fvlc.load("cifar10"), GALLERY / "cat.jpg", fvlc.Perturbation("noise", 0.7)
@@ -268,13 +269,13 @@ def test_users_words_stay_text_on_every_page(page, url):
     for name in AWKWARD:
         expect(page.locator(".st-key-concepts").get_by_text(name, exact=True)).to_be_visible()
     go_to(page, "Stability")
-    expect(page.locator(".heading h2").first).to_contain_text("<b>moose")
+    expect(page.locator(".st-key-moves")).to_contain_text("<b>moose")
     page.get_by_role("button", name="More").click()
     page.get_by_role("slider", name="Top concepts compared").press("End")
     page.keyboard.press("Escape")
     show(page, "Rank changes")
     for name in AWKWARD:
-        expect(page.locator(".mark-text").get_by_text(name, exact=True)).to_have_count(3)
+        expect(page.locator(".role-axis-label").get_by_text(name, exact=True)).to_have_count(1)
     go_to(page, "Models")
     expect(page.locator(".sankey").get_by_text("<b>moose", exact=True)).to_be_visible()
     expect(page.get_by_test_id("stMultiSelect")).to_contain_text("<b>moose")
@@ -301,7 +302,7 @@ def test_every_family_works_on_explain_stability_and_intervene(page, url, name):
         tcpcs(name, GALLERY / "cat.jpg", fvlc.Perturbation("noise", 0.7))
     )
     show(page, "Four properties")
-    expect(page.get_by_text("of 4 hold")).to_be_visible()
+    expect(page.get_by_text("Of the four properties")).to_be_visible()
     show(page, "The paper's figure")
     expect(page.get_by_text(f"The weights toward “{result.label}”").first).to_be_visible()
     go_to(page, "Intervene")
@@ -325,8 +326,11 @@ def test_a_visitor_mends_a_model_for_themselves_alone(page, browser, url, home):
         fixed, broken = len((preview := mending.preview()).fixed), len(preview.broken)
         expect(headline(page)).to_contain_text(f"fix {fixed} and break {broken} of {preview.count}")
 
-    click("PruneNormalize", pruned := start.prune("dog", "a sunflower", normalize=True))
-    click("Fine-tune", pruned.fine_tune())
+    click(
+        "Remove it, and strengthen the rest",
+        pruned := start.prune("dog", "a sunflower", normalize=True),
+    )
+    click("Retrain the weights", pruned.fine_tune())
     click("Undo", pruned)
     page.get_by_role("button", name="Save as a new model").filter(visible=True).click()
     expect(headline(page)).to_contain_text("“shortcut-mended (yours)” is right on")
@@ -362,7 +366,7 @@ def test_the_concepts_page_ranks_photos_and_tests_uploaded_examples(page, url, z
     expect(headline(page)).to_have_text("“<b>a snowy peak” is not one of this model's concepts.")
     page.get_by_text("Test with TCAV").click()
     expect(headline(page)).to_contain_text("“Striped”")
-    expect(page.locator(".mark-symbol.role-mark path")).to_have_count(3 * 2 * 20)
+    expect(page.locator(".mark-symbol.role-mark path")).to_have_count(3)
 
     before, rows = activity.read_text(), page.get_by_role("table").inner_text()
     page.get_by_text("Your own", exact=True).click()
@@ -371,7 +375,8 @@ def test_the_concepts_page_ranks_photos_and_tests_uploaded_examples(page, url, z
     expect(page.locator(".notice")).to_contain_text("test_dashboard.py is damaged, or is not")
     expect(headline(page)).to_contain_text("Your concept")
     expect(page.get_by_role("table")).not_to_have_text(rows, use_inner_text=True)
-    expect(page.locator("tr").last).to_contain_text(re.compile(r"± .*± .*significant.*16 crops"))
+    expect(page.locator("tr").last).to_contain_text(re.compile(r"± .*± "))
+    expect(page.get_by_role("table")).to_contain_text("16 crops")
     assert activity.read_text() == before
 
 
@@ -401,8 +406,7 @@ def test_a_phone_needs_no_sideways_scrolling(page, url, path, last):
     page.set_viewport_size({"width": 390, "height": 844})
     page.goto(f"{url}/{path}")
     expect(page.locator(last).last).to_be_attached()
-    first = "stSelectbox" if path.startswith(("models", "concepts")) else "stFileUploaderDropzone"
-    expect(page.get_by_test_id(first).first).to_be_in_viewport()
+    expect(page.get_by_role("combobox", name="Model")).to_be_in_viewport()
     expect(page.get_by_test_id("stMainMenu")).to_be_in_viewport()
     assert page.get_by_test_id("stMain").evaluate("main => main.scrollWidth <= main.clientWidth")
 

@@ -15,11 +15,11 @@ from fvlc_core.concepts.vocabulary import concepts_of, embed_concepts
 from fvlc_core.models.layers import Head, PatchProjection, infer
 from fvlc_core.training import methods
 from fvlc_core.training.calibration import Fitted
+from fvlc_dashboard.text import percent
 from tests import tiny
-from tests.browser.test_classroom import rows_of, saved
 from tests.browser.test_dashboard import assert_browser_equals, show, shown_tcpcs, tcpcs
 from tests.browser.test_train_page import click, enter
-from tests.chromium import TOKEN, go_to, headline, pick, serve
+from tests.chromium import TOKEN, go_to, headline, pick, rows_of, saved, serve
 from tests.conftest import GALLERY
 
 RESNET, CAT = "timm:resnet18.a1_in1k", GALLERY / "cat.jpg"
@@ -74,7 +74,7 @@ def visit_every_page(page, url, name):
     go_to(page, "Stability")
     expect(shown_tcpcs(page)).to_have_text(tcpcs(name, CAT, fvlc.Perturbation("noise", 0.7)))
     show(page, "Four properties")
-    expect(page.get_by_text("of 4 hold")).to_have_count(len(model.card.variants))
+    expect(page.locator(".st-key-properties th")).to_have_count(1 + len(model.card.variants))
 
     go_to(page, "Intervene")
     page.get_by_role("button", name=f"Set {concept} to absent").click()
@@ -89,7 +89,7 @@ def visit_every_page(page, url, name):
     expect(headline(page)).to_contain_text(f"“{name}”")
     expect(page.locator(".sankey-node").first).to_be_attached()
     click(page, "Mend")
-    click(page, "Prune")
+    click(page, "Remove it")
     expect(page.get_by_role("heading", name="1 edit")).to_be_visible()
     click(page, "Card")
     expect(page.get_by_role("alert")).to_have_count(0)
@@ -134,7 +134,9 @@ def test_an_album_is_cropped_once_by_an_encoder_that_trims_a_margin(page, url, r
     shown = np.asarray(Image.open(BytesIO(page.request.get(address).body()))) / 255
     assert np.abs(shown - resnet.pixels(CAT)).mean() < 0.01
     pick(page, "Model", "cifar10")
-    expect(page.get_by_text("This model crops photos in another way")).to_be_visible()
+    expect(page.locator(".album .percent")).to_have_text(
+        [percent(result.confidence) for result in fvlc.load("cifar10").explain(paths)]
+    )
 
 
 def test_every_page_opens_a_model_that_reads_patches(
@@ -162,7 +164,7 @@ def test_a_page_that_reads_no_photo_needs_no_encoder(page, url, tmp_path):
     page.goto(f"{url}/models?model=colours&token={TOKEN}")
     expect(headline(page)).to_contain_text("“colours” is right on")
     click(page, "Mend")
-    click(page, "Prune")
+    click(page, "Remove it")
     expect(headline(page)).to_contain_text("Your edits fix")
     for title, words in {"Learn": "concept", "Train": "Train a model"}.items():
         go_to(page, title)

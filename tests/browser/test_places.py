@@ -50,19 +50,17 @@ def test_each_reason_is_outlined_at_its_place_in_its_bars_colour(page, url, moos
     expect(page.locator(".st-key-whole-bars .ytick")).to_have_count(10)
 
 
-def test_a_touch_on_a_bar_or_a_label_lights_the_other(browser, url, moose):
-    phone = {"viewport": {"width": 390, "height": 844}, "has_touch": True, "is_mobile": True}
+def test_a_touch_on_a_bar_or_a_label_lights_the_other(phone, url, moose):
     first, second, third = moose.top_concepts(3)
-    with browser.new_context(**phone) as context:
-        (page := context.new_page()).goto(f"{url}/?photo=moose")
-        page.locator(".places button").nth(2).tap()
-        expect(page.get_by_role("heading", name=f"“{third}” shows")).to_be_visible()
-        expect(page.locator(BARS).nth(2)).to_have_css("opacity", "1")
-        expect(page.locator(BARS).nth(0)).to_have_css("opacity", "0.3")
-        for row, name in enumerate((first, second)):
-            page.locator(BARS).nth(row).tap(force=True)
-            expect(page.locator(".places button.lit")).to_have_text(name)
-            expect(page.get_by_role("heading", name=f"“{name}” shows")).to_be_visible()
+    phone.goto(f"{url}/?photo=moose")
+    phone.locator(".places button").nth(2).tap()
+    expect(phone.get_by_role("heading", name=f"“{third}” shows")).to_be_visible()
+    expect(phone.locator(BARS).nth(2)).to_have_css("opacity", "1")
+    expect(phone.locator(BARS).nth(0)).to_have_css("opacity", "0.3")
+    for row, name in enumerate((first, second)):
+        phone.locator(BARS).nth(row).tap(force=True)
+        expect(phone.locator(".places button.lit")).to_have_text(name)
+        expect(phone.get_by_role("heading", name=f"“{name}” shows")).to_be_visible()
 
 
 def test_an_absent_concept_has_no_map(page, url):

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 from fvlc_core import storage
 from fvlc_core.models.records import delete_model
 from fvlc_core.models.registry import Sharing, find_model, share
-from tests.chromium import TOKEN, go_to, headline, pick, serve, upload
+from tests.chromium import TOKEN, go_to, headline, pick, serve, settle, upload
 from tests.conftest import GALLERY
 
 ROCKET, GOLDFISH = ((GALLERY / f"{name}.jpg").read_bytes() for name in ("rocket", "goldfish"))
@@ -56,10 +56,6 @@ def downloaded_from(page, button):
         page.get_by_role("button", name=button).click()
     assert download.value.path().stat().st_size
     return download.value.url
-
-
-def settle(page):
-    expect(page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
 
 
 def assert_nothing_answers(page, fault):
@@ -143,7 +139,7 @@ def test_a_link_to_a_private_model_reads_as_one_to_no_model_on_every_page(page, 
         page.goto(f"{url}/{path}?model={name}")
         assert_nothing_answers(page, f"“{name}” is not available")
         assert page.url.endswith(f"?model={name}")
-        expect(page.get_by_test_id("stFileUploaderDropzone")).to_be_visible()  # These load late.
+        expect(page.locator(".zone")).to_be_visible()  # These load late.
         expect(page.get_by_role("combobox", name="Model")).to_be_visible()
         main = page.get_by_test_id("stMain")
         expect(main.get_by_test_id("stSkeleton")).to_have_count(0)

@@ -349,7 +349,9 @@ def test_labels_and_examples_teach_other_methods(owner, zoo, zoo_table):
     upload(owner, file.getvalue(), "others.zip")
     answer(owner, "'animal'")
     # The cat is left out: the model was trained on its near copies.
-    expect(headline(owner)).to_contain_text("of 4 validation photos")
+    expect(headline(owner)).to_contain_text("of 4 photos")
+    expect(owner.get_by_role("heading", name="On others.zip, Base is right on")).to_be_visible()
+    expect(owner.get_by_text("Left out 1 of the photos")).to_be_visible()
     click(owner, "Save as a new model")
     expect(headline(owner)).to_contain_text("“hybrid-mended” is right on")
     assert fvlc.load("hybrid-mended").card.edits and not fvlc.load("hybrid").card.edits
@@ -390,7 +392,7 @@ def test_a_model_and_its_photos_are_the_owners_until_they_say_otherwise(
     visitor.get_by_role("option", name="secret").click()
     expect(visitor.get_by_text("keeps the training photos private")).to_be_visible()
     expect(visitor.locator(".tiles img")).to_have_count(0)
-    expect(visitor.get_by_role("button", name=re.compile("Delete|Import|Export"))).to_have_count(0)
+    expect(visitor.get_by_text(re.compile("^(Delete|Import|Export)$"))).to_have_count(0)
     expect(visitor.get_by_text("Published")).to_have_count(0)
 
     go_to(visitor, "Concepts")
@@ -408,7 +410,7 @@ def test_a_model_and_its_photos_are_the_owners_until_they_say_otherwise(
 
     with page.expect_download() as download:
         page.get_by_role("button", name="Export").click()
-    page.get_by_role("button", name="Import").click()
+    click(page, "Import")
     upload(page, download.value.path().read_bytes(), download.value.suggested_filename)
     expect(headline(page)).to_contain_text("“secret-2”")
     page.get_by_role("button", name="Delete").click()

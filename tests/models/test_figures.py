@@ -67,10 +67,10 @@ def test_the_headline_is_from_photos_that_tuned_nothing_or_says_that_it_is_not(
     nothing = demo.test.where(np.zeros(len(demo.test), bool))
     tested = saved(demo, tmp_path / "tested").card
     tuned = saved(replace(demo, test=nothing), tmp_path / "tuned").card
-    assert f"Test photos ({len(demo.test)}). " in summary(tested)[1]
-    assert "neither fitted nor tuned" in summary(tested)[1]
-    assert f"{TUNED} ({len(demo.validation)}). " in summary(tuned)[1]
-    assert "neither" not in summary(tuned)[1]
+    assert summary(tested)[0].endswith(f"{len(demo.test)} photos")
+    assert "never learned from them" in summary(tested)[1]
+    assert summary(tuned)[0].endswith(f"{len(demo.validation)} photos")
+    assert tuned.results[0].photos == TUNED and "a little hopeful" in summary(tuned)[1]
     assert (tested.results[0].beats_chance, tested.caution) == (True, "")
 
 

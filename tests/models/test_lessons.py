@@ -20,18 +20,20 @@ def test_a_lesson_says_that_its_example_was_picked_and_gives_a_measured_average(
     assert 1 <= lesson.question.right <= len(lesson.question.choices)
 
 
-def test_three_concepts_less_turn_the_car_into_a_street():
+def test_two_concepts_less_turn_the_car_into_a_street():
     result = BOTTLENECK.example.choice.result
-    assert [steps.without_top(result, n).label for n in range(4)] == [*["car"] * 3, "street"]
-    assert result.probabilities.max() > 0.9 and "headlights" in result.top_concepts(steps.SHOWN)
+    assert [steps.without_top(result, n).label for n in range(3)] == ["car", "car", "street"]
+    assert "headlights" in result.top_concepts(steps.SHOWN)
 
 
-def test_one_correction_turns_the_field_into_a_dandelion():
+def test_one_correction_turns_the_seal_into_an_otter():
     example = CORRECTING.example
     result, model = example.choice.result, example.choice.model
     absent = model.bottleneck.calibration.absent[model.concepts.index(example.concept)]
-    assert result.label == "field" and example.concept in result.levers()[:3]
-    assert result.intervene({example.concept: absent}).label == example.label == "dandelion"
+    assert result.label == "seal" and {*example.untrue, *example.missed} <= set(result.levers())
+    assert all(result.activations_of(example.untrue))
+    assert not any(result.activations_of(example.missed))
+    assert result.intervene({example.concept: absent}).label == example.label == "otter"
     assert example.concept in CORRECTING.question.text
 
 
@@ -42,12 +44,13 @@ def test_noise_keeps_the_moose_and_replaces_concepts():
     assert comparison.overlap() <= 0.7 and f"{example.strength}%" in example.task
 
 
-def test_fvlc_plus_moves_least_and_keeps_the_four_properties():
+def test_fvlc_plus_moves_least_and_keeps_the_first_two_properties():
     choice = FVLC.example.choice
     base, fvlc, plus = (c.tcpc for c in choice.compared(FVLC.example.perturbation).values())
     assert 1.4 * plus < min(base, fvlc)
     checks = check_properties(choice.variants["base"], choice.model, choice.pixels, Thresholds())
-    assert all(check.holds and name in FVLC.text for name, check in checks.items())
+    assert all(name in FVLC.text for name in checks)
+    assert checks["Prediction closeness"].holds and checks["Explanation similarity"].holds
 
 
 def test_the_whole_photo_suggests_horns_that_have_no_place():

@@ -30,7 +30,7 @@ def test_just_what_the_encoder_sees_stays_bright(preprocessing, box):
 def test_visitors_share_one_encoder_and_one_copy_of_each_concept_layer(tiny_model):
     listed = register(tiny_model)
     checkpoint = model_cache.checkpoint_of(listed)
-    variants, mended = model_cache.variants_of(listed), Own(checkpoint, None, listed).variants
+    variants, mended = model_cache.variants_of(listed), Own(checkpoint, None).variants
     assert variants is model_cache.variants_of(listed)
     for name, model in [*variants.items(), *mended.items()]:
         assert model.encoder is variants["base"].encoder

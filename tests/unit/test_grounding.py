@@ -10,14 +10,21 @@ import torch
 from PIL import Image, ImageColor
 
 import fvlc_core as fvlc
+from fvlc_core.arrays import unit_rows
 from fvlc_core.concepts.parts import by_part, parse
-from fvlc_core.concepts.vocabulary import PLAIN_VOCABULARIES, concepts_of, shipped_vocabulary
+from fvlc_core.concepts.vocabulary import (
+    PLAIN_VOCABULARIES,
+    concepts_of,
+    embed_concepts,
+    embed_in_context,
+    shipped_vocabulary,
+)
 from fvlc_core.data.photos import Photo
 from fvlc_core.encoders.cache import encode_all
 from fvlc_core.encoders.encoder import join
 from fvlc_core.errors import FvlcError
 from fvlc_core.models.exchange import export_model, import_model
-from fvlc_core.models.grounding import Grounded, Thresholds
+from fvlc_core.models.grounding import Grounded, OverallLook, Thresholds
 from fvlc_core.stability.metrics import top_k_overlap
 from fvlc_core.training.locator import masks_of
 from fvlc_core.training.pipeline import method_taking, read_training_set, shows_places
@@ -252,3 +259,27 @@ def test_the_default_is_grounded_unless_only_label_free_can_do_the_job(colours, 
             tiny.CONCEPTS,
             encoder="tiny",
         )
+
+
+def test_a_concept_is_read_as_what_it_adds_to_its_class():
+    encoder = tiny.encoder()
+    red, blue = encoder.text.encode(["red", "blue"])
+    [on_sea, alone] = embed_in_context(encoder, {"red": ["sea"], "yellow": []})
+    [whole] = encoder.text.encode(["a photo of a sea with red."])
+    assert on_sea @ red > 0.8 and abs(on_sea @ blue) < 0.1 and whole @ blue > 0.5
+    assert alone == pytest.approx(unit_rows(embed_concepts(encoder, ["yellow"]))[0], abs=1e-3)
+
+
+def test_a_colour_in_the_whole_photo_does_not_vouch_for_a_listed_part():
+    parts = layer(located=(0, 0), listed=True, veto_by_class=6, veto_by_words=1)
+    on_the_part = {"first": (0.6, 0, 0.8, 0)}
+    assert read(parts, photo(pooled=(1, 0, 0, 0), **on_the_part))[0][0] < 0.01
+    assert read(parts, photo(pooled=(0, 0, 0, 1), **on_the_part))[0][0] > 0.9
+
+
+def test_a_photos_temperature_is_the_length_of_its_own_activations():
+    grounded, look = layer(), OverallLook(torch.zeros(2, 4), torch.zeros(4), min_temperature=0.3)
+    summaries = grounded.summarise(torch.tensor(np.vstack([photo(), photo(first=(1, 0, 0, 0))])))
+    assert look.temperatures(grounded, summaries).flatten().tolist() == pytest.approx(
+        [0.3, 0.3 + np.tanh(3)]
+    )

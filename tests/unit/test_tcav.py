@@ -44,7 +44,7 @@ def test_a_p_value_that_is_not_a_number_is_not_significant():
     examples, random, _ = made_up(0, shift=2)
     flat = score_concept(examples, random, {"A": np.zeros((5, 30))})["A"]
     assert np.isnan([flat.p_value, flat.t_test]).all() and not flat.significant
-    assert not Scores(np.ones(5), np.zeros(5), np.nan).significant
+    assert not Scores(np.ones(5), np.zeros(5), np.nan, 0, 0).significant
 
 
 @pytest.mark.parametrize("variant", ["base", "fvlc-plus"])

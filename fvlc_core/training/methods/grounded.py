@@ -1,8 +1,9 @@
 """Grounded concepts, from labelled photos or from class names alone."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 from scipy.special import softmax
@@ -18,9 +19,10 @@ from fvlc_core.concepts.vocabulary import (
     own_concepts,
 )
 from fvlc_core.config import Options
+from fvlc_core.encoders.encoder import pooled_part
 from fvlc_core.encoders.samples import FeatureSamples, Samples
 from fvlc_core.errors import FvlcError, some
-from fvlc_core.models.grounding import Grounded, OverallLook
+from fvlc_core.models.grounding import NO_PART, Grounded, OverallLook
 from fvlc_core.models.layers import FeatureStatistics, Head, as_array, infer
 from fvlc_core.training.background import Background, some_patches
 from fvlc_core.training.calibration import Fitted
@@ -39,11 +41,13 @@ L1_RATIO, HEAD_STEPS = 0.1, 500
 CORRECTED_SHARES = (0.3, 1.0)
 
 # From names: the logits' scale before calibration, and the zero-shot score's weight among them.
-LOGIT_SCALE, LOOK_WEIGHT = 6.0, 0.025
-JUDGE_SCALE = 100
+LOGIT_SCALE, LOOK_WEIGHT = 6.0, 0.018
+JUDGE_SCALE, MIN_TEMPERATURE = 100, 0.3
 
 FVLC_PHOTOS = 100
-SHRINKAGES = (4, 2, 1, 0.5, 0)
+# FVLC+'s shrinkage, and how many patches a concept is averaged over. The steadiest comes first.
+FILTERS = ((4, 8), (2, 8), (1, 8), (0.5, 8), (1, 3), (0.5, 3), (0, 3))
+LOWERINGS = np.arange(0, 1.5, 0.05)
 RIDGE = 0.2
 # Looser than Label-free's guards: a concept that shows in few photos has little detail to measure.
 MIN_DETAIL, MAX_LOST = 0.7, 0.02
@@ -56,7 +60,8 @@ def fit_grounded(splits: Splits, vocabulary: Vocabulary, options: Options) -> Fi
 
     Each activation is tanh(evidence at its place) x its plausibility, and 0 where it has no place.
     Patches meet words as in MaskCLIP (Zhou et al., ECCV 2022). The logits are W activations + b,
-    with W sparse and never negative. From names alone they also take in the zero-shot score.
+    with W sparse and never negative. From names alone they also take in the zero-shot score,
+    and each photo has its own temperature.
     """
     if isinstance(splits.train, FeatureSamples):
         raise FvlcError("Grounded concepts need the photos themselves. Choose label-free.")
@@ -75,7 +80,7 @@ def fit_grounded(splits: Splits, vocabulary: Vocabulary, options: Options) -> Fi
     if fitted.validation_targets is not None:
         validation = replace(validation, labels=fitted.validation_targets.argmax(axis=1))
     reference = train.drawn(max(MIN_GUARD_PHOTOS - len(validation), 20), "guard")
-    if plus := _fvlc_plus(base, fitted.head, background, (validation, reference), options):
+    if plus := _fvlc_plus(base, fitted, background, (validation, reference), options):
         variants["fvlc-plus"] = plus
     else:
         log.warning("No filter kept the base model's answers, so this model has no FVLC+.")
@@ -86,7 +91,10 @@ def _from_labels(
     splits: Splits, vocabulary: Vocabulary, background: Background, options: Options
 ) -> Fitted:
     train, concepts, classes = splits.train, concepts_of(vocabulary), splits.classes
-    layer = Grounded.of(train.encoder, concepts, background.ordinary, background.locator)
+    names = embed_classes(train.encoder, classes, SHORT_PROMPT)
+    own = shared_out(vocabulary, classes, names, embed_concepts(train.encoder, concepts))
+    contexts = _contexts(concepts, classes, own)
+    layer = Grounded.of(train.encoder, contexts, background.ordinary, background.locator)
     activations = infer(layer, train.read_by(layer))
     targets = targets_for(train.labels, len(classes), balanced=True)
     means = targets.T @ activations / targets.sum(axis=0)[:, None]
@@ -101,6 +109,10 @@ def _from_labels(
     repeated = np.tile(targets, (len(copies), 1))
     head = fit_head(np.concatenate(copies), repeated, allowed, net, train.encoder.device)
     return Fitted(concepts, layer, head)
+
+
+def _contexts(concepts: Sequence[str], classes: Sequence[str], own: Mask) -> dict[str, list[str]]:
+    return {name: list(compress(classes, has)) for name, has in zip(concepts, own.T, strict=True)}
 
 
 def corrected_copies(activations: Floats, listed: Mask, seed: int) -> list[Floats]:
@@ -124,8 +136,9 @@ def _from_names(
     names = unit_rows(np.stack([every_name[owners == n].sum(axis=0) for n in range(len(classes))]))
     own = shared_out(vocabulary, classes, names, embed_concepts(encoder, concepts))
     directions = unit_rows(every_name - background.typical_name)
+    contexts = _contexts(concepts, classes, own)
     layer = Grounded.of(
-        encoder, concepts, background.ordinary, background.locator, (directions, own[owners])
+        encoder, contexts, background.ordinary, background.locator, (directions, own[owners])
     )
     rarity = np.log((1 + len(classes)) / own.sum(axis=0).clip(min=1))
     head = Head(
@@ -142,7 +155,7 @@ def _from_names(
         concepts,
         layer,
         head,
-        OverallLook(weights, np.zeros(encoder.size)),
+        OverallLook(weights, np.zeros(encoder.size), MIN_TEMPERATURE),
         validation_targets=softmax(JUDGE_SCALE * judged @ names.T, axis=1),
     )
 
@@ -165,23 +178,39 @@ def _fvlc(base: Grounded, head: Head, photos: Samples, options: Options) -> Grou
 
 def _fvlc_plus(
     base: Grounded,
-    head: Head,
+    fitted: Fitted,
     background: Background,
     guarding: tuple[Samples, ...],
     options: Options,
 ) -> Grounded | None:
-    """Two views, and the firmest Wiener filter that passes the guards. None if none does."""
+    """Two views, and the steadiest of `FILTERS` that passes the guards. None if none does."""
 
-    def activations(layer: Grounded) -> Floats:
-        return infer(layer, np.concatenate([samples.read_by(layer) for samples in guarding]))
+    def summaries(layer: Grounded) -> Floats:
+        return np.concatenate([samples.read_by(layer) for samples in guarding])
 
-    labels = np.concatenate([samples.labels for samples in guarding])
-    guard = Guard(activations(base), labels, head, options.min_overlap, True, MIN_DETAIL, MAX_LOST)
-    for shrinkage in SHRINKAGES:
-        layer = filtered(base, background, shrinkage)
-        if guard.passes(activations(layer)):
+    features, labels = summaries(base), np.concatenate([s.labels for s in guarding])
+    seen, pooled = infer(base, features), pooled_part(features, base.means.shape[1])
+    looks = 0 if fitted.residual is None else pooled @ as_array(fitted.residual.weight).T
+    guard = Guard(seen, labels, fitted.head, options.min_overlap, True, MIN_DETAIL, MAX_LOST, looks)
+    for shrinkage, patches in FILTERS:
+        layer = filtered(base, background, shrinkage).with_thresholds(patches=patches)
+        layer, activations = _as_sensitive(layer, summaries(layer), int(np.count_nonzero(seen)))
+        if guard.passes(activations):
             return layer
     return None
+
+
+def _as_sensitive(layer: Grounded, summaries: Floats, visible: int) -> tuple[Grounded, Floats]:
+    """Averaging flattens every peak, so the threshold falls until `visible` concepts show again.
+
+    Gives that layer, and its activations for these photos.
+    """
+    is_thing = np.append(np.zeros(layer.means.shape[1]), layer.located.numpy() == NO_PART)
+    for lowering in LOWERINGS:
+        activations = infer(layer, summaries + lowering * is_thing)
+        if np.count_nonzero(activations) >= visible:
+            break
+    return layer.with_thresholds(thing=layer.thresholds.thing - float(lowering)), activations
 
 
 def filtered(base: Grounded, background: Background, shrinkage: float) -> Grounded:
