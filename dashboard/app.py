@@ -12,7 +12,7 @@ from . import report, text, waiting
 from .components.uploader import ask_for
 from .server import network, seats
 from .session import links, tab
-from .session.choice import NoModelError, NoPhotoError, chosen_checkpoint
+from .session.choice import NoModelError, NoPhotoError, check_anew, chosen_checkpoint
 from .session.photos import NotHereError
 from .session.state import say, visitor
 from .views import concepts, explain, intervene, join, learn, models, stability, train
@@ -51,6 +51,7 @@ def main() -> None:
     if not seats.has_a_seat():
         seats.wait_outside()
         return
+    check_anew()
     with st.container(key="unseen"):
         if not tab.meet(name):
             return

@@ -51,6 +51,7 @@ def button() -> None:
         squares = tray().squares(shown.album, choice.preprocessing)
     shown.heard, session = 0, internals.visitor_id()
     digest = sha256(repr((session, choice.subject, shown, len(squares))).encode()).hexdigest()
+    st.session_state.pop("report", None)  # Or its address would last one run more.
     _offered[digest] = st.session_state.report = partial(render, shown, choice, squares)
     address = access.signed(f"/report/{digest}", session)
     st.html(f'<a class="download" href="{address}" download>Download a report</a>')

@@ -6,6 +6,7 @@ from html import escape
 
 import streamlit as st
 
+from fvlc_core.models.card import Measurement, caption, grid
 from fvlc_core.models.explanation import Explanation
 
 MAX_QUOTED = 40
@@ -38,8 +39,12 @@ def hint(message: str) -> None:
 
 
 def facts(listed: Mapping[str, str]) -> None:
+    st.html(facts_html(listed))
+
+
+def facts_html(listed: Mapping[str, str]) -> str:
     items = (f"<dt>{escape(name)}</dt><dd>{escape(fact)}</dd>" for name, fact in listed.items())
-    st.html(f'<dl class="facts">{"".join(items)}</dl>')
+    return f'<dl class="facts">{"".join(items)}</dl>'
 
 
 def table(
@@ -58,6 +63,25 @@ def table_html(
     scrolling = f'<div tabindex="0"><table>{lines}</table></div>'
     style = "figures wrap" if wrap else "figures"
     return f'<div class="{style}"><p>{escape(caption)}</p>{scrolling}</div>'
+
+
+def folded(sections: Mapping[str, str], opened: int = 0) -> None:
+    """HTML under each title, of which the first few are open. It is one element, so it is quick."""
+    st.html(
+        "".join(
+            f'<details class="folded"{" open" * (number < opened)}>'
+            f"<summary>{escape(title)}</summary>{html}</details>"
+            for number, (title, html) in enumerate(sections.items())
+        )
+    )
+
+
+def paragraphs_html(paragraphs: Iterable[str]) -> str:
+    return "".join(f"<p>{escape(paragraph)}</p>" for paragraph in paragraphs)
+
+
+def measurement_html(measurement: Measurement) -> str:
+    return table_html(*grid(measurement), caption(measurement))
 
 
 def lines(sentences: Iterable[str]) -> None:

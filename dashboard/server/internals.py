@@ -6,7 +6,7 @@ components/streamlit.js is the same for the browser's side.
 from collections.abc import Callable, Mapping
 
 from streamlit import net_util
-from streamlit.runtime import Runtime
+from streamlit.runtime import Runtime, runtime
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 
@@ -57,6 +57,11 @@ def sign_media(sign: Callable[[str, str], str]) -> None:
         add=lambda *args, **kwargs: sign(add(*args, **kwargs), visitor_id()),
         execute_deferred=made_at_a_click,
     )
+
+
+def send_in_batches(seconds: float) -> None:
+    """A browser draws the whole page again for each batch of elements, so fewer are faster."""
+    vars(runtime)["MESSAGE_FLUSH_INTERVAL_SECS"] = seconds
 
 
 def ask_no_other_host() -> None:

@@ -24,6 +24,7 @@ from . import access, cleanup, internals, network
 
 OPEN_FILES = 10_240  # The most that macOS is sure to grant, whatever its hard limit says.
 OWNER_MEGABYTES = 2000  # An upload is held in memory, twice over at its peak.
+BATCH_SECONDS = 0.04  # About as long as a page takes that needs no encoding.
 THEME = {
     "theme.baseFontSize": 17,
     "theme.metricValueFontSize": "1.4rem",
@@ -115,6 +116,7 @@ def _loaded(seats: int, for_others: bool, lifespan: Callable[[st.App], Any]) -> 
     if for_others:
         warmup.everything()
     gc.freeze()  # A collection of garbage would otherwise walk all of torch.
+    internals.send_in_batches(BATCH_SECONDS)
     internals.ask_no_other_host()
     middleware = [Middleware(access.Gate), Middleware(access.Guard)]
     if for_others:  # Streamlit's scripts are 8 MB a phone, which is slow on a room's shared Wi-Fi.

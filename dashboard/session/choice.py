@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from typing import cast
+
+import streamlit as st
 
 from fvlc_core.arrays import Floats
 from fvlc_core.data.images import Preprocessing
@@ -22,6 +25,8 @@ from ..pictures import Picture
 from . import models as session_models
 from .photos import tray
 from .state import EXAMPLE, OWN, Visitor, visitor
+
+CHECKED = "checked-model"
 
 
 class NoModelError(FvlcError):
@@ -95,7 +100,21 @@ class Choice:
 
 def chosen_checkpoint() -> Checkpoint:
     """That of the very model that the visitor chose. No other ever answers in its place."""
-    name = (state := visitor()).model_name
+    state = visitor()
+    asked, checkpoint = st.session_state.get(CHECKED, (None, None))
+    if asked != (state.model, state.variant, state.weights):
+        checkpoint = _checked(state)
+        st.session_state[CHECKED] = (state.model, state.variant, state.weights), checkpoint
+    return cast(Checkpoint, checkpoint)
+
+
+def check_anew() -> None:
+    """At the start of each run, since a model may have gone since the last."""
+    st.session_state.pop(CHECKED, None)
+
+
+def _checked(state: Visitor) -> Checkpoint:
+    name = state.model_name
     # The same words for all three, so that they never tell whether a private model exists.
     if name not in session_models.names():
         raise NoModelError(name, "is not available: it is deleted, private or unknown here")

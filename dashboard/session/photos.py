@@ -103,18 +103,19 @@ class Tray:
         """From now on, these are held only while the visitor's state names them."""
         self._claimed |= {upload.id for upload in uploads}
 
-    def follow(self, state: Visitor) -> None:
-        """Let go of what the state no longer names. Photos that are still arriving stay."""
+    def follow(self, state: Visitor) -> bool:
+        """Let go of what the state no longer names. Says whether the upload on show has changed."""
         self.claim(state.uploads)
         gone = self._claimed - {upload.id for upload in state.uploads}
         with self._lock:
             shown = state.upload.id if state.upload else ""
-            if shown != self._shown:
+            if has_changed := shown != self._shown:
                 self._wholes.pop(self._shown, None)
             for held in (self._squares, self._wholes, self.problems):
                 for upload_id in gone:
                     held.pop(upload_id, None)
             self._claimed, self._shown = self._claimed - gone, shown
+        return has_changed
 
 
 def tray() -> Tray:

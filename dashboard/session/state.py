@@ -97,6 +97,7 @@ class Linked(Struct, omit_defaults=True):
     # Intervene, Models and Concepts
     target: str = ""
     models_view: Literal["card", "audit", "mend", "methods", "import"] = "card"
+    chart: str = ""  # Of the methods compared.
     concepts_view: Literal["look", "tcav"] = "look"
     lookup: Words = ""
     texture: str = "striped"

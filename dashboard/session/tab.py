@@ -156,7 +156,9 @@ def meet(page: str) -> bool:
         if problem := tray().problems.get(upload.id):
             state.forget(upload.id)
             say(problem)
-    tray().follow(state)
+    if tray().follow(state):
+        for name in ("mixed", "report"):  # Or they would hold on to the last photo.
+            st.session_state.pop(name, None)
     _draw(state)
     return True
 

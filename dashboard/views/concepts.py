@@ -1,6 +1,7 @@
 """Does this concept mean its name, and does this class depend on it?"""
 
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 import numpy as np
 import streamlit as st
@@ -115,20 +116,31 @@ def _own_photos(own: Validation | None) -> Validation | None:
 
 
 def _scored(model: Model, concept: str, own: Validation | None) -> tuple[Sequence[Photo], Floats]:
-    scorer = one_concept(model, concept)
     # What is kept of a photo's patches is only about the model's own concepts.
     is_kept = concept in model.concepts or not model.bottleneck.is_grounded
     if own and is_kept:
-        return own.photos, infer(scorer, own.features)
+        return own.photos, _scores(model, concept, own)
     if model.card.expects and not own:
         text.hint(f"This model expects {model.card.expects}, so its scores here can mislead.")
     with progress_bar():
         if is_kept:
-            samples = pictures.pool_for(model.encoder)
-            return samples.photos, infer(scorer, samples.features_for(model))
+            return pool(), _scores(model, concept, None)
+        scorer = one_concept(model, concept)
         photos, layer = own.photos if own else pool(), scorer.layer
         rows = encode_all(model.encoder, photos, None, layer.reads, layer.summaries)
         return photos, infer(scorer, rows)
+
+
+def _scores(model: Model, concept: str, own: Validation | None) -> Floats:
+    if concept in model.concepts and not own:
+        return _pool_activations(model)[:, model.concepts.index(concept)]
+    features = own.features if own else pictures.pool_for(model.encoder).features_for(model)
+    return infer(one_concept(model, concept), features)
+
+
+@lru_cache(maxsize=4)
+def _pool_activations(model: Model) -> Floats:
+    return model.bottleneck.activations(pictures.pool_for(model.encoder).features_for(model))
 
 
 def _bars(values: Mapping[str, float], axis: str, key: str) -> None:

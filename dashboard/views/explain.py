@@ -39,14 +39,20 @@ SHARES = {  # In words: the concepts' share of the evidence, then the overall lo
     0.75: ("A quarter", "three quarters"),
     0.9: ("A tenth", "nine tenths"),
 }
+SUM = (
+    "The model scores the photo against every concept. A class's score is its bias plus the "
+    "contributions of the concepts that it uses, so its list can be shorter than you ask for. The "
+    "softmax of the scores gives the probabilities."
+)
 GROUNDED = (
     "Each concept is read at one place in the photo. With no place it is not visible, and adds "
     "nothing. The model can still be wrong about a place, so check the outlines."
 )
 LOOK = (
-    "The **overall look** is how like the class's name the whole photo is. This model has seen no "
+    "The overall look is how like the class's name the whole photo is. This model has seen no "
     "labelled photos, and plain concepts alone cannot tell all its classes apart. The whole photo "
-    "can also veto a concept, when it is unlike every class that has it."
+    "can also veto a concept, when it is unlike every class that has it. All is "
+    "divided by more where more concepts show, so that the probability stays fair."
 )
 RESIDUAL = (
     "This model also has a way around its concepts: PCBM-h's residual head, or what CEM's "
@@ -195,21 +201,15 @@ def _controls(choice: Choice) -> None:
 
 
 def _sum(result: Explanation) -> None:
-    with st.expander("How the answer adds up"):
-        st.write(
-            "The model scores the photo against every concept. A class's score is its bias plus "
-            "the contributions of the concepts that it uses, so its list can be shorter than you "
-            "ask for. The softmax of the scores gives the probabilities."
-        )
-        terms = {"bias": result.bias, "contributions": result.contributions.sum()}
-        if result.is_grounded:
-            st.write(GROUNDED)
-        if result.residual is not None:
-            st.write(RESIDUAL if result.look is None else LOOK)
-            name = "residual" if result.look is None else OVERALL_LOOK
-            terms |= {"bias": result.bias - result.residual, name: result.residual}
-        summed = " + ".join(f"{name} {value:.2f}" for name, value in terms.items())
-        st.text(f"{result.label}: {summed} = score {result.logits.max():.2f}")
+    terms = {"bias": result.bias, "contributions": result.contributions.sum()}
+    paragraphs = [SUM, GROUNDED] if result.is_grounded else [SUM]
+    if result.residual is not None:
+        paragraphs.append(RESIDUAL if result.look is None else LOOK)
+        name = "residual" if result.look is None else OVERALL_LOOK
+        terms |= {"bias": result.bias - result.residual, name: result.residual}
+    summed = " + ".join(f"{name} {value:.2f}" for name, value in terms.items())
+    paragraphs.append(f"{result.label}: {summed} = score {result.logits.max():.2f}")
+    text.folded({"How the answer adds up": text.paragraphs_html(paragraphs)})
 
 
 def summary(result: Explanation) -> tuple[str, str]:

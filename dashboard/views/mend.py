@@ -64,9 +64,11 @@ def show(name: str) -> tuple[str, str]:
             )
         if access.is_owner():
             _other_photos(editor, name)
-    with st.expander("How much each edit recovers from a planted shortcut"):
-        for measurement in shipped_study("shortcut").measurements:
-            text.table(*grid(measurement), caption=f"{measurement.title}. {caption(measurement)}")
+    tables = (
+        text.table_html(*grid(measurement), f"{measurement.title}. {caption(measurement)}")
+        for measurement in shipped_study("shortcut").measurements
+    )
+    text.folded({"How much each edit recovers from a planted shortcut": "".join(tables)})
     return summary(name, editor)
 
 
@@ -88,12 +90,14 @@ def _editor_for(name: str) -> Editor:
     digest, checked = checkpoint.card.weights_sha256, _checked_on(name)
     validation = checked.photos if checked else session_models.validation_of(name)
     edits = visitor().edits.get(digest, ())
-    made, editor = state.get("editing", ((), None))
-    if not editor or editor.original is not checkpoint or editor.validation is not validation:
-        made, editor = (), Editor(checkpoint, validation)
+    start = state.get("unedited")
+    if not start or start.original is not checkpoint or start.validation is not validation:
+        state.unedited = start = Editor(checkpoint, validation)
+        state.editing = (), start
+    made, editor = state.editing
     shared = len(list(takewhile(bool, map(eq, made, edits, strict=False))))
     if shared < len(made):
-        editor = replace(editor, edits=editor.edits[:shared])
+        editor = replace(editor, edits=editor.edits[:shared]) if shared else start
     for count, edit in enumerate(edits[shared:], shared):
         try:
             editor = session_models.edited(editor, [edit])
@@ -107,8 +111,8 @@ def _editor_for(name: str) -> Editor:
 
 def _controls(editor: Editor) -> None:
     card = editor.original.card
-    label = widgets.select("Class", "mended_class", card.classes, editor.weakest_class)
-    before, after = replace(editor, edits=()).weights(label), editor.weights(label)
+    label = widgets.select("Class", "mended_class", card.classes, state.unedited.weakest_class)
+    before, after = state.unedited.weights(label), editor.weights(label)
     heaviest = sorted(before | after, key=lambda c: -max(abs(w.get(c, 0)) for w in (before, after)))
     chart = weight_changes(heaviest[:WEIGHTS_SHOWN], before, after)
     figures.show(chart, "weights", "The class's weights, and your edits")

@@ -8,7 +8,7 @@ import streamlit as st
 from fvlc_core.errors import FvlcError
 from fvlc_core.evaluation.charts import curves, trade_off
 from fvlc_core.evaluation.editing import GUIDED
-from fvlc_core.models.card import Card, Measurement, caption, grid
+from fvlc_core.models.card import Card, Measurement
 from fvlc_core.models.checkpoint import Checkpoint
 from fvlc_core.models.exchange import MAX_MEGABYTES, SUFFIX, export_model, import_model
 from fvlc_core.models.records import delete_model
@@ -114,27 +114,21 @@ def _card(name: str) -> tuple[str, str]:
     with st.container():
         review.show(name, card)
     text.heading("Measurements", "Brackets hold 95% intervals.")
-    with st.expander("What the numbers mean"):
-        st.markdown("  \n".join(f"**{term}**. {meaning}" for term, meaning in TERMS.items()))
-    for index, measurement in enumerate(card.results):
-        with st.expander(text.literal(f"{measurement.title} · {measurement.photos}"), index < 2):
-            text.table(*grid(measurement), caption=caption(measurement))
-    with st.expander("All models"):
-        visible = access.visible_models()
-        rows = [
-            [
-                name,
-                str(len(card.classes)),
-                str(len(card.concepts)),
-                card.description,
-                summary(card)[0],
-            ]
-            for name, card in model_cards().items()
-            if name in visible
-        ]
-        text.table(["Model", "Classes", "Concepts", "About", "It"], rows, wrap=True)
+    tables = {f"{m.title} · {m.photos}": text.measurement_html(m) for m in card.results}
+    more = {"What the numbers mean": text.facts_html(TERMS), "All models": _all_models()}
+    text.folded(tables | more, opened=min(2, len(tables)))
     result, detail = summary(card)
     return f"“{name}” {result}.", detail
+
+
+def _all_models() -> str:
+    visible = access.visible_models()
+    rows = [
+        [name, str(len(card.classes)), str(len(card.concepts)), card.description, summary(card)[0]]
+        for name, card in model_cards().items()
+        if name in visible
+    ]
+    return text.table_html(["Model", "Classes", "Concepts", "About", "It"], rows, wrap=True)
 
 
 def corrections(card: Card) -> None:

@@ -1,5 +1,7 @@
 """Does the explanation survive a perturbation?"""
 
+from io import BytesIO
+
 import streamlit as st
 
 from fvlc_core.models.model import Model
@@ -12,6 +14,12 @@ from ..session.choice import perturbation_for
 from ..session.state import MAX_K, MAX_SEED, visitor
 from .intervene import mention_corrections
 from .stability_panels import METRICS, PANELS, TITLES, Scene
+
+TERMS = {
+    "TCPC": f"{METRICS['TCPC']} With c the activations, it is ‖c - c'‖ / ‖c‖.",
+    "TOPC": f"{METRICS['TOPC']} With y the probabilities, it is ‖y - y'‖ / ‖y‖.",
+    "Overlap": METRICS["Overlap"],
+}
 
 
 def show() -> None:
@@ -38,11 +46,7 @@ def show() -> None:
         f"Applied: {scene.perturbation.description}. {KINDS[scene.perturbation.kind].note} "
         "This is one photo. The Models page has figures over hundreds."
     )
-    with st.expander("What the numbers mean"):
-        st.write("One model sees both photos. With $c$ the activations and $y$ the probabilities:")
-        st.markdown(rf"**TCPC** $= \lVert c - c' \rVert / \lVert c \rVert$. {METRICS['TCPC']}")
-        st.markdown(rf"**TOPC** $= \lVert y - y' \rVert / \lVert y \rVert$. {METRICS['TOPC']}")
-        st.markdown(f"**Overlap**. {METRICS['Overlap']}")
+    text.folded({"What the numbers mean": text.facts_html(TERMS)})
 
 
 def _controls(model: Model) -> None:
@@ -74,7 +78,8 @@ def photos(scene: Scene) -> None:
     with st.container(horizontal=True, wrap=False, gap="xsmall"):
         for caption, image in images.items():
             # PNG, or the page's own compression would add to the perturbation on show.
-            st.image(image, caption, "stretch", output_format="PNG", alt=caption)
+            image.save(file := BytesIO(), "PNG", compress_level=1)
+            st.image(file.getvalue(), caption, "stretch", output_format="PNG", alt=caption)
 
 
 def swaps_in(scene: Scene) -> list[list[str]]:

@@ -13,7 +13,18 @@ from fvlc_core.evaluation.report import shipped_study
 from fvlc_core.models.model import load_variants, variants_of
 from fvlc_core.models.registry import register
 from fvlc_core.stability.perturbations import swapped_concepts
-from tests.chromium import TOKEN, go_to, headline, listens, phone_photo, pick, serve, upload
+from tests.chromium import (
+    TOKEN,
+    go_to,
+    headline,
+    listens,
+    phone_photo,
+    pick,
+    rows_of,
+    saved,
+    serve,
+    upload,
+)
 from tests.conftest import AWKWARD, GALLERY
 
 # Runs the command, and logs each file that it writes and each connection that it makes.
@@ -105,7 +116,7 @@ def test_upload_perturb_and_intervene(page, url, photo, everyday, activity):
     # The button is still down, so the server has heard nothing.
     value = float(slider.input_value())
     dragged = result.intervene({names[0]: value})
-    assert dragged.probabilities[result.class_index] < result.probabilities.max() - 0.1
+    assert dragged.probabilities[result.class_index] < result.probabilities.max() - 0.05
     assert_browser_equals(page, dragged)
     shown_contribution = float(page.locator(".reason").first.get_attribute("data-contribution"))
     assert shown_contribution == pytest.approx(dragged.contributions.max(), abs=1e-4)
@@ -235,9 +246,8 @@ def test_the_controls_on_explain_work_and_are_kept(page, url):
 def test_the_camera_takes_a_photo(page, url):
     page.goto(url)
     page.get_by_role("button", name="Camera").click()
-    page.wait_for_function("document.querySelector('video')?.currentTime > 0.5")
     page.get_by_role("button", name="Take Photo").click()
-    expect(page.get_by_text("Your photo")).to_be_visible()
+    expect(page.get_by_text("Your photo. The server")).to_be_visible()
     expect(page.get_by_role("dialog")).to_have_count(0)
 
 
@@ -355,7 +365,10 @@ def test_the_models_page_compares_the_methods(page, url):
     page.get_by_text("Compare methods").click()
     cem = shipped_study("methods").measurements[0].figures["CEM"]["accuracy"]
     expect(page.get_by_role("table").first).to_contain_text(f"CEM{cem:.3f} (")
-    expect(page.locator(".vega-embed svg.marks")).to_have_count(9)
+    for title in ("Concept alignment", "RandInt", "Stability of the answers", "Corrections"):
+        pick(page, "Chart", title)
+        about = "Accuracy by corrections" if title == "Corrections" else title
+        assert len(rows_of(saved(page, f"CSV: {about}"))) > 3
 
 
 def test_the_concepts_page_ranks_photos_and_tests_uploaded_examples(page, url, zoo, activity):

@@ -12,7 +12,7 @@ from tests.chromium import free_port, listens
 from tests.wifi import Wifi
 
 APP = """
-import sys
+import sys, time
 from contextlib import asynccontextmanager
 import streamlit as st
 from PIL import Image
@@ -26,6 +26,10 @@ def first():
     visitor = internals.visitor_id()
     cookie = internals.cookies_of(visitor).get("flavour")
     st.text(f"visitor={visitor} connected={internals.is_connected(visitor)} cookie={cookie}")
+    if "slow" in st.query_params:
+        for number in range(100):
+            st.text(f"Line {number}")
+            time.sleep(0.005)
     st.image(Image.new("RGB", (8, 8)))
     st.download_button("Later", lambda: "made at a click")
     if file := st.file_uploader("File"):
@@ -52,6 +56,7 @@ async def lifespan(app):
     yield
 
 internals.ask_no_other_host()
+internals.send_in_batches(0.04)
 routes = [Route("/gone", gone), Route("/addresses", addresses), mounting.ROUTE]
 config = {"server.address": "127.0.0.1", "server.port": int(sys.argv[1]), "server.headless": True}
 config |= {"browser.gatherUsageStats": False, "server.fileWatcherType": "none"}
@@ -106,6 +111,19 @@ def test_images_and_downloads_are_signed_for_their_visitor(page, url):
     with page.expect_download() as download:
         page.get_by_role("button", name="Later").click()
     assert download.value.url.endswith(f"?for={visitor}")
+
+
+def test_elements_come_in_batches(page, url):
+    page.add_init_script(
+        """window.times = [];
+        const Socket = WebSocket;
+        WebSocket = class extends Socket {
+          constructor(...given) { super(...given); this.addEventListener("message", e => times.push(e.timeStamp)); }
+        };"""
+    )
+    page.goto(f"{url}/?slow=1")
+    expect(page.get_by_text("Line 99")).to_be_attached()
+    assert page.evaluate("times.filter((time, n) => time - times[n - 1] > 4).length") < 50
 
 
 def test_this_machines_address_is_not_looked_up(page, url):

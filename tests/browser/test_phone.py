@@ -152,7 +152,7 @@ def test_photos_for_tcav_keep_their_class_and_come_and_go_one_at_a_time(phone, u
         phone.get_by_label("Photos of a class").set_input_files(batch)
         expect(held).to_have_count(count)
     expect(phone.get_by_text("Name their class, and they will be tested")).to_be_visible()
-    pick(phone, "Their class", "truck")
+    pick(phone, "Their class", "truck", closing=False)
     tested = phone.locator("tr").filter(has_text="of your photos")
     expect(tested).to_contain_text(re.compile("truck(Not proven|Raises it|Lowers it)6 of"))
     held.first.tap()

@@ -75,7 +75,7 @@ def test_an_export_answers_only_the_owners_browser(page, url, mine, assert_priva
 def test_photos_and_their_table_answer_only_their_visitor(page, url, assert_private):
     page.goto(f"{url}/?model=cifar10")
     page.locator("input[type=file]").set_input_files([GALLERY / "rocket.jpg", GALLERY / "cat.jpg"])
-    expect(page.get_by_text("Your photo")).to_be_visible()
+    expect(page.get_by_text("Your photo. The server")).to_be_visible()
     settle(page)
     for alt in ("The whole photo", "The cropped photo"):
         expect(image := page.get_by_alt_text(alt)).not_to_have_js_property("naturalWidth", 0)
@@ -127,11 +127,11 @@ def test_no_model_answers_for_one_that_has_gone(page, url, mine, change, fault, 
     upload(page, ROCKET)
     assert_nothing_answers(page, fault)
     go_to(page, "Intervene")
-    page.wait_for_url(f"{url}/intervene?model=mine")
+    page.wait_for_url(f"{url}/intervene?model=mine&photo=own")
     assert_nothing_answers(page, fault)
     pick(page, "Model", next_model)
     expect(headline(page)).to_contain_text("The model says “rocket”")
-    page.wait_for_url(f"{url}/intervene?model={next_model}")
+    page.wait_for_url(f"{url}/intervene?model={next_model}&photo=own")
 
 
 def test_a_link_to_a_private_model_reads_as_one_to_no_model_on_every_page(page, url, mine):
