@@ -88,8 +88,9 @@ def _run(page: st.Page) -> None:
             text.lead(f"Upload a photo to try “{visitor().model_name}”.", str(error))
     except NotHereError as error:
         with top:
-            text.lead("One moment.", str(error))
             ask_for(error)
+            tab.wait_for_answer()
+            text.lead("One moment.", str(error))
     except FvlcError as error:
         text.notice(str(error))
     with top:

@@ -1,7 +1,8 @@
 // The table of many photos. Users' names only ever reach the page through textContent.
 const { tell } = await import(`${location.origin}/scripts/tab.js`);
-const { reveal } = await import(`${location.origin}/scripts/page.js`);
+const { opening, reveal } = await import(`${location.origin}/scripts/page.js`);
 
+const ANSWER = ".st-key-answer";
 const inOrder = new Intl.Collator(undefined, { numeric: true }).compare;
 let order; // The column that was last touched, and 1 or -1. It outlasts a redrawing.
 
@@ -15,7 +16,8 @@ export default function ({ parentElement, data }) {
     if (photo.id === data.open) row.ariaCurrent = "true";
     row.onclick = () => {
       tell("opened", { id: photo.id });
-      reveal(".st-key-answer", "start");
+      opening.id = photo.id;
+      reveal(ANSWER, "start");
     };
     return row;
   }
@@ -36,4 +38,9 @@ export default function ({ parentElement, data }) {
     };
   }
   draw();
+  // The answer may have moved, or have been too short to reach the top.
+  if (opening.id && opening.id === data.open) {
+    opening.id = null;
+    setTimeout(() => reveal(ANSWER, "start"), 200);
+  }
 }

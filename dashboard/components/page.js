@@ -42,6 +42,7 @@ document.addEventListener("click", async ({ target }) => {
 const CHART = ".st-key-concepts .js-plotly-plot";
 const BAR_MARGIN = 4;
 
+export const opening = { id: null }; // A photo in the table that was touched, and is not yet shown.
 export const bars = () => [...document.querySelectorAll(`${CHART} .barlayer .point path`)];
 export const reveal = (selector, block = "nearest") => document.querySelector(selector)?.scrollIntoView({ block });
 

@@ -120,6 +120,6 @@ onConnection(() => {
 setInterval(() => (kept.outbox.length || server?.state === null) && flush(), REPEAT_MS);
 addEventListener("pagehide", save);
 document.addEventListener("visibilitychange", save);
-document.cookie = "fvlc-tab=1; path=/; samesite=lax";
+document.cookie = "studio-tab=1; path=/; samesite=lax";
 files.forgetOld(kept.ids);
 kept.drops.forEach(drop => inTurn(() => deliver(drop)));

@@ -43,4 +43,5 @@ def problems(purpose: Purpose) -> None:
 def ask_for(missing: NotHereError, key: str = "wanted") -> None:
     files = [{"id": upload.id, "name": upload.name} for upload in missing.uploads]
     wanted = {"files": files, "crop": name_of(missing.crop), "whole": missing.crop is None}
-    mount("wanted", wanted | {"session": tray().id}, key)
+    # With `heard`, the component asks again if its last answer was not enough.
+    mount("wanted", {"wanted": wanted, "session": tray().id, "heard": visitor().heard}, key)

@@ -2,5 +2,5 @@
 const tab = await import(`${location.origin}/scripts/tab.js`);
 
 export default function ({ data }) {
-  tab.sendAgain(data);
+  tab.sendAgain(data.wanted);
 }

@@ -20,10 +20,12 @@ from .choice import chosen_checkpoint, current, shipped_name
 from .state import EXAMPLE, OWN, Linked, Sliders, say, visitor
 
 FIELDS = msgspec.structs.fields(Linked)
-MAX_SLIDERS = 200
+MAX_SLIDERS, MAX_CONCEPT_LENGTH = 200, 200
 # Beyond their types. A model or a variant has no stand-in: the visitor is asked to choose.
 CHECKS: dict[str, Callable[[Any], bool]] = {
     "photo": lambda name: name in (OWN, EXAMPLE, *pictures.credits()),
+    "concept": lambda words: len(words) <= MAX_CONCEPT_LENGTH,
+    "lookup": lambda words: len(words) <= MAX_CONCEPT_LENGTH,
     "perturbation": lambda kind: kind in kinds_for(chosen_checkpoint().card),
     "lesson": lambda number: 1 <= number <= len(lessons()),
 }

@@ -20,7 +20,6 @@ MAX_MENDED, MAX_ROUNDS = 3, 10
 # What `photo` is, where it names no shipped one: an upload, or one of the model's own kind.
 OWN, EXAMPLE = "own", "example"
 
-type Words = Annotated[str, Meta(max_length=200)]
 type Percent = Annotated[int, Meta(ge=0, le=100)]
 type Count = Annotated[int, Meta(ge=0, le=100)]
 type Panel = Literal["top", "ranks", "sweep", "properties", "figure"]
@@ -78,7 +77,7 @@ class Linked(Struct, omit_defaults=True):
     variant: str = ""
     photo: str = ""
     # Explain
-    concept: Words = ""
+    concept: str = ""
     ranking: Ranking = "contribution"
     shown: Annotated[int, Meta(ge=1, le=MAX_SHOWN)] = 10
     whole_photo: bool = False
@@ -99,7 +98,7 @@ class Linked(Struct, omit_defaults=True):
     models_view: Literal["card", "audit", "mend", "methods", "import"] = "card"
     chart: str = ""  # Of the methods compared.
     concepts_view: Literal["look", "tcav"] = "look"
-    lookup: Words = ""
+    lookup: str = ""
     texture: str = "striped"
     network: Literal["model", "plain"] = "model"
     layer: str = ""

@@ -17,10 +17,10 @@ from fvlc_core.data.images import MAX_MEGABYTES
 from ..components.mounting import mount
 from . import links
 from .photos import MAX_BYTES, tray
-from .state import MAX_EXAMPLES, MAX_PHOTOS, Purpose, Sliders, Upload, Visitor, Words, say, visitor
+from .state import MAX_EXAMPLES, MAX_PHOTOS, Purpose, Sliders, Upload, Visitor, say, visitor
 
 KEY = "tab"
-COOKIE = "fvlc-tab"  # tab.js sets it, so a browser without it has nothing to hand over.
+COOKIE = "studio-tab"  # tab.js sets it, so a browser without it has nothing to hand over.
 PATIENCE = 10
 LIMITS: dict[Purpose, int] = {
     "album": MAX_PHOTOS,
@@ -99,7 +99,7 @@ class Opened(Message):
 
 
 class Touched(Message):
-    concept: Words
+    concept: str
 
     def apply(self, state: Visitor) -> None:
         state.concept = "" if state.concept == self.concept else self.concept
@@ -140,7 +140,7 @@ def meet(page: str) -> bool:
     if "met" not in st.session_state:
         if COOKIE in st.context.cookies and not has_answered:
             _draw(None)
-            _wait()
+            wait_for_answer()
             return False
         _adopt(report if has_answered else Report())
     state = visitor()
@@ -179,8 +179,9 @@ def _draw(state: Visitor | None) -> None:
     mount("keeper", data, KEY, on_report_change=lambda: None)
 
 
-def _wait() -> None:
-    """The answer starts a new run, which ends this one. Until then, the page stays as it is."""
+def wait_for_answer() -> None:
+    """The tab's answer starts a run that ends this one. Until then, the page stays as it is."""
     deadline = monotonic() + PATIENCE
-    while "met" not in st.session_state and monotonic() < deadline:
+    while monotonic() < deadline:
+        st.session_state.get(KEY)  # A run can end wherever it reads its state.
         sleep(0.05)

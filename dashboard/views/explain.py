@@ -20,7 +20,7 @@ from ..charts.photo import heat_rows, hottest_place, with_crop_marked
 from ..components.places import outlined_photo
 from ..session import widgets
 from ..session.choice import Choice
-from ..session.state import MAX_SHOWN, visitor
+from ..session.state import MAX_SHOWN, OWN, visitor
 from . import album
 from .intervene import mention_corrections
 
@@ -70,7 +70,7 @@ def show() -> None:
     # The table leads, unless the photo on show is from elsewhere.
     above, answer, below = st.container(), st.container(key="answer"), st.container()
     lead = summary(choice.result)
-    if state.upload in state.album:
+    if is_in_table := state.photo == OWN and state.upload in state.album:
         with above:
             lead = album.show(choice.model)
         with answer:
@@ -79,7 +79,7 @@ def show() -> None:
         text.lead(*lead)
     with answer:
         _answer(choice)
-    if state.album and state.upload not in state.album:
+    if state.album and not is_in_table:
         with below:
             heading, many = st.container(), album.show(choice.model)
             with heading:

@@ -194,6 +194,7 @@ def test_a_clicked_or_typed_concept_is_mapped_and_charts_are_saved(page, url, ci
     page.goto(f"{url}/?model=cifar100&photo=cat")
     [result] = cifar100.explain([CAT])
     reasons, bar = result.top_concepts(10), page.locator(".st-key-concepts .bars .point").nth(2)
+    settle(page)
     bar.click(force=True)
     seen = fvlc.ask(cifar100, CAT, list(reasons)[2])
     expect(page.get_by_text(f"“{seen.concept}” scores {seen.score:+.1f}")).to_be_visible()

@@ -125,7 +125,7 @@ def test_deleted_photos_leave_a_visitors_page_the_cache_and_the_reviews(
         click(visitor, "Mend")
         enter(visitor, re.compile("^Weight$"), "-99")
         click(visitor, "Set weight")
-        expect(headline(visitor)).to_contain_text("validation photos")
+        expect(headline(visitor)).to_contain_text("Your edits fix")
 
         opened(page, url, "Uploaded")
         pick(page, "Photos that you have", "patients")

@@ -118,7 +118,10 @@ def test_elements_come_in_batches(page, url):
         """window.times = [];
         const Socket = WebSocket;
         WebSocket = class extends Socket {
-          constructor(...given) { super(...given); this.addEventListener("message", e => times.push(e.timeStamp)); }
+          constructor(...given) {
+            super(...given);
+            this.addEventListener("message", event => times.push(event.timeStamp));
+          }
         };"""
     )
     page.goto(f"{url}/?slow=1")

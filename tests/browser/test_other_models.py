@@ -19,7 +19,7 @@ from fvlc_dashboard.text import percent
 from tests import tiny
 from tests.browser.test_dashboard import assert_browser_equals, show, shown_tcpcs, tcpcs
 from tests.browser.test_train_page import click, enter
-from tests.chromium import TOKEN, go_to, headline, pick, rows_of, saved, serve
+from tests.chromium import TOKEN, go_to, headline, pick, rows_of, saved, serve, settle
 from tests.conftest import GALLERY
 
 RESNET, CAT = "timm:resnet18.a1_in1k", GALLERY / "cat.jpg"
@@ -64,6 +64,7 @@ def visit_every_page(page, url, name):
     page.goto(f"{url}/?model={name}&photo=cat&token={TOKEN}")
     expect(headline(page)).to_contain_text(f"“{result.label}”")
     expect(page.locator(".st-key-concepts .ytick")).to_have_text(list(result.top_concepts(10)))
+    settle(page)
     page.locator(".st-key-concepts .bars .point").first.click(force=True)
     seen = fvlc.ask(model, CAT, concept)
     expect(page.get_by_text(f"“{concept}” scores {seen.score:+.1f}")).to_be_visible()
@@ -98,7 +99,7 @@ def visit_every_page(page, url, name):
 def test_resnet_becomes_a_label_free_cbm_that_every_page_opens(page, url, resnet):
     visit_every_page(page, url, "resnet")
     go_to(page, "Models")
-    expect(page.locator(".facts")).to_contain_text(re.compile(f"{RESNET}.*TeacherViT-B-32"))
+    expect(page.locator(".facts").first).to_contain_text(re.compile(f"{RESNET}.*TeacherViT-B-32"))
     go_to(page, "Concepts")
     expect(page.get_by_text("This model reads no text")).to_be_visible()
     click(page, "Test with TCAV")

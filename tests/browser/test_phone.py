@@ -59,9 +59,9 @@ def test_the_first_screen_holds_the_photo_the_result_and_a_control(
 def test_each_touched_bar_gives_its_own_map_until_the_next_photo(phone, url, cifar100):
     phone.goto(f"{url}/?model=cifar100&photo=cat")
     for row, name in enumerate(cifar100.explain([CAT])[0].top_concepts(2)):
+        settle(phone)
         phone.locator(BARS).nth(row).tap(force=True)
         expect(phone.get_by_alt_text(f"Where “{name}” shows")).to_be_in_viewport()
-        settle(phone)
     phone.get_by_role("img", name="sunflower").tap()
     expect(headline(phone)).to_contain_text("“sunflower”")
     assert "concept" not in query_of(phone)
@@ -183,3 +183,10 @@ def test_the_last_lesson_leads_to_the_students_own_photo(phone, url):
     phone.goto(f"{url}/learn?lesson={len(lessons())}")
     upload(phone, (GALLERY / "rocket.jpg").read_bytes())
     expect(headline(phone)).to_contain_text("This looks like “rocket”")
+
+
+def test_trying_a_model_that_has_no_photo_here_asks_for_one_and_shows_no_cat(phone, url):
+    phone.goto(f"{url}/?model=birds-cbm&photo=example")
+    expect(headline(phone)).to_have_text("Upload a photo to try “birds-cbm”.")
+    upload(phone, (GALLERY / "parrot.jpg").read_bytes())
+    expect(phone.locator(BARS).first).to_be_visible()

@@ -69,3 +69,11 @@ def test_a_database_that_does_not_answer_is_one_sentence(fresh_home, monkeypatch
     with pytest.raises(fvlc.FvlcError, match="job database failed") as raised:
         queue.submit("x", NAMES, None, OPTIONS)
     assert "secret" not in str(raised.value)
+
+
+def test_a_runs_time_is_that_of_its_busiest_worker_and_leaves_out_any_wait(fresh_home):
+    run = runs.Run.create("timed", NAMES, None, OPTIONS)
+    assert run.seconds_worked() == 0
+    for part, worker, seconds in ("shard-0", "a", 5), ("shard-1", "b", 7), (runs.FITTING, "a", 4):
+        run.report(part, runs.Progress(worker, seconds=seconds))
+    assert run.seconds_worked() == 9

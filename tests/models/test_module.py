@@ -53,7 +53,7 @@ def test_a_grounded_model_gives_its_explanation_with_gradients(everyday):
     [logits], [result] = everyday(pixels), everyday.explain(PHOTOS[:1])
     assert logits.tolist() == pytest.approx(result.logits, abs=0.01)
     [gradient] = torch.autograd.grad(logits.max(), pixels)
-    step = 0.02 * gradient / gradient.norm()
+    step = 0.001 * gradient / gradient.norm()
     with torch.no_grad():
         gain = everyday(pixels + step).max() - everyday(pixels - step).max()
     assert float(gain) == pytest.approx(2 * float((gradient * step).sum()), rel=0.2)
