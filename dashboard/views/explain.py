@@ -133,8 +133,8 @@ def _place(choice: Choice, shown: list[str]) -> None:
 
 def _not_visible(result: Explanation) -> None:
     if missing := result.not_visible[:MAX_NOT_VISIBLE]:
-        about = f"“{result.label}” often shows these too. The model found no place for them."
-        text.heading(f"Not visible here: {', '.join(missing)}", about)
+        about = f"“{result.label}” often shows these too. The model found no place for them, but may have missed some."
+        text.heading(f"Not visible to the model: {', '.join(missing)}", about)
 
 
 def whole_photo(choice: Choice) -> dict[str, float]:

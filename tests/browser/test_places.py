@@ -42,7 +42,7 @@ def test_each_reason_is_outlined_at_its_place_in_its_bars_colour(page, url, moos
         corner = np.concatenate(outlines(moose.places[name])).min(axis=0)
         expected = [photo["x"], photo["y"]] + corner * [photo["width"], photo["height"]]
         assert drawn == pytest.approx(expected, abs=6)
-    expect(page.get_by_text(f"Not visible here: {moose.not_visible[0]}")).to_be_visible()
+    expect(page.get_by_text(f"Not visible to the model: {moose.not_visible[0]}")).to_be_visible()
     expect(page.locator(".lead").first).to_contain_text("for its overall look")
     assert_accessible(page)
 
