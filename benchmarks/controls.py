@@ -47,6 +47,6 @@ def _round(watch: Stopwatch) -> Iterator[tuple[str, float]]:
     yield "Concepts: view", watch.click("Test with TCAV", "Look at a concept")
     yield "Concepts: concept", watch.pick("Pick a concept", "whiskers", "feathers")
     yield "To Learn", watch.go_to("Learn")
-    lessons = watch.page.locator(".st-key-lesson button")
+    lessons = watch.page.locator("[class*=st-key-lesson--] button")
     yield "Learn: lesson", median(watch.time(lessons.nth(n).click) for n in (1, 2, 3, 4, 5, 0))
     yield "To Explain", watch.go_to("Explain")

@@ -1,5 +1,6 @@
 """Widgets that show a field of the visitor's state, and write to it. None holds a value itself."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -89,13 +90,23 @@ def bound(field: str, shown: object, take: Take | None = None) -> dict[str, Any]
     Its default must be that value too, since one that is opened later starts from its default.
     """
 
+    # Where the state has changed by other means, a new widget takes the old one's place. A browser
+    # that missed the change goes on sending the old value, as if the visitor had picked it.
+    replaced: Counter[str] = st.session_state.setdefault("replaced-widgets", Counter())
+
+    def latest() -> str:
+        return f"{field}--{replaced[field]}"
+
     def changed() -> None:
-        value = "" if st.session_state[field] is None else st.session_state[field]
+        if key != latest():
+            return
+        value = "" if st.session_state[key] is None else st.session_state[key]
         if take:
             take(value)
         else:
             setattr(visitor(), field, value)
 
-    if field not in st.session_state or st.session_state[field] != shown:
-        st.session_state[field] = shown
-    return {"key": field, "on_change": changed}
+    if st.session_state.get(latest(), shown) != shown:
+        replaced[field] += 1
+    st.session_state.setdefault(key := latest(), shown)
+    return {"key": key, "on_change": changed}

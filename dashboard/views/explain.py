@@ -133,7 +133,7 @@ def _place(choice: Choice, shown: list[str]) -> None:
 
 def _not_visible(result: Explanation) -> None:
     if missing := result.not_visible[:MAX_NOT_VISIBLE]:
-        about = f"“{result.label}” often shows these too. The model found no place for them, but may have missed some."
+        about = f"“{result.label}” often shows these too. The model may have missed some."
         text.heading(f"Not visible to the model: {', '.join(missing)}", about)
 
 

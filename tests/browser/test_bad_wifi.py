@@ -105,21 +105,30 @@ def test_a_photo_and_its_corrections_outlast_a_locked_phone_and_a_reload(
     assert_server_has(phone, goldfish, [first, second])
 
 
-@pytest.mark.parametrize("silently", [False, True], ids=["cut", "silent"])
+@pytest.mark.parametrize("losing", [(), ("requests", "answers")], ids=["cut", "silent"])
 def test_sliders_moved_during_a_drop_agree_with_the_headline_and_are_kept(
-    phone, wifi, everyday, silently
+    phone, wifi, everyday, losing
 ):
     [result] = everyday.explain([GALLERY / "moose.jpg"])
     moved = result.levers()[:2]
     phone.goto(f"{wifi.url}/intervene?photo=moose")
     expect(phone.locator(".slider").first).to_be_visible()
     settle(phone)
-    with wifi.down(silently):
+    with wifi.down(losing):
         for concept in moved:
             remove(phone, concept)
         expect(headline(phone)).to_have_text(summary(result, dict.fromkeys(moved, 0))[0])
     phone.wait_for_url(re.compile("set=.*set="))
     assert_server_has(phone, result, moved)
+
+
+def test_a_widget_that_missed_the_answer_does_not_undo_what_the_server_did(phone, wifi):
+    phone.goto(f"{wifi.url}/learn?lesson=5")
+    settle(phone)
+    with wifi.down(losing=["answers"]):
+        phone.get_by_role("button", name="Next:").tap()
+        phone.wait_for_timeout(5000)
+    expect(headline(phone)).to_have_text(lessons()[5].title)
 
 
 def test_a_drop_is_explained_in_our_own_words_and_a_photo_picked_then_arrives(phone, wifi, photo):
@@ -145,7 +154,7 @@ def test_a_lessons_correction_and_answer_made_offline_are_kept(phone, wifi, lock
         expect(phone.get_by_text("Right.", exact=True)).to_be_visible()
 
     lock(meanwhile=work)
-    expect(phone.locator(".st-key-lesson")).to_contain_text("Correcting ✓")
+    expect(phone.locator("[class*=st-key-lesson--]")).to_contain_text("Correcting ✓")
     phone.reload()
     expect(phone.get_by_text("Right.", exact=True)).to_be_visible()
     expect(phone.locator(".feedback")).to_contain_text(f"says “{lesson.example.label}”")

@@ -59,7 +59,7 @@ def photo():
 
 
 def show(page, panel):
-    page.locator(".st-key-panel").get_by_text(panel).click()
+    page.locator("[class*=st-key-panel--]").get_by_text(panel).click()
 
 
 def shown_tcpcs(page):

@@ -40,7 +40,7 @@ def report_of(page):
     [
         ("", [".places img", BARS], 2.5),
         ("?model=cifar100", [".st-key-photos img", BARS], 2.5),
-        ("stability", [".st-key-pair img", ".st-key-strength"], 2.5),
+        ("stability", [".st-key-pair img", "[class*=st-key-strength--]"], 2.5),
         ("intervene", [".verdict", ".slider input"], 2.5),
         ("learn?lesson=4", [], 3),
     ],
