@@ -100,7 +100,7 @@ def _train(parser: ArgumentParser) -> None:
     add("--demo", action="store_true", help="shipped CIFAR-10 features, in place of DATA")
     _reading(parser)
     add = parser.add_argument_group("Concepts (by default, proposed offline)").add_argument
-    add("--concepts", metavar="FILE", help="your own, one a line; or a folder of example photos")
+    add("--concepts", metavar="FILE", help="one a line, a table by class, or a folder of photos")
     add("--concept-labels", metavar="FILE", help=CONCEPT_LABELS)
     add("--points", metavar="FILE", help=POINTS)
     add("--llm-url", metavar="URL", help="an OpenAI-compatible server; its key is $FVLC_LLM_KEY")

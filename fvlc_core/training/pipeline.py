@@ -104,8 +104,9 @@ def train(
         method: "grounded", "label-free", "cbm-independent", "cbm-sequential", "cbm-joint", "cem",
             "pcbm", "pcbm-h", or a registered one. By default it is grounded, or label-free for
             tiny images, features, another encoder, or a setting that only label-free has.
-        concepts: A list, a dict of lists by class, a text file with one a line, or a folder with a
-            subfolder of example photos for each. With no source at all, they are proposed.
+        concepts: A list, a dict of lists by class, a text file with one a line, a table by
+            class, or a folder with a subfolder of example photos for each. With no source at all,
+            they are proposed.
         concept_labels: A table, or CUB's attribute files. `concepts` then chooses among them.
         points: For grounded concepts, a table of where parts lie in some photos, or CUB's own.
         classes: Names to train from, in place of `data`.

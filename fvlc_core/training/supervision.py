@@ -24,6 +24,7 @@ from fvlc_core.concepts.proposal import (
     kept_vocabulary,
     propose,
 )
+from fvlc_core.concepts.tables import read_by_class
 from fvlc_core.concepts.vocabulary import (
     ANY_CLASS,
     Endpoint,
@@ -107,6 +108,10 @@ def _typed(
     """Those for any class, and those for one."""
     if isinstance(concepts, Mapping):
         return (), read_vocabulary(concepts, classes_of(data))
+    if isinstance(concepts, str | os.PathLike):
+        path = Path(concepts).expanduser()
+        if by_class := read_by_class(path, classes_of(data), encoding):
+            return (), by_class
     return (() if concepts is None else read_concepts(concepts, encoding)), {}
 
 
