@@ -46,7 +46,7 @@ def take_away(example: Example) -> None:
 
 def correct(example: Example) -> None:
     choice = example.choice
-    _photo(choice, "")
+    st.image(choice.picture.image, choice.picture.credit, 340, alt=choice.picture.name)
     lesson = {"untrue": example.untrue, "missed": example.missed, "label": example.label}
     mixer(mixer_data(choice, "lesson_sliders", lesson=lesson))
 

@@ -80,6 +80,8 @@ def _entries(
         body = rows[heading + 1 :]
         used = [n for n in used if is_heading(rows[heading][n], CONCEPT)] or used
     entries = [(row[key], cells) for row in body if (cells := [row[n] for n in used if row[n]])]
+    if not entries:
+        raise FvlcError(f"{path} has no concept beside any class.")
     if all(as_number(cell) is not None for _, cells in entries for cell in cells):
         raise FvlcError(f"{path} holds labels, not concepts' names. Give it as --concept-labels.")
     if unowned := [repr(cells[0]) for name, cells in entries if not name]:

@@ -60,6 +60,7 @@ def test_a_plain_list_stays_one(tmp_path, text):
         (f"class,concept\nstapeler,a pin\n{PAIRS}", "stapeler"),
         (f"{PAIRS},a base", "no class beside them: 'a base'"),
         ("class,concept\nowl,a beak\n", "names none of the classes"),
+        ("class,concept\nstapler,\ntape dispenser,\n", "no concept beside"),
         ("class,hinge,roll\nstapler,1,0\ntape dispenser,0,1\n", "--concept-labels"),
     ],
 )
