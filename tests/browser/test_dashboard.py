@@ -23,6 +23,7 @@ from tests.chromium import (
     rows_of,
     saved,
     serve,
+    settle,
     upload,
 )
 from tests.conftest import AWKWARD, GALLERY
@@ -149,6 +150,7 @@ def test_words_and_attacks_are_live_on_the_stability_page(page, url):
     pick(page, "Perturbation", "Attack on pixels")
     expect(page.get_by_role("progressbar")).to_be_visible()
     expect(page.get_by_text("Aimed at FVLC+")).to_be_visible()
+    settle(page)
     assert min(map(float, shown_tcpcs(page).all_inner_texts())) > 0.4
 
 
