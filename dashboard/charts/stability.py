@@ -132,15 +132,14 @@ def sweep_curves(sweep: Sweep, k: int, marked: float) -> dict[str, alt.LayerChar
 def rank_changes(comparisons: Mapping[str, Comparison], k: int) -> alt.LayerChart:
     """Each concept's row has a line for each variant."""
     names = rows_for(comparisons, k)
+    ranks = {variant: comparison.ranks(names) for variant, comparison in comparisons.items()}
     # Rows are numbered, since Vega would look a name such as "__proto__" up as a property.
     points = [
         {"_row": row, "name": name, "variant": title_of(variant), "before": before, "after": after}
-        for variant, comparison in comparisons.items()
-        for row, (name, (before, after)) in enumerate(
-            zip(names, comparison.ranks(names), strict=True)
-        )
+        for variant, pairs in ranks.items()
+        for row, (name, (before, after)) in enumerate(zip(names, pairs, strict=True))
     ]
-    last = max([k + 1, *(max(pair) for c in comparisons.values() for pair in c.ranks(names))])
+    last = max([k + 1, *(max(pair) for pairs in ranks.values() for pair in pairs)])
     scale = alt.Scale(type="log", domain=[0.85, 1.1 * last], nice=False)
     ticks = [tick for tick in (1, 3, 10, 30, 100, 300, 1000, 3000) if tick <= last]
     labels = {"labelExpr": numbered_ticks(names), "labelLimit": 150, "labelFontSize": 13}

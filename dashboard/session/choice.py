@@ -44,6 +44,11 @@ class NoPhotoError(FvlcError):
         super().__init__(f"It knows {text.count(len(classes), 'class')}, such as {named}.")
 
 
+def subject_of(photo_id: str, card: Card) -> str:
+    """Differs for another photo or model."""
+    return photo_id + card.weights_sha256
+
+
 @dataclass(frozen=True)
 class Choice:
     picture: Picture
@@ -52,8 +57,7 @@ class Choice:
 
     @property
     def subject(self) -> str:
-        """Differs for another photo or model."""
-        return self.picture.id + self.model.card.weights_sha256
+        return subject_of(self.picture.id, self.model.card)
 
     @property
     def model(self) -> Model:

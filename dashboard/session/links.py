@@ -16,7 +16,7 @@ from .. import pictures, text
 from ..components.mixer import look_as_concept, sliders_for
 from ..lessons.catalogue import lessons
 from ..server import access
-from .choice import chosen_checkpoint, current, shipped_name
+from .choice import chosen_checkpoint, current, shipped_name, subject_of
 from .state import EXAMPLE, OWN, Linked, Sliders, say, visitor
 
 FIELDS = msgspec.structs.fields(Linked)
@@ -72,7 +72,7 @@ def parameters() -> dict[str, list[str]]:
     }
     with suppress(FvlcError):  # With no model, there are no sliders.
         photo = shipped_name(card := chosen_checkpoint().card)
-        if state.sliders.values and photo and state.sliders.subject == photo + card.weights_sha256:
+        if state.sliders.values and photo and state.sliders.subject == subject_of(photo, card):
             values = state.sliders.values.items()
             found |= {"photo": [photo], "set": [f"{name}:{round(v, 4):g}" for name, v in values]}
     return found
