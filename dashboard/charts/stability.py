@@ -123,7 +123,7 @@ def sweep_curves(sweep: Sweep, k: int, marked: float) -> dict[str, alt.LayerChar
                 DASHED.encode(x=alt.datum(marked)),
                 curves.encode(alt.Y(f"{metric}:Q", title=None)),
             ],
-            height=230,
+            height=300,
         )
         for metric in ("TCPC", "TOPC", "Overlap")
     }

@@ -51,8 +51,8 @@ GROUNDED = (
 LOOK = (
     "The overall look is how like the class's name the whole photo is. This model has seen no "
     "labelled photos, and plain concepts alone cannot tell all its classes apart. The whole photo "
-    "can also veto a concept, when it is unlike every class that has it. All is "
-    "divided by more where more concepts show, so that the probability stays fair."
+    "can also veto a concept, when it is unlike every class that has it. When many concepts show, "
+    "all bars are scaled down alike, so that the model is not too sure."
 )
 RESIDUAL = (
     "This model also has a way around its concepts: PCBM-h's residual head, or what CEM's "

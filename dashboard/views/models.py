@@ -74,7 +74,9 @@ def show() -> None:
         views["import"] = "Import", lambda _: _import()
     with st.container(horizontal=True, vertical_alignment="center"):
         name, titles = source_bar.choose_model(), {key: title for key, (title, _) in views.items()}
-        view = widgets.buttons("View", "models_view", titles, label_visibility="collapsed")
+        view = widgets.buttons(
+            "View", "models_view", titles, wrap=True, label_visibility="collapsed"
+        )
     # A container of its own for each, so that one's charts never linger in another's place.
     with st.container(key=f"view-{view}"):
         lead = views[view][1](name)
